@@ -1,0 +1,104 @@
+"""Reading a config from YAML or a dict, and saying what is wrong with it."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from pipeline.config.schema import Config
+from pipeline.config.values import ExplainedError, listed
+from pipeline.errors import ConfigError
+
+ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+    """Read and check a config. Each override is `section.key=VALUE`, with VALUE in YAML."""
+    if isinstance(source, Config):
+        return source
+    if isinstance(source, Mapping):
+        data, base, origin = copy.deepcopy(dict(source)), Path.cwd(), "the config"
+    else:
+        data, base, origin = _read(Path(source)), Path(source).absolute().parent, str(source)
+    for override in overrides:
+        _apply(override, data)
+    try:
+        return Config.model_validate(data, context={"base": base})
+    except ValidationError as error:
+        problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
+        raise ConfigError(f"Cannot use {origin}:\n{problems}") from None
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, RecursionError) as error:
+        # The parser's own message quotes the line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or getattr(error, "reason", None) or error
+        raise ConfigError(f"{origin}{where} is not valid YAML: {problem}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        data = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
+    if not isinstance(data, dict):
+        raise ConfigError(f"{path} must be a YAML mapping with the sections `input` and `output`.")
+    return data
+
+
+def _apply(override: str, data: dict[str, Any]) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise ConfigError(f"--set {override!r} is not of the form section.key=VALUE.")
+    *sections, last = key.strip().split(".")
+    target = data
+    for section in sections:
+        if target.get(section) is None:
+            target[section] = {}
+        target = target[section]
+        if not isinstance(target, dict):
+            raise ConfigError(f"--set {key}: {section!r} is not a section.")
+    target[last] = _parse(text, f"--set {key}")
+    _anchor_paths(last, target)
+
+
+def _anchor_paths(key: str, section: dict[str, Any]) -> None:
+    """Paths on the command line are relative to the working directory, not to the file."""
+    value = section[key]
+    if isinstance(value, dict) and "path" in value:
+        _anchor_paths("path", value)
+    elif key == "path":
+        paths = [
+            os.path.abspath(os.path.expanduser(path))
+            if path and isinstance(path, str) and "://" not in path
+            else path
+            for path in listed(value)
+        ]
+        section[key] = paths if isinstance(value, list) else paths[0]
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    where = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    cause = problem.get("ctx", {}).get("error")
+    if problem["type"] == "missing":
+        return (
+            f"{where} is required"
+            if isinstance(problem["loc"][-1], str)
+            else f"{where}: each pair needs two numbers"
+        )
+    message = str(cause or problem["msg"])
+    if problem["type"] == "model_type":
+        message = "expected a section of keys"
+    elif where == "estimate.tolerance":
+        message = "must be a number from 1e-8 to 1e-2"
+    elif not isinstance(cause, ExplainedError):
+        where = f"{where} = {problem['input']!r:.80}"
+    return f"{where}: {message}" if where else message

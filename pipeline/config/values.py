@@ -1,0 +1,92 @@
+"""The kinds of value in a config, in the spellings that users write them."""
+
+import difflib
+import os
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationInfo
+
+_LENGTH = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*(km|m)\s*", re.IGNORECASE)
+
+
+def kilometres(text: str) -> float | None:
+    """The length that "50km" or "300 m" stands for; None for any other text."""
+    match = _LENGTH.fullmatch(text)
+    return float(match[1]) / (1 if match[2].lower() == "km" else 1000) if match else None
+
+
+def suggest(word: object, choices: Sequence[str]) -> str:
+    near = difflib.get_close_matches(str(word).lower(), choices, n=1)
+    return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(choices)}."
+
+
+def listed(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _local_path(value: Any, info: ValidationInfo) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        raise ValueError("expected a path")
+    text = os.fspath(value).removeprefix("file://")
+    if "://" in text:  # Only the scheme is repeated: the rest may hold a password.
+        raise ExplainedError(
+            f"{text.split('://')[0]}:// is not supported; use a local or mounted path"
+        )
+    return os.path.abspath(
+        os.path.join((info.context or {}).get("base", ""), os.path.expanduser(text))
+    )
+
+
+def sizes(value: Any, words: Sequence[str]) -> str | list[float]:
+    """A word, a length, or positive numbers."""
+    if isinstance(value, str):
+        text = _lower(value)
+        if text in words or 0 < (kilometres(text) or 0) < 1e12:
+            return str(text)
+    try:
+        numbers = [float(_not_a_flag(number)) for number in listed(value)]
+    except (TypeError, ValueError):
+        rule = f" {suggest(value, words)}" if words and isinstance(value, str) else ""
+        raise ValueError(
+            f"expected {'a rule, ' if words else ''}a positive number, one per column, or on the "
+            f'sphere a length such as "50km".{rule}'
+        ) from None
+    if not all(1e-150 < number < 1e150 for number in numbers):
+        raise ValueError("must be positive and finite")
+    return numbers
+
+
+def pairs(value: Any) -> Any:
+    """One column's bounds may be written without the outer list."""
+    bare = isinstance(value, list | tuple) and not any(isinstance(v, list | tuple) for v in value)
+    return [value] if bare else value
+
+
+def scheduler_address(address: str) -> str:
+    if "@" in address:
+        raise ExplainedError("must not hold credentials; set up TLS in Dask's own config")
+    return address
+
+
+class ExplainedError(ValueError):
+    """An error whose message is whole: the value, which may hold a secret, is not added to it."""
+
+
+Number = Annotated[float, BeforeValidator(_not_a_flag), Field(allow_inf_nan=False)]
+Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1)]
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(listed)]
+LocalPath = Annotated[str, BeforeValidator(_local_path)]
+AnyCase = BeforeValidator(_lower)

@@ -1,0 +1,1 @@
+"""Running scans on Dask."""

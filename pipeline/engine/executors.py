@@ -1,0 +1,56 @@
+"""Where Dask graphs run: on threads here, on local worker processes, or on a running cluster."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+import dask.system
+import dask.threaded
+from dask.task_spec import Task
+
+from pipeline.config import Cluster
+
+Graph = dict[str, Task]
+
+
+class Executor(Protocol):
+    def compute(
+        self, graph: Graph, root: str, leaves: Sequence[str], advance: Callable[[], None]
+    ) -> Any:
+        """The root's value. `advance` is called as each leaf finishes."""
+
+
+class Threads:
+    """Dask's threaded scheduler: no port, no start-up, and one memory."""
+
+    def __init__(self, pool: ThreadPoolExecutor) -> None:
+        self.pool = pool
+
+    def compute(
+        self, graph: Graph, root: str, leaves: Sequence[str], advance: Callable[[], None]
+    ) -> Any:
+        counted = set(leaves)
+
+        def finished(key: str, *_: object) -> None:
+            if key in counted:
+                advance()
+
+        callbacks = [(None, None, None, finished, None)]
+        return dask.threaded.get(graph, root, pool=self.pool, callbacks=callbacks)
+
+
+@contextlib.contextmanager
+def open_executors(cluster: Cluster) -> Iterator[tuple[Executor, Threads]]:
+    """The executor for scans, and the threads for work on this process's memory."""
+    remote = cluster.address or cluster.workers
+    threads = None if remote else cluster.threads
+    with ThreadPoolExecutor(threads or dask.system.CPU_COUNT, "kde-pipeline") as pool:
+        local = Threads(pool)
+        if not remote:
+            yield local, local
+            return
+        from pipeline.engine.workers import Workers  # Importing distributed takes half a second.
+
+        with contextlib.closing(Workers(cluster)) as workers:
+            yield workers, local

@@ -1,0 +1,106 @@
+"""Dask's distributed scheduler: local worker processes, or a cluster that is already running."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+import dask.config
+import dask.system
+from dask.task_spec import Task
+from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed.comm import CommClosedError
+
+from pipeline.config import Cluster
+from pipeline.errors import ConfigError, PipelineError, TransientError
+
+
+class Workers:
+    """Connects on first use, so that a retry of the stage also retries the connection."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._resources = contextlib.ExitStack()
+        self._client: Any = None
+
+    def close(self) -> None:
+        self._resources.close()
+        self._client = None
+
+    def compute(
+        self, graph: dict[str, Task], root: str, leaves: Sequence[str], advance: Callable[[], None]
+    ) -> Any:
+        try:
+            client = self._client = self._client or self._connect()
+            result, *started = client.get(graph, [root, *leaves], sync=False)
+            # Holding a leaf's future would keep its state in a worker's memory.
+            pending = as_completed([result, *started], loop=client.loop)
+            del started
+            while not pending.is_empty():
+                self._await(pending.has_ready)
+                finished = next(pending)
+                if finished.status != "finished":
+                    finished.result()
+                if finished is not result:
+                    advance()
+                del finished
+            return result.result()
+        except (KilledWorker, CommClosedError, CancelledError) as error:
+            self.close()
+            raise TransientError(f"The Dask cluster lost the work: {error}") from error
+
+    def _await(self, ready: Callable[[], bool]) -> None:
+        """With no workers Dask would wait for ever."""
+        checked = staffed = time.monotonic()
+        while not ready():
+            time.sleep(0.002)
+            if (now := time.monotonic()) - checked > 0.5:
+                checked = now
+                if self._client.status == "running" and self._client.nthreads():
+                    staffed = now
+                elif now - staffed > self.cluster.timeout:
+                    raise TransientError(
+                        f"The Dask cluster has had no workers for {self.cluster.timeout:g} s. "
+                        "Start some, or raise cluster.timeout."
+                    )
+
+    def _connect(self) -> Any:
+        target = self.cluster.address or self._resources.enter_context(self._start_local())
+        try:
+            client = Client(target, timeout=self.cluster.timeout, set_as_default=False)
+        except ValueError as error:
+            raise ConfigError(
+                f"cluster.address {target!r} is not a Dask address: {error}"
+            ) from None
+        except OSError as error:
+            raise TransientError(
+                f"No Dask scheduler answered at {target} within {self.cluster.timeout:g} s. Check "
+                "cluster.address, and that the scheduler is running."
+            ) from error
+        self._resources.callback(client.close)
+        return client
+
+    def _start_local(self) -> Any:
+        workers = self.cluster.workers or 1
+        # Dask's defaults would serve HTTP on every interface.
+        try:
+            with dask.config.set(
+                {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+            ):
+                return LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=self.cluster.threads
+                    or max(1, dask.system.CPU_COUNT // workers),
+                    host="127.0.0.1",
+                    protocol="tcp://",
+                    dashboard_address="127.0.0.1:0",
+                    scheduler_kwargs={"dashboard": False},
+                    silence_logs=logging.CRITICAL,
+                )
+        except RuntimeError as error:
+            raise PipelineError(
+                "The worker processes did not start. In a script, call the pipeline under "
+                f'`if __name__ == "__main__":`. ({error})'
+            ) from error

@@ -1,0 +1,1 @@
+"""The maths. It knows NumPy, SciPy and Numba, and does no I/O."""

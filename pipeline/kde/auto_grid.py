@@ -1,0 +1,193 @@
+"""Choosing the bounds and cells that the user left open."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats
+from pipeline.kde.grid import MAX_CELLS, Bounds, Grid, grid_of_cells, grid_within
+from pipeline.kde.settings import GridSettings
+from pipeline.kde.sphere import longitude_reach, widest_cosine
+
+_MARGIN = 4.0  # Bandwidths round the data: 3e-5 of a point's mass lies past that on one side.
+
+# Cells per group, for one, two and three axes.
+_SMOOTH = (512, 256**2, 48**3)  # Enough for a smooth picture, however wide the kernel.
+_COMFORTABLE = (1 << 16, 1 << 22, 1 << 22)  # Past this, outliers are left out.
+_LARGEST = (1 << 20, 1 << 25, 1 << 25)  # Past this, so is part of the bulk.
+_COMFORTABLE_IN_ALL = 1 << 24
+
+# Round cells keep the grid the same when the bandwidth changes in its last digits. Up to one
+# degree, each of these divides 90.
+_ROUND = (1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 7.5, 10.0)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where rows lie on each axis, and a place where they are thick."""
+
+    low: Floats
+    high: Floats
+    middle: Floats
+
+
+def _round_down(width: float) -> float:
+    power = math.floor(math.log10(width))
+    return max(cell for step in _ROUND if (cell := float(f"{step}e{power}")) <= width * (1 + 1e-12))
+
+
+@dataclass(frozen=True)
+class GridChooser:
+    settings: GridSettings
+    sphere: bool
+    bandwidths: Floats  # Per group and axis; degrees of arc on the sphere.
+
+    def choose(self, extent: Callable[[], Span], bulk: Callable[[], Span]) -> Grid:
+        """Cover all rows if that is comfortable, else the bulk, else as much of it as fits."""
+        narrowest, widest = self.bandwidths.min(axis=0), self.bandwidths.max(axis=0)
+        if self.settings.bounds is not None:
+            return self.fill(self.settings.bounds, narrowest)
+        whole = extent()
+        if not self.needs_bulk(whole):
+            return self._cover(whole, narrowest)
+        span = bulk()
+        spare = (span.high - span.low) / 2
+        low, high = (
+            np.maximum(whole.low, span.low - spare),
+            np.minimum(whole.high, span.high + spare),
+        )
+        if self.sphere:  # The two spans may count longitude from different meridians.
+            low[0], high[0] = span.low[0] - spare[0], span.high[0] + spare[0]
+        roomy = Span(low, high, span.middle)
+        if not self.needs_bulk(roomy):
+            return self._cover(roomy, narrowest)
+        # One narrow group must not push the others off the grid.
+        width = narrowest
+        while self._cells(span, width) > self._comfortable and (width < widest).any():
+            width = np.minimum(width * 1.25, widest)
+        if self.settings.cell is None and self.settings.cell_km is None:
+            span = self._shrink(span, width)
+        return self._cover(span, width)
+
+    def needs_bulk(self, span: Span) -> bool:
+        """Whether covering all of this span takes too many cells."""
+        limit = self._comfortable
+        if self.settings.cell is not None or self.settings.cell_km is not None:
+            limit = self._largest
+        return self._cells(span, self.bandwidths.min(axis=0)) > limit
+
+    @property
+    def _comfortable(self) -> int:
+        groups, axes = self.bandwidths.shape
+        return min(_COMFORTABLE[axes - 1], _COMFORTABLE_IN_ALL // groups)
+
+    @property
+    def _largest(self) -> int:
+        groups, axes = self.bandwidths.shape
+        return min(_LARGEST[axes - 1], MAX_CELLS // 2 // groups)
+
+    def _cells(self, span: Span, width: Floats) -> int:
+        """Cells over the span: those the user gave, or the widest that the kernel allows."""
+        bounds = self._pad(span)
+        given = None if self.settings.size else grid_within(bounds, self.settings, self.sphere)
+        return (given or self._snap(bounds, self._round_cell(bounds, width))).cells
+
+    def _shrink(self, span: Span, width: Floats) -> Span:
+        """The largest window round the middle that stays within the limit."""
+        radius = np.max((span.high - span.low) / width)
+        while self._cells(span, width) > self._largest and radius > 1:
+            radius *= 0.9
+            span = Span(
+                np.maximum(span.low, span.middle - radius * width),
+                np.minimum(span.high, span.middle + radius * width),
+                span.middle,
+            )
+        return span
+
+    def _pad(self, span: Span) -> Bounds:
+        margin = _MARGIN * self.bandwidths.max(axis=0)
+        if not self.sphere:
+            return tuple(
+                zip((span.low - margin).tolist(), (span.high + margin).tolist(), strict=True)
+            )
+        furthest = max(-span.low[1], span.high[1])
+        sideways = math.degrees(longitude_reach(np.radians(margin[1]), np.radians(furthest)))
+        west, east = float(span.low[0] - sideways), float(span.high[0] + sideways)
+        turns = 360 * math.floor((west + 180) / 360)
+        return (
+            (-180.0, 180.0) if east - west > 300 else (west - turns, east - turns),
+            (
+                max(-90.0, float(span.low[1] - margin[1])),
+                min(90.0, float(span.high[1] + margin[1])),
+            ),
+        )
+
+    def _cover(self, span: Span, width: Floats) -> Grid:
+        bounds = self._pad(span)
+        if self.settings.size is not None:
+            # Round bounds, so that they do not follow the last digits of the bandwidth.
+            return Grid(
+                self._snap(bounds, self._round_cell(bounds, width / 2)).bounds,
+                self.settings.size,
+                self.sphere,
+            )
+        if self.settings.cell is not None:
+            return self._snap(bounds, self.settings.cell)
+        if self.settings.cell_km is not None:
+            return self.fill(self._snap(bounds, self._round_cell(bounds, width / 2)).bounds, width)
+        return self._snap(bounds, self._fine_cell(bounds, width))
+
+    def fill(self, bounds: Bounds, width: Floats) -> Grid:
+        """Cells for bounds that are settled. If they are vast, cells may outgrow the kernel."""
+        if given := grid_within(bounds, self.settings, self.sphere):
+            return given
+        while (
+            grid := grid_of_cells(bounds, self._fine_cell(bounds, width), self.sphere)
+        ).cells > self._largest:
+            width = width * 1.25
+        return Grid(bounds, grid.size, self.sphere)
+
+    def _fine_cell(self, bounds: Bounds, width: Floats) -> tuple[float, ...]:
+        """Half the kernel's width or less where that is comfortable, and never more than it."""
+        axes = len(bounds)
+        lengths = np.array([high - low for low, high in bounds])
+        target = np.minimum(width / 2, lengths / _SMOOTH[axes - 1] ** (1 / axes))
+        if self.sphere:
+            target = np.minimum(width / 2, np.sqrt(self._ground_area(bounds) / _SMOOTH[1]))
+        while True:
+            cell = self._round_cell(bounds, target)
+            if (target >= width).all() or self._snap(bounds, cell).cells <= self._comfortable // 2:
+                return cell
+            target = np.minimum(target * 1.25, width)
+
+    @staticmethod
+    def _ground_area(bounds: Bounds) -> float:
+        (west, east), (south, north) = bounds
+        return float((east - west) * widest_cosine(*np.radians(bounds[1])) * (north - south))
+
+    def _round_cell(self, bounds: Bounds, width: Floats) -> tuple[float, ...]:
+        if not self.sphere:
+            return tuple(_round_down(axis) for axis in width)
+        # Square in degrees, as GIS tools like, until that makes cells very thin on the ground.
+        cosine = float(widest_cosine(*np.radians(bounds[1])))
+        stretched = width[1] if cosine > 0.4 else width[1] / cosine
+        widest = 1.0 if len(self.bandwidths) <= 256 else 30.0
+        return _round_down(min(stretched, widest)), _round_down(min(width[1], widest))
+
+    def _snap(self, bounds: Bounds, cell: tuple[float, ...]) -> Grid:
+        """The grid whose edges are multiples of the cell."""
+        edges = [
+            (
+                float(np.floor(low / width + 1e-9) * width),
+                float(np.ceil(high / width - 1e-9) * width),
+            )
+            for (low, high), width in zip(bounds, cell, strict=True)
+        ]
+        if self.sphere:
+            (west, east), (south, north) = edges
+            if east - west >= 360 - 1e-9:
+                west, east = -180.0, 180.0
+            edges = [(west, east), (max(south, -90.0), min(north, 90.0))]
+        return grid_of_cells(tuple(edges), cell, self.sphere)

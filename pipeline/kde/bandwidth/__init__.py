@@ -1,0 +1,1 @@
+"""Choosing a bandwidth from the data."""

@@ -1,0 +1,69 @@
+"""What each method costs, in nanoseconds of one core, per group.
+
+The figures were fitted roughly on one machine. They only rank methods that all meet the tolerance,
+so being off by a factor of two costs time and never accuracy.
+"""
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats
+from pipeline.kde.gaussian import PANEL, quadrature_nodes
+from pipeline.kde.methods.lattice import Layout
+from pipeline.kde.methods.sphere_stamp import nearly_flat
+from pipeline.kde.model import Model
+from pipeline.kde.sphere import widest_cosine
+
+# Spreading one row, by dimension and spline order.
+_SPREAD = {1: {4: 1.5, 6: 2, 8: 2}, 2: {4: 4, 6: 7.5, 8: 11}, 3: {4: 12, 6: 38, 8: 80}}
+_CACHED_NODES = 4e6  # Past this the lattice leaves the cache, and spreading takes up to 3x as long.
+_PER_NUMBER_HELD = 8  # Clearing and merging a state.
+_ERF = 12
+
+
+def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Floats:
+    """`detail` is the width, in degrees, of the finest feature of a kernel on the sphere."""
+    storage, nodes = layout.storage(order), layout.intervals + order
+    size, cell = np.array(model.grid.size), model.grid.cell
+    misses = np.clip(storage / _CACHED_NODES, 1, 3)
+    cost = model.rows * _SPREAD[len(size)][order] * misses + storage * _PER_NUMBER_HELD
+    span = 2 * model.reach * model.bandwidth + cell * model.cell_means
+    if model.grid.sphere:
+        rings = np.minimum(span[:, 1] / layout.step[:, 0], nodes[:, 0]) + 4 * order
+        modes = 1.2 * nodes[:, 1] * layout.step[:, 1] / detail * _typical_cosine(model)
+        samples = 18 * np.minimum(model.bandwidth[:, 1], 24) / detail
+        places = np.maximum(2, 2.5 * cell[1] / detail) if model.cell_means else 1
+        per_ring = samples * (rings * (6 * places + 0.06 * modes) + modes) + 12 * (modes + size[0])
+        return np.asarray(cost + size[1] * (per_ring + 10_000) + 500_000)
+    band = np.minimum(span / layout.step, nodes)
+    for axis in range(len(size)):
+        others = size[:axis].prod() * nodes[:, axis + 1 :].prod(axis=1)
+        weights = (band[:, axis] + 4 * order) * (2 * _ERF if model.cell_means else 3)
+        cost = cost + size[axis] * (weights + 0.2 * band[:, axis] * others) + 30_000
+    return np.asarray(cost)
+
+
+def stamp_cost(model: Model, reach: Floats, panel: Floats | None = None) -> Floats:
+    """`reach` is per group and axis; `panel` is given for a kernel other than the Gaussian."""
+    grid = model.grid
+    stretch = [1 / _typical_cosine(model), 1] if grid.sphere else 1
+    touched = np.minimum(2 * reach * stretch / grid.cell + 1, grid.size)
+    held = grid.cells * _PER_NUMBER_HELD
+    if not grid.sphere:
+        factors = touched.sum(axis=1) * (_ERF if model.cell_means else 3)
+        lines = touched[:, :-1].prod(axis=1) * (5 + 0.2 * touched[:, -1])
+        return np.asarray(model.rows * (10 + factors + lines) + held)
+    each = 60 + 15 * touched.sum(axis=1) + 3 * touched.prod(axis=1)
+    if model.cell_means:
+        h = model.bandwidth[:, 1]
+        panels = 2 * reach[:, 1] / (PANEL * h if panel is None else panel) + 1
+        nodes = (touched + panels[:, None]) * quadrature_nodes(PANEL, model.tolerance / 4)
+        flat = (np.radians(h) < nearly_flat(model.tolerance) * 0.4) & (panel is None)
+        each = np.where(
+            flat, 20 + 20 * touched.sum(axis=1) + touched.prod(axis=1), 3 * nodes.prod(axis=1)
+        )
+    return np.asarray(model.rows * each + held)
+
+
+def _typical_cosine(model: Model) -> float:
+    south, north = np.radians(model.grid.bounds[1])
+    return float(widest_cosine(south, north) + np.cos([south, north]).min() + 0.3) / 2.3

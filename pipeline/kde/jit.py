@@ -1,0 +1,40 @@
+"""How hot loops are compiled: without the GIL, and once per installation."""
+
+import contextlib
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba's cache watches only the file that defines a function, not the files of its callees.
+_REVISION = zlib.crc32(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+)
+
+
+def jit(
+    *, reorder: bool = False, inline: bool = False, variant: object = ""
+) -> Callable[[Function], Function]:
+    """Compile a function on first use.
+
+    `reorder` lets sums and extremes vectorise, and promises that no value is NaN. `inline` is for
+    small helpers of vectorised loops. `variant` tells apart the closures that one factory makes.
+    """
+
+    def compile_lazily(function: Function) -> Function:
+        function.__qualname__ = f"{function.__name__}{variant}_{_REVISION:x}"
+        compiled = numba.njit(
+            nogil=True,
+            error_model="numpy",
+            fastmath={"contract", "reassoc", "nsz", "nnan"} if reorder else {"contract"},
+            forceinline=inline,
+        )(function)
+        with contextlib.suppress(RuntimeError):  # No cache folder is writable.
+            compiled.enable_caching()
+        return cast(Function, compiled)
+
+    return compile_lazily

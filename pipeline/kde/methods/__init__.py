@@ -1,0 +1,1 @@
+"""The ways to evaluate a kernel sum on a grid."""

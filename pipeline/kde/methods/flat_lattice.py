@@ -1,0 +1,101 @@
+"""Gaussian sums from a lattice in flat space. The kernel factors, so it is applied axis by axis."""
+
+import math
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.gaussian import bell, share_below
+from pipeline.kde.jit import jit
+from pipeline.kde.methods.lattice import SPLINE_SHARE, Lattice, Layout
+from pipeline.kde.methods.spline import sharpen, sharpening_taps, step_for
+from pipeline.kde.model import Model
+from pipeline.kde.points import Points
+
+
+def flat_layout(model: Model, order: int) -> Layout:
+    margin = model.reach * model.bandwidth
+    axes = len(model.grid.size)
+    return Layout(
+        np.maximum(model.grid.low - margin, model.low),
+        np.minimum(model.grid.high + margin, model.high),
+        model.bandwidth * step_for(order, SPLINE_SHARE * model.tolerance / axes),
+    )
+
+
+@jit()
+def _kernel_rows(
+    lows: Floats, highs: Floats, h: float, reach: float, nodes: int, spare: int
+) -> tuple[Ints, Floats]:
+    """For each cell, its first node in reach, and the kernel at the nodes from `spare` before it.
+
+    Lengths are in steps from node 0. A cell whose ends coincide is a point; others are averaged.
+    """
+    band = min(nodes, math.ceil(highs[0] - lows[0] + 2 * reach * h) + 2)
+    first = np.empty(len(lows), np.int64)
+    rows = np.empty((len(lows), band + 2 * spare))
+    for cell in range(len(lows)):
+        low, high = lows[cell], highs[cell]
+        first[cell] = int(min(max(np.floor(low - reach * h), 0.0), nodes - band))
+        start = first[cell] - spare
+        if high - low < 1e-5 * h:  # Here the mean is the centre's value, and safe from cancelling.
+            for k in range(rows.shape[1]):
+                rows[cell, k] = bell(((low + high) / 2 - (start + k)) / h) / h
+        else:
+            for k in range(rows.shape[1]):
+                a, b = (low - (start + k)) / h, (high - (start + k)) / h
+                a, b = (-b, -a) if a > 0 else (a, b)  # The lower tail keeps its digits.
+                rows[cell, k] = (share_below(b) - share_below(a)) / (high - low)
+    return first, rows
+
+
+@jit(reorder=True)
+def _contract(source: Floats, first: Ints, rows: Floats) -> Floats:
+    """Replace the middle axis of `source`, nodes, by cells."""
+    outer, inner, band = source.shape[0], source.shape[2], rows.shape[1]
+    result = np.zeros((outer, len(first), inner))
+    flat = source.reshape(-1)
+    for a in range(outer):
+        for cell in range(len(first)):
+            at = (a * source.shape[1] + first[cell]) * inner
+            if inner == 1:
+                total = 0.0
+                for k in range(band):
+                    total += rows[cell, k] * flat[np.uint64(at + k)]
+                result[a, cell, 0] = total
+            else:
+                for k in range(band):
+                    weight = rows[cell, k]
+                    for b in range(inner):
+                        result[a, cell, b] += weight * flat[np.uint64(at + k * inner + b)]
+    return result
+
+
+class FlatLattice(Lattice):
+    banded_axis = 0
+
+    def add(self, state: Floats, points: Points) -> None:
+        self.spread(state, points, np.zeros(len(points.columns)))
+
+    def serves(self, model: Model) -> bool:
+        return self.covers(flat_layout(model, self.order))
+
+    def convolve(self, state: Floats, model: Model, group: int, band: slice, out: Floats) -> None:
+        sums, grid, taps = self.nodes(state, group), model.grid, sharpening_taps(self.order)
+        for axis in range(sums.ndim):
+            if model.cell_means:
+                edges = grid.edges(axis)
+                lows, highs = edges[:-1], edges[1:]
+            else:
+                lows = highs = grid.centres(axis)
+            cells = band if axis == 0 else slice(None)
+            origin, step = self.layout.low[group, axis], self.layout.step[group, axis]
+            lows, highs = (
+                (end[cells] - origin) / step + (self.order // 2 - 1) for end in (lows, highs)
+            )
+            shape, h = sums.shape, model.bandwidth[group, axis] / step
+            first, rows = _kernel_rows(lows, highs, h, model.reach, shape[axis], len(taps) // 2)
+            source = sums.reshape(math.prod(shape[:axis]), shape[axis], -1)
+            sums = _contract(source, first, sharpen(rows, taps / step))
+            sums = sums.reshape(*shape[:axis], -1, *shape[axis + 1 :])
+        out[band] += sums

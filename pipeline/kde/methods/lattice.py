@@ -1,0 +1,107 @@
+"""The lattices of all groups, as one flat array that the rows are spread onto."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.methods.part import Job, Part
+from pipeline.kde.methods.spread import spreader
+from pipeline.kde.model import Model
+from pipeline.kde.points import Points
+
+# The share of the tolerance that the splines may use; the kernel's cut tails get a tenth.
+SPLINE_SHARE = 0.75
+
+_CELLS_PER_JOB = 1 << 17
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a lattice must span and its widest step, per group and lattice axis."""
+
+    low: Floats
+    high: Floats
+    step: Floats
+
+    @property
+    def intervals(self) -> Floats:
+        """One spare, so that a point on the upper end is inside however its place rounds."""
+        counts = np.floor((self.high - self.low) / self.step + 1e-6) + 1
+        return np.where(self.high >= self.low, counts, 0.0)
+
+    def storage(self, order: int) -> Floats:
+        """Numbers held for each group; as floats, since a hopeless layout can overflow."""
+        intervals = self.intervals
+        slots = order if intervals.shape[1] == 1 else 1
+        return np.where(intervals.all(axis=1), (intervals + order - 1).prod(axis=1) * slots, 0.0)
+
+    def union(self, other: "Layout") -> "Layout":
+        return Layout(
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            np.minimum(self.step, other.step),
+        )
+
+
+class Lattice(Part):
+    """Node j of an axis lies at `low + (j + 1 - order / 2) * step`."""
+
+    name = "spline lattice"
+    banded_axis: int  # The grid axis along which the convolution is shared among jobs.
+
+    def __init__(self, layout: Layout, order: int, chosen: Flags) -> None:
+        self.layout, self.order, self.chosen = layout, order, chosen
+        self.intervals = np.where(chosen[:, None], layout.intervals, 0).astype(np.int64)
+        storage = np.where(chosen, layout.storage(order), 0).astype(np.int64)
+        self.first_node = np.concatenate([[0], np.cumsum(storage)])
+        self.size = int(self.first_node[-1])
+
+    def spread(self, state: Floats, points: Points, period: Floats) -> None:
+        layout = self.layout
+        spreader(self.order)(
+            points.columns,
+            points.weights,
+            points.starts,
+            layout.low,
+            layout.step,
+            self.intervals,
+            period,
+            self.first_node,
+            state,
+        )
+
+    def covers(self, needed: Layout) -> bool:
+        own = self.layout
+        spans = (own.low <= needed.low) & (own.high >= needed.high)
+        return bool((spans & (own.step <= needed.step * (1 + 1e-9)))[self.chosen].all())
+
+    def nodes(self, state: Floats, group: int) -> Floats:
+        stored = state[self.first_node[group] : self.first_node[group + 1]]
+        shape = self.intervals[group] + self.order - 1
+        if len(shape) > 1:
+            return stored.reshape(shape)
+        # In one dimension each interval keeps its own share of the nodes that it touches.
+        shares, nodes = stored.reshape(-1, self.order), np.zeros(shape)
+        for k in range(self.order):
+            nodes[k:] += shares[: len(nodes) - k, k]
+        return nodes
+
+    def jobs(self, state: Floats, model: Model, values: Floats) -> Iterator[Job]:
+        length = model.grid.size[self.banded_axis]
+        bands = min(length, -(-model.grid.cells // _CELLS_PER_JOB))
+        cuts = [length * band // bands for band in range(bands + 1)]
+        for group in np.flatnonzero((np.diff(self.first_node) > 0) & (model.rows > 0)).tolist():
+            for band in map(slice, cuts, cuts[1:]):
+                yield partial(self.convolve, state, model, group, band, values[group])
+
+    @abstractmethod
+    def convolve(self, state: Floats, model: Model, group: int, band: slice, out: Floats) -> None:
+        """Add one band of one group's kernel sums to its grid."""
+
+    def describe(self) -> dict[str, object]:
+        groups = int(self.chosen.sum())
+        return {"name": self.name, "groups": groups, "degree": self.order - 1, "nodes": self.size}

@@ -1,0 +1,73 @@
+"""What every method is: a reduction onto an array, and the jobs that turn it into cell values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.model import Model
+from pipeline.kde.points import Points
+
+Job = Callable[[], None]
+
+
+class Part(ABC):
+    """Handles the groups that `chosen` marks."""
+
+    name: str
+    chosen: Flags
+    size: int
+
+    def start(self) -> Floats:
+        return np.zeros(self.size)
+
+    @abstractmethod
+    def add(self, state: Floats, points: Points) -> None: ...
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return first + second
+
+    @abstractmethod
+    def serves(self, model: Model) -> bool:
+        """Whether the state, though gathered for another model, meets this one's tolerance."""
+
+    @abstractmethod
+    def jobs(self, state: Floats, model: Model, values: Floats) -> Iterator[Job]:
+        """Jobs that add the weighted kernel sums to `values`, each to cells of its own."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, object]:
+        """For the manifest."""
+
+
+class Stamp(Part):
+    """Adds each point's kernel straight to the cells it reaches. The cheapest method where the
+    kernel covers few cells or the rows are few, and then a lattice would be finer than the grid."""
+
+    name = "stamp"
+
+    def __init__(self, model: Model, chosen: Flags) -> None:
+        self.model, self.chosen = model, chosen
+        self.slots = np.where(chosen, np.cumsum(chosen) - 1, -1)
+        self.size = int(chosen.sum()) * model.grid.cells
+
+    def serves(self, model: Model) -> bool:
+        own = self.model
+        same_cells = own.grid == model.grid and own.cell_means == model.cell_means
+        return same_cells and np.array_equal(own.bandwidth, model.bandwidth)
+
+    def jobs(self, state: Floats, model: Model, values: Floats) -> Iterator[Job]:
+        def add_all() -> None:
+            stamped = state.reshape(int(self.chosen.sum()), -1)
+            for group, sums in zip(np.flatnonzero(self.chosen), stamped, strict=True):
+                values[group] += self.as_values(sums)
+
+        yield add_all
+
+    @abstractmethod
+    def as_values(self, sums: Floats) -> Floats:
+        """One group's state, shaped as the grid and in units of density."""
+
+    def describe(self) -> dict[str, object]:
+        return {"name": self.name, "groups": int(self.chosen.sum())}

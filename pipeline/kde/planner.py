@@ -1,0 +1,125 @@
+"""Choosing the cheapest way to meet the tolerance, group by group."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.costs import lattice_cost, stamp_cost
+from pipeline.kde.methods import antipode
+from pipeline.kde.methods.flat_lattice import FlatLattice, flat_layout
+from pipeline.kde.methods.flat_stamp import FlatStamp
+from pipeline.kde.methods.lattice import Layout
+from pipeline.kde.methods.part import Part
+from pipeline.kde.methods.sphere_lattice import SphereLattice, sphere_layout
+from pipeline.kde.methods.sphere_stamp import AntipodeStamp, SphereStamp
+from pipeline.kde.methods.spline import ORDERS
+from pipeline.kde.model import Model
+from pipeline.kde.reduction import Scanner, Together
+
+MAX_NODES = 1 << 24  # In one task's lattices (128 MiB), unless the grid itself is that large.
+
+
+class Plan(Together):
+    """Methods that between them cover every group."""
+
+    parts: tuple[Part, ...]
+
+    def serves(self, model: Model) -> bool:
+        return all(part.serves(model) for part in self.parts)
+
+    def finish(self, state: list[Any], model: Model, scanner: Scanner) -> Floats:
+        """The weighted kernel sums, per group and cell."""
+        values = np.zeros((len(model.rows), *model.grid.size))
+        for part, own in zip(self.parts, state, strict=True):
+            scanner.run("Filling the grid", list(part.jobs(own, model, values)))
+        return values
+
+
+@dataclass(frozen=True)
+class _Option:
+    """One spline order and softening, and the groups for which that lattice beats stamping."""
+
+    cost: float
+    order: int
+    softening: float
+    layout: Layout
+    on_lattice: Flags
+    antipode_reaches: Floats
+
+
+def make_plan(model: Model) -> Plan:
+    return _build(model, min(_options(model, model), key=lambda option: option.cost))
+
+
+def plan_for_range(narrowest: Model, widest: Model) -> Plan | None:
+    """A plan that serves every bandwidth between two, if lattices alone are the cheapest."""
+    if _corners(widest).any():
+        return None
+    best = min(_options(narrowest, widest), key=lambda option: option.cost)
+    return _build(widest, best) if best.on_lattice[widest.rows > 0].all() else None
+
+
+def _corners(model: Model) -> Flags:
+    if not model.grid.sphere:
+        return np.zeros(len(model.rows), bool)
+    return antipode.corner_matters(np.radians(model.bandwidth[:, 1]), model.tolerance)
+
+
+def _layout(model: Model, order: int, softening: float) -> Layout:
+    return (
+        sphere_layout(model, order, softening) if model.grid.sphere else flat_layout(model, order)
+    )
+
+
+def _options(model: Model, widest: Model) -> Iterator[_Option]:
+    corners, h = _corners(model), model.bandwidth[:, -1]
+    stamping = np.where(corners, np.inf, stamp_cost(model, model.reach * model.bandwidth))
+    room = max(MAX_NODES / len(h), 2 * model.grid.cells)
+    for softening in antipode.WIDTHS if corners.any() else (0.0,):
+        reaches, mending, detail = np.zeros(len(h)), np.zeros(len(h)), h
+        if softening:
+            for group in np.flatnonzero(corners):
+                reaches[group] = antipode.remainder_reach(
+                    np.radians(h[group]), softening, model.tolerance
+                )
+            detail = np.where(corners, np.degrees(softening), h)
+            mending = stamp_cost(model, np.degrees(reaches)[:, None], detail) * (reaches > 0)
+        for order in ORDERS:
+            layout = _layout(model, order, softening)
+            if widest is not model:
+                layout = layout.union(_padded(_layout(widest, order, softening), widest))
+            with np.errstate(over="ignore", invalid="ignore"):
+                cost = lattice_cost(model, layout, order, detail) + mending
+                on_lattice = corners | ((cost < stamping) & (layout.storage(order) <= room))
+            total = float(np.where(on_lattice, cost, stamping)[model.rows > 0].sum())
+            yield _Option(total, order, softening, layout, on_lattice, reaches)
+
+
+def _padded(layout: Layout, model: Model) -> Layout:
+    """Room for an automatic grid's edges to round outward by a cell, and then some."""
+    if not model.grid.sphere:
+        return layout
+    return Layout(
+        layout.low - 3 * model.grid.cell[::-1],
+        layout.high + 3 * model.grid.cell[::-1],
+        layout.step * 0.99,
+    )
+
+
+def _build(model: Model, option: _Option) -> Plan:
+    parts: list[Part] = []
+    sphere, present = model.grid.sphere, model.rows > 0
+    if (chosen := option.on_lattice & present).any():
+        parts.append(
+            SphereLattice(option.layout, option.order, chosen, option.softening)
+            if sphere
+            else FlatLattice(option.layout, option.order, chosen)
+        )
+    if (chosen := ~option.on_lattice & present).any():
+        parts.append((SphereStamp if sphere else FlatStamp)(model, chosen))
+    if option.antipode_reaches.any():
+        parts.append(AntipodeStamp(model, option.antipode_reaches, option.softening))
+    return Plan(*parts)

@@ -1,0 +1,89 @@
+"""The seam between the maths and whatever holds the rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from pipeline.kde.arrays import Ints
+from pipeline.kde.points import Points
+
+State = TypeVar("State")
+
+
+class Reduction(Protocol[State]):
+    """Folds batches of rows into a state that does not grow with them."""
+
+    @property
+    def size(self) -> int:
+        """Roughly how many numbers a state holds; large states call for fewer, longer tasks."""
+
+    def start(self) -> State: ...
+
+    def add(self, state: State, points: Points) -> None: ...
+
+    def merge(self, first: State, second: State) -> State:
+        """Both together. Neither is changed, since a task may run again after a worker dies."""
+
+
+class Scanner(Protocol):
+    """Runs reductions over all rows, and other work beside them."""
+
+    @property
+    def group_rows(self) -> Ints:
+        """Each group's rows before any are dropped."""
+
+    def scan(self, label: str, reduction: Reduction[State]) -> State: ...
+
+    def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
+        """Run jobs that share this process's memory, in any order."""
+
+
+class Together:
+    """Several reductions in one scan; the state is the list of theirs."""
+
+    def __init__(self, *parts: Reduction[Any]) -> None:
+        self.parts = parts
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def start(self) -> list[Any]:
+        return [part.start() for part in self.parts]
+
+    def add(self, state: list[Any], points: Points) -> None:
+        for part, own in zip(self.parts, state, strict=True):
+            part.add(own, points)
+
+    def merge(self, first: list[Any], second: list[Any]) -> list[Any]:
+        return [part.merge(a, b) for part, a, b in zip(self.parts, first, second, strict=True)]
+
+
+class Viewed(Together):
+    """Reductions that see each batch through a change of columns or groups."""
+
+    def __init__(self, view: Callable[[Points], Points], *parts: Reduction[Any]) -> None:
+        super().__init__(*parts)
+        self.view = view
+
+    def add(self, state: list[Any], points: Points) -> None:
+        super().add(state, self.view(points))
+
+
+@dataclass(frozen=True)
+class PooledScanner:
+    """All rows of another scanner as one group."""
+
+    grouped: Scanner
+
+    @property
+    def group_rows(self) -> Ints:
+        return self.grouped.group_rows.sum(keepdims=True)
+
+    def scan(self, label: str, reduction: Reduction[State]) -> State:
+        state: State
+        (state,) = self.grouped.scan(f"{label}, all groups", Viewed(Points.pooled, reduction))
+        return state
+
+    def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
+        self.grouped.run(label, jobs)

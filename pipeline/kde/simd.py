@@ -1,0 +1,98 @@
+"""Short-vector operations that Numba's own vectoriser does not find.
+
+A tuple of floats stands for one vector register. LLVM lowers these to whatever the processor has.
+None of them checks bounds.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_FUSED = ("contract",)
+_INT32 = ir.IntType(32)
+
+
+def _vector(builder: Any, lanes: Sequence[Any]) -> Any:
+    vector = ir.Constant(ir.VectorType(ir.DoubleType(), len(lanes)), ir.Undefined)
+    for index, lane in enumerate(lanes):
+        vector = builder.insert_element(vector, lane, _INT32(index))
+    return vector
+
+
+def _multiply_add(builder: Any, vector: Any, scalar: Any, addend: Any) -> Any:
+    factor = _vector(builder, [scalar] * vector.type.count)
+    return builder.fadd(builder.fmul(vector, factor, flags=_FUSED), addend, flags=_FUSED)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    return builder.gep(array.data, [args[1]])
+
+
+@intrinsic
+def polynomials_at(typing: Any, coefficients: Any, x: Any) -> Any:
+    """Evaluate several polynomials at x. `coefficients[k]` holds one power of each, highest first."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total, *lower = (
+            _vector(builder, cgutils.unpack_tuple(builder, power))
+            for power in cgutils.unpack_tuple(builder, args[0])
+        )
+        for power in lower:
+            total = _multiply_add(builder, total, args[1], power)
+        lanes = [builder.extract_element(total, _INT32(k)) for k in range(total.type.count)]
+        return context.make_tuple(builder, signature.return_type, lanes)
+
+    return coefficients.dtype(coefficients, types.float64), generate
+
+
+@intrinsic
+def add_row(typing: Any, array: Any, at: Any, row: Any, scale: Any) -> Any:
+    """`array[at : at + len(row)] += scale * row`, as one load and one store."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = _vector(builder, cgutils.unpack_tuple(builder, args[2]))
+        target = builder.bitcast(
+            _address(context, builder, signature, args), vector.type.as_pointer()
+        )
+        total = _multiply_add(builder, vector, args[3], builder.load(target, align=8))
+        builder.store(total, target, align=8)
+
+    return types.void(array, types.int64, row, types.float64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start loading `array[at]` into the cache, for writing. Any index is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT32(1), _INT32(3), _INT32(1)])
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def lowest_set_bit(typing: Any, mask: Any) -> Any:
+    """The position of the lowest 1 in a mask that is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def float_from_bits(typing: Any, bits: Any) -> Any:
+    """The float64 with this bit pattern."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.DoubleType())
+
+    return types.float64(types.int64), generate

@@ -1,0 +1,1 @@
+"""Mergeable statistics of the rows: moments, exact quantiles, the centre on the sphere."""

@@ -1,0 +1,119 @@
+"""Where points on the sphere lie, and flat coordinates round that centre."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.jit import jit
+from pipeline.kde.points import Points
+from pipeline.kde.sphere import RADIUS_KM, cosine_of_degrees, sine_of_degrees, wrap_longitude
+
+# Per group: the weighted sum of unit vectors, then the extremes of the longitude as counted from
+# -180 and from 0. The greatest are stored negated, so that all four merge by their minimum.
+_VECTOR, _EXTREMES = slice(0, 3), slice(3, 7)
+
+
+@jit(reorder=True)
+def _locate(lon: Floats, lat: Floats, weights: Floats | None, starts: Ints, state: Floats) -> None:
+    for group in range(len(starts) - 1):
+        x = y = z = 0.0
+        a, b, c, d = state[group, 3], state[group, 4], state[group, 5], state[group, 6]
+        for i in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
+            weight = 1.0 if weights is None else weights[i]
+            ring = weight * cosine_of_degrees(lat[i])
+            x += ring * cosine_of_degrees(lon[i])
+            y += ring * sine_of_degrees(lon[i])
+            z += weight * sine_of_degrees(lat[i])
+            signed = lon[i] - 360 if lon[i] >= 180 else lon[i]
+            eastward = signed + 360 if signed < 0 else signed
+            a = signed if signed < a else a
+            b = -signed if -signed < b else b
+            c = eastward if eastward < c else c
+            d = -eastward if -eastward < d else d
+        state[group, 0] += x
+        state[group, 1] += y
+        state[group, 2] += z
+        state[group, 3], state[group, 4], state[group, 5], state[group, 6] = a, b, c, d
+
+
+@dataclass(frozen=True)
+class Locate:
+    """The reduction; `longitude_span` and `LocalFrame.around` read its state."""
+
+    groups: int
+
+    @property
+    def size(self) -> int:
+        return 7 * self.groups
+
+    def start(self) -> Floats:
+        state = np.zeros((self.groups, 7))
+        state[:, _EXTREMES] = 1000.0
+        return state
+
+    def add(self, state: Floats, points: Points) -> None:
+        _locate(points.columns[0], points.columns[1], points.weights, points.starts, state)
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        merged = np.minimum(first, second)
+        merged[:, _VECTOR] = first[:, _VECTOR] + second[:, _VECTOR]
+        return merged
+
+
+def longitude_span(located: Floats) -> tuple[float, float]:
+    """West and east of all rows, by way of 0° or of 180°, whichever is the narrower."""
+    a, b, c, d = located[:, _EXTREMES].min(axis=0).tolist()
+    return (a, -b) if -b - a <= -d - c + 1e-9 else (c, -d)
+
+
+@jit()
+def _project(
+    lon: Floats,
+    lat: Floats,
+    starts: Ints,
+    centres: Floats,
+    unwrapped: Floats,
+    east: Floats,
+    north: Floats,
+) -> None:
+    for group in range(len(starts) - 1):
+        lon0, lat0 = centres[group, 0], centres[group, 1]
+        sin0, cos0 = sine_of_degrees(lat0), cosine_of_degrees(lat0)
+        for i in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
+            near = lon[i] - 360 * np.floor((lon[i] - lon0) * (1 / 360) + 0.5)
+            unwrapped[i] = near
+            # In differences from the centre, so that a cloud a metre wide keeps its digits.
+            ring = cosine_of_degrees(lat[i])
+            sine, cosine = sine_of_degrees((near - lon0) / 2), cosine_of_degrees((near - lon0) / 2)
+            sag = 2 * ring * sine * sine
+            x, y = 2 * ring * sine * cosine, sine_of_degrees(lat[i] - lat0) + sin0 * sag
+            z = cosine_of_degrees(lat[i] - lat0) - cos0 * sag
+            scale = RADIUS_KM * math.sqrt(2 / max(1 + z, 1e-12))
+            east[i], north[i] = scale * x, scale * y
+
+
+@dataclass(frozen=True)
+class LocalFrame:
+    """Shows (lon, lat) as four columns: the longitude within 180° of the group's centre, the
+    latitude, and km east and north in Lambert's equal-area projection round that centre."""
+
+    centres: Floats
+
+    @classmethod
+    def around(cls, located: Floats, weight: Floats) -> "LocalFrame":
+        x, y, z = located[:, _VECTOR].T
+        # Rows balanced round the polar axis have no mean longitude; one of their own serves.
+        balanced = np.hypot(x, y) <= 1e-12 * weight
+        lon = np.where(balanced, located[:, 3], np.degrees(np.arctan2(y, x)))
+        lat = np.degrees(np.arctan2(z, np.hypot(x, y)))
+        lat = np.where(balanced, np.where(z < -1e-12 * weight, -90.0, 90.0), lat)
+        # The nudge keeps a centre on 180° on one side, whichever way its sums rounded.
+        return cls(np.column_stack([wrap_longitude(lon + 1e-9) - 1e-9, lat]))
+
+    def __call__(self, points: Points) -> Points:
+        lon, lat = points.columns
+        unwrapped, east, north = np.empty((3, len(lon)))
+        _project(lon, lat, points.starts, self.centres, unwrapped, east, north)
+        return points.with_columns((unwrapped, lat, east, north))

@@ -1,0 +1,120 @@
+"""Counts, extremes and central moments that merge without losing digits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.jit import jit
+from pipeline.kde.points import Points
+
+# The mean is an anchor near the data plus a small offset, so that a column like 1e9 ± 1 keeps all
+# the digits of its spread through every merge.
+_ROWS, _WEIGHT, _WEIGHT2, _ANCHOR, _OFFSET, _SQUARES, _MIN, _MAX = range(8)
+_FIELDS = 8
+_BLOCK = 2048  # Read twice, so it should stay in the first-level cache.
+
+
+@jit()
+def _absorb(total: Floats, part: Floats) -> None:
+    """Chan's update."""
+    if part[_ROWS] == 0:
+        return
+    if total[_ROWS] == 0:
+        for field in range(_FIELDS):
+            total[field] = part[field]
+        return
+    share = part[_WEIGHT] / (total[_WEIGHT] + part[_WEIGHT])
+    gap = (part[_ANCHOR] - total[_ANCHOR]) + (part[_OFFSET] - total[_OFFSET])
+    total[_SQUARES] += part[_SQUARES] + gap * gap * total[_WEIGHT] * share
+    if share > 0.5:  # The heavier side's anchor is the nearer to the new mean.
+        total[_ANCHOR] = part[_ANCHOR]
+        total[_OFFSET] = part[_OFFSET] - gap * (1 - share)
+    else:
+        total[_OFFSET] += gap * share
+    for field in (_ROWS, _WEIGHT, _WEIGHT2):
+        total[field] += part[field]
+    total[_MIN] = min(total[_MIN], part[_MIN])
+    total[_MAX] = max(total[_MAX], part[_MAX])
+
+
+@jit(reorder=True)
+def _describe(values: Floats, weights: Floats | None, begin: int, end: int, part: Floats) -> None:
+    weight = weight2 = total = 0.0
+    low = high = values[begin]
+    for i in range(np.uint64(begin), np.uint64(end)):
+        w = 1.0 if weights is None else weights[i]
+        weight += w
+        weight2 += w * w
+        total += w * values[i]
+        low = values[i] if values[i] < low else low
+        high = values[i] if values[i] > high else high
+    anchor = min(max(total / weight, low), high)
+    first = second = 0.0
+    for i in range(np.uint64(begin), np.uint64(end)):
+        w = 1.0 if weights is None else weights[i]
+        deviation = values[i] - anchor
+        first += w * deviation
+        second += w * deviation * deviation
+    part[_ROWS], part[_WEIGHT], part[_WEIGHT2] = end - begin, weight, weight2
+    part[_ANCHOR], part[_OFFSET] = anchor, first / weight
+    part[_SQUARES], part[_MIN], part[_MAX] = second - first * (first / weight), low, high
+
+
+@jit()
+def _add_column(values: Floats, weights: Floats | None, starts: Ints, table: Floats) -> None:
+    part = np.empty(_FIELDS)
+    for group in range(len(starts) - 1):
+        for begin in range(starts[group], starts[group + 1], _BLOCK):
+            _describe(values, weights, begin, min(begin + _BLOCK, starts[group + 1]), part)
+            _absorb(table[group], part)
+
+
+@jit()
+def _absorb_all(totals: Floats, parts: Floats) -> None:
+    for row in range(len(totals)):
+        _absorb(totals[row], parts[row])
+
+
+@dataclass(frozen=True)
+class CountMoments:
+    """The reduction; `Moments` reads its state."""
+
+    groups: int
+    columns: int
+
+    @property
+    def size(self) -> int:
+        return self.groups * self.columns * _FIELDS
+
+    def start(self) -> Floats:
+        return np.zeros((self.columns, self.groups, _FIELDS))
+
+    def add(self, state: Floats, points: Points) -> None:
+        for table, values in zip(state, points.columns, strict=True):
+            _add_column(values, points.weights, points.starts, table)
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        merged = first.copy()
+        _absorb_all(merged.reshape(-1, _FIELDS), second.reshape(-1, _FIELDS))
+        return merged
+
+
+class Moments:
+    """Arrays per group, or per group and column. A group with no rows has zeros."""
+
+    def __init__(self, state: Floats, weights_are_counts: bool) -> None:
+        fields = state.transpose(2, 1, 0)
+        self.rows: Ints = fields[_ROWS, :, 0].astype(np.int64)
+        self.present: Flags = self.rows > 0
+        self.weight: Floats = fields[_WEIGHT, :, 0]
+        self.mean: Floats = fields[_ANCHOR] + fields[_OFFSET]
+        self.min: Floats = fields[_MIN]
+        self.max: Floats = fields[_MAX]
+        with np.errstate(all="ignore"):
+            kish = self.weight * (self.weight / fields[_WEIGHT2, :, 0])
+            effective = self.weight if weights_are_counts else kish
+            self.effective_rows: Floats = np.where(self.present, effective, 0.0)
+            n = self.effective_rows[:, None]
+            variance = np.maximum(fields[_SQUARES], 0) / self.weight[:, None] * (n / (n - 1))
+            self.std: Floats = np.where(n > 1 + 1e-12, np.sqrt(variance), 0.0)

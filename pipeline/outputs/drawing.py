@@ -1,0 +1,174 @@
+"""Drawing curves and images, on scales that show their structure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from pipeline.kde.arrays import Floats
+
+_SLIDE = (12.8, 7.2)  # Inches, 16:9.
+_PIXELS = 1600  # A larger image is averaged down to about this.
+_NAMED_CURVES = 20
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Panel:
+    values: Floats  # By x, then y.
+    bounds: tuple[Range, Range]
+    names: tuple[str, str]
+    title: str
+
+
+def _occupied(profile: Floats, tail: float) -> slice:
+    """The cells between two tails of the mass, and a margin. Far outliers would squash the rest."""
+    share = np.cumsum(profile)
+    if not share[-1] > 0:
+        return slice(0, len(profile))
+    first, last = np.searchsorted(share, np.array([tail, 1 - tail]) * share[-1]).tolist()
+    margin = (last - first) // 8 + 2
+    return slice(max(first - margin, 0), min(last + margin + 1, len(profile)))
+
+
+def draw_curves(
+    x: Floats, curves: Floats, labels: Sequence[str], legend: str, name: str, unit: str, crop: bool
+) -> Figure:
+    figure = Figure(_SLIDE)
+    axes = figure.subplots()
+    if crop:
+        cells = _occupied(curves.sum(axis=0), 0.01 if len(curves) > 1 else 0.005)
+        x, curves = x[cells], curves[:, cells]
+    paired = mpl.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
+    named = len(curves) if len(curves) <= _NAMED_CURVES else 10
+    axes.plot(x, curves[named:].T, color="0.8", linewidth=0.6)
+    lines = [
+        axes.plot(x, curve, color=colour, linewidth=2 if rank < 10 else 1.3, zorder=30 - rank)[0]
+        for rank, (curve, colour) in enumerate(zip(curves[:named], paired, strict=False))
+    ]
+    if len(curves) == 1:
+        axes.fill_between(x, curves[0], color=paired[0], alpha=0.15, linewidth=0)
+    if labels[0]:
+        axes.legend(
+            lines,
+            labels[:named],
+            title=legend,
+            frameon=False,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+        )
+    axes.set(xlabel=name, ylabel=unit)
+    axes.set_ylim(bottom=0)
+    axes.margins(x=0)
+    axes.grid(axis="y", color="0.92")
+    return figure
+
+
+def _colour_scale(images: Sequence[Floats]) -> Normalize:
+    """Linear, unless the peak would leave most of the mass in the dark."""
+    peak = max(float(image.max()) for image in images) or 1.0
+    levels = np.sort(
+        np.concatenate([image.ravel()[:: image.size // 100_000 + 1] for image in images])
+    )
+    mass = np.cumsum(levels)
+    faint, dim = levels[np.searchsorted(mass, np.array([0.002, 0.1]) * mass[-1])]
+    return (
+        LogNorm(max(faint, peak * 1e-6), peak, clip=True)
+        if peak > 50 * dim > 0
+        else Normalize(0, peak)
+    )
+
+
+def _prepare(panel: Panel, whole: Floats | None) -> Panel:
+    """Crop to where `whole` has its mass, then average blocks of cells down to pixels."""
+    values, bounds = panel.values, []
+    for axis, (low, high) in enumerate(panel.bounds):
+        size = values.shape[axis]
+        cells = slice(0, size) if whole is None else _occupied(whole.sum(axis=1 - axis), 0.002)
+        bounds.append(
+            (low + (high - low) * cells.start / size, low + (high - low) * cells.stop / size)
+        )
+        values = values[cells] if axis == 0 else values[:, cells]
+        if (count := values.shape[axis]) > _PIXELS:
+            cuts = np.arange(_PIXELS + 1) * count // _PIXELS
+            values = np.add.reduceat(values, cuts[:-1], axis) / np.expand_dims(
+                np.diff(cuts), 1 - axis
+            )
+    return Panel(values, (bounds[0], bounds[1]), panel.names, panel.title)
+
+
+def _degrees(positive: str, negative: str) -> FuncFormatter:
+    def label(value: float, _: Any) -> str:
+        value = round((value + 180) % 360 - 180, 7)
+        side = "" if value in (0, -180, 180) else positive if value > 0 else negative
+        return f"{abs(value):.9g}°{side}"
+
+    return FuncFormatter(label)
+
+
+def _label_sphere(axes: Axes, ticks: int) -> None:
+    for axis, sides in ((axes.xaxis, "EW"), (axes.yaxis, "NS")):
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 1.5, 2, 3, 6, 9, 10]))
+        axis.set_major_formatter(_degrees(*sides))
+    axes.grid(color="white", alpha=0.12, linewidth=0.6)
+
+
+def draw_images(
+    panels: Sequence[Panel], sphere: bool, unit: str, crop: bool, same_axes: bool
+) -> Figure:
+    """With `same_axes` all panels show one region; otherwise each row has three pairs of columns."""
+    together = np.sum([panel.values for panel in panels], axis=0) if crop and same_axes else None
+    panels = [
+        _prepare(panel, panel.values if crop and not same_axes else together) for panel in panels
+    ]
+    (west, east), (south, north) = panels[0].bounds
+    stretch = 1 / max(math.cos(math.radians((south + north) / 2)), 0.05) if sphere else 1.0
+    shape = (east - west) / (north - south) / stretch
+    # Flat columns with like ranges are probably in like units, and then shapes should be true.
+    true_shape = same_axes and (0.1 < shape < 10 if sphere else 0.5 < shape < 2)
+    shape = shape if true_shape else 1.4
+
+    def panel_height(columns: int) -> float:
+        return min(_SLIDE[0] / columns / shape, _SLIDE[1] / math.ceil(len(panels) / columns))
+
+    columns = max(range(1, len(panels) + 1), key=panel_height) if same_axes else 3
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(_SLIDE if same_axes else (_SLIDE[0], 1.6 + 3.2 * rows))
+    cells = list(figure.subplots(rows, columns, squeeze=False).ravel())
+    scale = _colour_scale([panel.values for panel in panels])
+    for index, (panel, axes) in enumerate(zip(panels, cells, strict=False)):
+        image = axes.imshow(
+            np.maximum(panel.values.T, scale.vmin or 0.0),
+            origin="lower",
+            extent=(*panel.bounds[0], *panel.bounds[1]),
+            aspect=stretch if true_shape else "auto",
+            cmap="inferno",
+            norm=scale,
+        )
+        axes.set_title(panel.title, fontsize=12)
+        if sphere:
+            _label_sphere(axes, 7 if len(panels) == 1 else 4)
+        x_name, y_name = ("Longitude", "Latitude") if sphere else panel.names
+        lowest, leftmost = index + columns >= len(panels), index % columns == 0
+        axes.set(
+            xlabel=x_name * (lowest or not same_axes), ylabel=y_name * (leftmost or not same_axes)
+        )
+        axes.tick_params(labelbottom=lowest or not same_axes, labelleft=leftmost or not same_axes)
+    for unused in cells[len(panels) :]:
+        unused.set_axis_off()
+    logarithmic = isinstance(scale, LogNorm)
+    bar = figure.colorbar(
+        image, ax=cells, label=unit + ", log scale" * logarithmic, aspect=30, pad=0.02
+    )
+    if logarithmic:  # Matplotlib's own labels here are formulas, which are switched off.
+        bar.ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        bar.ax.yaxis.set_minor_formatter(NullFormatter())
+    return figure

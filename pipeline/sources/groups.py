@@ -1,0 +1,130 @@
+"""Group keys: finding which there are, and numbering rows by them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.errors import ConfigError, DataError
+from pipeline.kde.arrays import Ints
+from pipeline.sources.parquet import Partition
+
+MAX_GROUPS = 250_000
+
+
+def key_types(partitions: Sequence[Partition], names: Sequence[str]) -> list[pa.DataType]:
+    """For each key, a type that holds its values in every file."""
+    types = []
+    for name in names:
+        first_with = {p.types[name]: p.file.path for p in reversed(partitions) if name in p.types}
+        schemas = [pa.schema([("key", _plain(kind))]) for kind in first_with]
+        try:
+            kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            found = "; ".join(f"{kind} in {path}" for kind, path in first_with.items())
+            raise DataError(f"The group key {name!r} has types that do not mix: {found}.") from None
+        if pa.types.is_nested(kind):
+            raise DataError(f"The group key {name!r} is of type {kind}; keys must be plain values.")
+        types.append(pa.string() if pa.types.is_null(kind) else kind)
+    return types
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.storage_type
+    simpler = {
+        pa.string_view(): pa.string(),
+        pa.binary_view(): pa.binary(),
+        pa.float16(): pa.float32(),
+    }
+    return simpler.get(kind, kind)
+
+
+@dataclass(frozen=True)
+class KeyColumn:
+    """Row i has the key `values[codes[i]]`, so that only the distinct keys are ever hashed twice."""
+
+    values: pa.Array
+    codes: Ints
+
+    @classmethod
+    def of(cls, column: pa.Array, kind: pa.DataType) -> "KeyColumn":
+        if isinstance(column, pa.ExtensionArray):
+            column = column.storage
+        if not pa.types.is_dictionary(column.type):
+            column = column.cast(kind).dictionary_encode()
+        values = pa.concat_arrays([column.dictionary.cast(kind), pa.nulls(1, kind)])
+        if pa.types.is_floating(kind):  # NaN is as missing as null, and -0.0 is 0.0.
+            values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, kind)))
+        codes = column.indices
+        if codes.null_count:
+            codes = codes.cast(pa.int64()).fill_null(len(values) - 1)
+        return cls(values, codes.to_numpy().astype(np.int64))
+
+    @classmethod
+    def constant(cls, value: str | None, kind: pa.DataType, rows: int) -> "KeyColumn":
+        return cls(pa.array([value], kind), np.zeros(rows, np.int64))
+
+
+def _distinct(columns: Sequence[KeyColumn]) -> tuple[list[pa.Array], Ints]:
+    """A batch's combinations of keys, column by column, and each row's combination."""
+    values, codes = [columns[0].values], columns[0].codes
+    for column in columns[1:]:
+        width = len(column.values)
+        pairs = pa.array(codes * width + column.codes).dictionary_encode()
+        earlier, own = np.divmod(pairs.dictionary.to_numpy(), width)
+        values = [*(keys.take(earlier) for keys in values), column.values.take(own)]
+        codes = pairs.indices.to_numpy().astype(np.int64)
+    return values, codes
+
+
+def count_keys(columns: Sequence[KeyColumn]) -> pa.Table:
+    """A table of key columns "0", "1", ... and their "rows"."""
+    values, codes = _distinct(columns)
+    rows = np.bincount(codes, minlength=len(values[0]))
+    table = pa.table({**{str(k): keys for k, keys in enumerate(values)}, "rows": rows})
+    return table.filter(rows > 0)
+
+
+def merge_counts(*tables: pa.Table) -> pa.Table:
+    keys = tables[0].column_names[:-1]
+    totals = pa.concat_tables(tables).group_by(keys, use_threads=False).aggregate([("rows", "sum")])
+    if len(totals) > MAX_GROUPS:
+        raise ConfigError(
+            f"input.group_by makes more than {MAX_GROUPS:,} groups, which is the limit. Group by "
+            "fewer or coarser columns."
+        )
+    return totals.select([*keys, "rows_sum"]).rename_columns([*keys, "rows"])
+
+
+class Groups:
+    """Every combination of keys, in ascending order with nulls last."""
+
+    def __init__(self, counts: pa.Table) -> None:
+        names = counts.column_names[:-1]
+        counts = counts.sort_by([(name, "ascending") for name in names])
+        self.keys: list[pa.Array] = [counts[name].combine_chunks() for name in names]
+        self.rows: Ints = counts["rows"].to_numpy().copy()
+        self._values = [keys.unique() for keys in self.keys]
+        # Sorted keys make sorted prefixes, so numbering prefix by prefix ends at the group's place.
+        self._prefixes: list[pa.Array] = []
+        numbers = np.zeros(len(counts), np.int64)
+        for keys, values in zip(self.keys, self._values, strict=True):
+            prefixes = pa.array(numbers * len(values) + _places(keys, values)).dictionary_encode()
+            self._prefixes.append(prefixes.dictionary)
+            numbers = prefixes.indices.to_numpy().astype(np.int64)
+
+    def number(self, columns: Sequence[KeyColumn]) -> Ints:
+        """Each row's group."""
+        batch_keys, codes = _distinct(columns)
+        numbers = np.zeros(len(batch_keys[0]), np.int64)
+        for keys, values, prefixes in zip(batch_keys, self._values, self._prefixes, strict=True):
+            numbers = _places(pa.array(numbers * len(values) + _places(keys, values)), prefixes)
+        return numbers[codes]
+
+
+def _places(keys: pa.Array, known: pa.Array) -> Ints:
+    """A dictionary may list keys that no row has; they get place 0, and no row looks them up."""
+    return np.asarray(pc.index_in(keys, value_set=known).fill_null(0), np.int64)

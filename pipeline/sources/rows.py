@@ -1,0 +1,103 @@
+"""Turning Arrow columns into numbers, and deciding which rows count."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.config import Input
+from pipeline.errors import DataError
+from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.jit import jit
+from pipeline.kde.points import read_only
+
+_LARGEST = sys.float_info.max
+_SMALLEST = 5e-324
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null
+    return any(check(kind) for check in checks)
+
+
+def as_floats(column: pa.Array) -> Floats:
+    """Nulls become NaN."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_decimal(column.type) or pa.types.is_null(column.type):
+        column = column.cast(pa.float64(), safe=False)
+    return read_only(column.to_numpy(zero_copy_only=False))
+
+
+@jit()
+def _count_within(values: Floats, low: float, high: float) -> int:
+    count = 0
+    for i in range(len(values)):
+        count += (values[i] >= low) & (values[i] <= high)
+    return count
+
+
+@dataclass(frozen=True)
+class _Range:
+    name: str
+    role: str
+    low: float = -_LARGEST
+    high: float = _LARGEST
+
+    def complaint(self, value: float) -> str:
+        if np.isinf(value):
+            return "is infinite."
+        if self.role == "weight":
+            return "is a negative weight."
+        problem = f"is outside [{self.low:g}, {self.high:g}]."
+        if self.role == "lat" and -180 <= value <= 360:
+            return f"{problem} Are lon and lat swapped?"
+        return f"{problem} Is it in degrees? Projected coordinates go under input.columns."
+
+
+class RowCheck:
+    """Judges the coordinates and then the weight, if there is one."""
+
+    def __init__(self, source: Input) -> None:
+        self.drop_invalid = source.on_invalid == "drop"
+        self.ranges = [_Range(name, "flat") for name in source.coordinates]
+        if source.sphere:
+            lon, lat = source.coordinates
+            self.ranges = [_Range(lon, "lon", -180.0, 360.0), _Range(lat, "lat", -90.0, 90.0)]
+        if source.weight:
+            self.ranges.append(_Range(source.weight, "weight", _SMALLEST))
+
+    def usable(
+        self, columns: Sequence[Floats], dropped: Counter[str], path: str, first_row: int
+    ) -> Flags | None:
+        """The rows to use, or None for all. The others are added to `dropped` by reason."""
+        flawed = [
+            (values, limits)
+            for values, limits in zip(columns, self.ranges, strict=True)
+            if _count_within(values, limits.low, limits.high) < len(values)
+        ]
+        if not flawed:
+            return None
+        weightless, null, invalid = np.zeros((3, len(columns[0])), bool)
+        for values, limits in flawed:
+            null |= np.isnan(values)
+            invalid |= (values < limits.low) | (values > limits.high)
+            if limits.role == "weight":
+                weightless = values == 0
+        null &= ~weightless
+        invalid &= ~(weightless | null)
+        if not self.drop_invalid and invalid.any():
+            row = int(invalid.argmax())
+            value, limits = next(
+                (v[row], r) for v, r in reversed(flawed) if not r.low <= v[row] <= r.high
+            )
+            raise DataError(
+                f"{path}, row {first_row + row + 1:,}: {limits.name!r} = {value:.10g} "
+                f"{limits.complaint(value)} To leave such rows out, set input.on_invalid: drop."
+            )
+        for reason, rows in (("null", null), ("invalid", invalid), ("zero_weight", weightless)):
+            dropped[reason] += int(np.count_nonzero(rows))
+        return np.asarray(~(weightless | null | invalid))
