@@ -150,15 +150,17 @@ class GridChooser:
         return Grid(bounds, grid.size, self.sphere)
 
     def _fine_cell(self, bounds: Bounds, width: Floats) -> tuple[float, ...]:
-        """Half the kernel's width or less where that is comfortable, and never more than it."""
+        """A fraction of the kernel's width where that is comfortable, and never more than it."""
         axes = len(bounds)
         lengths = np.array([high - low for low, high in bounds])
-        target = np.minimum(width / 2, lengths / _SMOOTH[axes - 1] ** (1 / axes))
+        target = np.minimum(
+            width / (4 if axes == 1 else 2), lengths / _SMOOTH[axes - 1] ** (1 / axes)
+        )
         if self.sphere:
             target = np.minimum(width / 2, np.sqrt(self._ground_area(bounds) / _SMOOTH[1]))
         while True:
             cell = self._round_cell(bounds, target)
-            if (target >= width).all() or self._snap(bounds, cell).cells <= self._comfortable // 2:
+            if (target >= width).all() or self._snap(bounds, cell).cells <= self._comfortable // 4:
                 return cell
             target = np.minimum(target * 1.25, width)
 

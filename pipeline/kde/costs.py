@@ -55,7 +55,7 @@ def stamp_cost(model: Model, reach: Floats, panel: Floats | None = None) -> Floa
     each = 60 + 15 * touched.sum(axis=1) + 3 * touched.prod(axis=1)
     if model.cell_means:
         h = model.bandwidth[:, 1]
-        panels = 2 * reach[:, 1] / (PANEL * h if panel is None else panel) + 1
+        panels = 2 * reach[:, -1] / (PANEL * h if panel is None else panel) + 1
         nodes = (touched + panels[:, None]) * quadrature_nodes(PANEL, model.tolerance / 4)
         flat = (np.radians(h) < nearly_flat(model.tolerance) * 0.4) & (panel is None)
         each = np.where(

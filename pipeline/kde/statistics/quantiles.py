@@ -25,7 +25,7 @@ from pipeline.kde.statistics.sifting import (
 from pipeline.kde.statistics.thinning import SortedDraws, sort_draws
 
 KEPT_VALUES = 1 << 22  # Values held between scans, unless there are very many brackets.
-KEPT_PER_BRACKET = 1 << 11  # The least that is sure to narrow one.
+KEPT_PER_BRACKET = 1 << 11  # Enough to narrow one severalfold.
 
 # What is known of one order statistic: the cumulative weight it lies at, the bracket to try next
 # with a guess of the rows and the weight in it, and the bracket it is sure to be in.
@@ -157,7 +157,7 @@ class QuantileSearch:
         searches[..., [_ROWS, _SURE_ROWS]] = moments.rows[:, None, None]
         searches[..., [_LOW, _SURE_LOW]] = moments.min.T[..., None, None]
         searches[..., [_HIGH, _SURE_HIGH]] = moments.max.T[..., None, None]
-        self._searches = searches
+        self._searches, self._scans = searches, 0
         # In standard errors: any miss costs a scan, so more brackets need wider ones.
         self._caution = math.sqrt(2 * math.log(2000 * columns * targets.size))
 
@@ -198,9 +198,11 @@ class QuantileSearch:
 
         rows = np.maximum(rows, 1)
         rates = np.ones_like(rows)
-        budget = max(4 * KEPT_VALUES, KEPT_PER_BRACKET * is_open.sum())
+        least = KEPT_PER_BRACKET * 2.0**self._scans  # Growing, so that the search always ends.
+        self._scans += 1
+        budget = max(4 * KEPT_VALUES, least * is_open.sum())
         if rows.sum() > budget:
-            draws = np.maximum(rows * (KEPT_VALUES / rows.sum()), KEPT_PER_BRACKET)
+            draws = np.maximum(rows * (KEPT_VALUES / rows.sum()), least)
             rates = np.minimum(1.0, draws / rows)
         return Sift(ends.reshape(*shape, 2), rates.reshape(shape), (weight / rows).reshape(shape))
 
