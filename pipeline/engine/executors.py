@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, Protocol
 
 import dask.system
 import dask.threaded
 from dask.task_spec import Task
+from threadpoolctl import ThreadpoolController
 
 from pipeline.config import Cluster
 
@@ -19,6 +21,9 @@ class Executor(Protocol):
         self, graph: Graph, root: str, leaves: Sequence[str], advance: Callable[[], None]
     ) -> Any:
         """The root's value. `advance` is called as each leaf finishes."""
+
+
+_native_pools = cache(ThreadpoolController)
 
 
 class Threads:
@@ -37,7 +42,9 @@ class Threads:
                 advance()
 
         callbacks = [(None, None, None, finished, None)]
-        return dask.threaded.get(graph, root, pool=self.pool, callbacks=callbacks)
+        # Dask already fills the cores; BLAS threads on top of it halve the speed.
+        with _native_pools().limit(limits=1, user_api="blas"):
+            return dask.threaded.get(graph, root, pool=self.pool, callbacks=callbacks)
 
 
 @contextlib.contextmanager

@@ -96,3 +96,15 @@ def float_from_bits(typing: Any, bits: Any) -> Any:
         return builder.bitcast(args[0], ir.DoubleType())
 
     return types.float64(types.int64), generate
+
+
+@intrinsic
+def smaller(typing: Any, first: Any, second: Any) -> Any:
+    """The lesser of two numbers that are not NaN. Unlike `min`, it lets a loop vectorise."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.minnum.f64")
+        return builder.call(function, args, fastmath=("nnan", "nsz"))
+
+    return types.float64(types.float64, types.float64), generate

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
+from pipeline.kde.simd import smaller
 from pipeline.kde.sphere import RADIUS_KM, cosine_of_degrees, sine_of_degrees, wrap_longitude
 
 # Per group: the weighted sum of unit vectors, then the extremes of the longitude as counted from
@@ -28,10 +29,8 @@ def _locate(lon: Floats, lat: Floats, weights: Floats | None, starts: Ints, stat
             z += weight * sine_of_degrees(lat[i])
             signed = lon[i] - 360 if lon[i] >= 180 else lon[i]
             eastward = signed + 360 if signed < 0 else signed
-            a = signed if signed < a else a
-            b = -signed if -signed < b else b
-            c = eastward if eastward < c else c
-            d = -eastward if -eastward < d else d
+            a, b = smaller(a, signed), smaller(b, -signed)
+            c, d = smaller(c, eastward), smaller(d, -eastward)
         state[group, 0] += x
         state[group, 1] += y
         state[group, 2] += z

@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
+from pipeline.kde.simd import smaller
 
 # The mean is an anchor near the data plus a small offset, so that a column like 1e9 ± 1 keeps all
 # the digits of its spread through every merge.
@@ -41,14 +42,14 @@ def _absorb(total: Floats, part: Floats) -> None:
 @jit(reorder=True)
 def _describe(values: Floats, weights: Floats | None, begin: int, end: int, part: Floats) -> None:
     weight = weight2 = total = 0.0
-    low = high = values[begin]
+    low = negated_high = np.inf
     for i in range(np.uint64(begin), np.uint64(end)):
         w = 1.0 if weights is None else weights[i]
         weight += w
         weight2 += w * w
         total += w * values[i]
-        low = values[i] if values[i] < low else low
-        high = values[i] if values[i] > high else high
+        low, negated_high = smaller(low, values[i]), smaller(negated_high, -values[i])
+    high = -negated_high
     anchor = min(max(total / weight, low), high)
     first = second = 0.0
     for i in range(np.uint64(begin), np.uint64(end)):

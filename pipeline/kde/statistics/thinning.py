@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
-from pipeline.kde.points import Points, order_by_label
+from pipeline.kde.points import Points
 
 
 class Draws(NamedTuple):
@@ -113,14 +113,28 @@ def thin(
     return Draws(drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots])
 
 
+@jit()
+def _file_under_slots(
+    source: Floats, slots: Ints, counts: Ints, free: Ints, target: Floats
+) -> None:
+    done = 0
+    for k, slot in enumerate(slots):
+        for i in range(counts[k]):
+            target[free[slot] + i] = source[done + i]
+        free[slot] += counts[k]
+        done += counts[k]
+
+
 def sort_draws(parts: Sequence[Draws], slots: int) -> SortedDraws:
-    values, stands_for, labels, counts = (
-        np.concatenate(field) for field in zip(*parts, strict=True)
-    )
-    order, starts = order_by_label(np.repeat(labels, counts), slots)
-    values = values[order]
-    if len(stands_for):
-        stands_for = stands_for[order]
+    starts = np.zeros(slots + 1, np.int64)
+    for part in parts:
+        starts[part.slots + 1] += part.counts
+    starts = starts.cumsum()
+    values, stands_for = np.empty(starts[-1]), np.empty(sum(len(p.stands_for) for p in parts))
+    for field, target in enumerate((values, stands_for)):
+        free = starts.copy()
+        for part in parts if len(target) else ():
+            _file_under_slots(part[field], part.slots, part.counts, free, target)
     for slot in np.flatnonzero(np.diff(starts) > 1):
         run = slice(starts[slot], starts[slot + 1])
         if len(stands_for):

@@ -1,0 +1,75 @@
+"""Threads, worker processes and a running scheduler."""
+
+import sys
+
+import psutil
+import pytest
+from processes import COMMAND, background, free_port, listening, saved, wait_for
+
+import pipeline
+from pipeline.engine import scanner
+from pipeline.errors import TransientError
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def job(write, run, rng, monkeypatch):
+    """Runs one job of many tasks with the given cluster settings, and returns its table's bytes."""
+    monkeypatch.setattr(scanner, "_LEAST_ROWS", 1000)
+    monkeypatch.setattr(scanner, "_ROWS_PER_NUMBER_HELD", 0)
+    rows = 200_000
+    columns = {
+        "lon": rng.normal(0, 9, rows),
+        "lat": rng.normal(0, 9, rows),
+        "w": rng.random(rows),
+        "g": rng.integers(2, size=rows),
+    }
+    folder = write(columns, files=3, row_group_size=20_000)
+
+    def job(**cluster):
+        result = run(folder, lon="lon", lat="lat", weight="w", group_by="g", **cluster)
+        return (result.path / "density.parquet").read_bytes()
+
+    return job
+
+
+def test_any_number_of_threads_gives_the_same_bytes(job):
+    assert job(threads=1) == job(threads=5) == job()
+
+
+def test_any_number_of_workers_gives_the_same_bytes(job):
+    assert job(workers=1) == job(workers=2) == job()
+
+
+def test_local_workers_stay_on_loopback_and_end_with_the_run(configure, tmp_path):
+    config = configure({"x": [1, 2, 4]}, workers=2)
+    addresses, children = set(), set()
+    with background([*COMMAND, saved(config, tmp_path)]) as process:
+
+        def watch():
+            addresses.update(listening(process))
+            children.update(process.children(recursive=True))
+            return process.poll() is not None
+
+        wait_for(watch)
+        assert process.returncode == 0
+    assert {address.ip for address in addresses} == {"127.0.0.1"}
+    wait_for(
+        lambda: not any(c.is_running() and c.status() != psutil.STATUS_ZOMBIE for c in children), 20
+    )
+
+
+def test_a_running_scheduler(job, run):
+    port = free_port()
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    with pytest.raises(TransientError, match="No Dask scheduler answered"):
+        job(address=address, timeout=0.3)
+    with background([*dask, "scheduler", "--port", str(port), *LOOPBACK]) as scheduler:
+        wait_for(lambda: port in {address.port for address in listening(scheduler)})
+        with pytest.raises(TransientError, match="no workers"):
+            job(address=address, timeout=1)
+        with background([*dask, "worker", address, "--no-nanny", *LOOPBACK]):
+            assert job(address=address) == job()
+            with pytest.raises(pipeline.DataError, match="swapped"):
+                run({"lon": [1.0], "lat": [151.2]}, address=address)

@@ -1,0 +1,155 @@
+"""The Prefect flow, on the embedded server and on a configured one."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import httpx
+import psutil
+import pytest
+from processes import COMMAND, background, command, free_port, listening, saved, wait_for
+
+import pipeline
+
+STAGES = ["list-partitions", "summarise", "choose-bandwidth", "evaluate", "publish"]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A real server's API address."""
+    port = free_port()
+    start = [
+        sys.executable,
+        "-m",
+        "prefect",
+        "server",
+        "start",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--no-ui",
+    ]
+    with background(
+        start, env=os.environ | {"PREFECT_HOME": str(tmp_path_factory.mktemp("server"))}
+    ):
+        url = f"http://127.0.0.1:{port}/api"
+
+        def healthy():
+            try:
+                return httpx.get(f"{url}/health").is_success
+            except httpx.TransportError:
+                return False
+
+        wait_for(healthy)
+        yield url
+
+
+def newest_run(server, tasks):
+    """The last flow run's state, and its tasks' names and attempts once all have ended."""
+    (flow,) = httpx.post(
+        f"{server}/flow_runs/filter", json={"sort": "START_TIME_DESC", "limit": 1}
+    ).json()
+    query = {"flow_runs": {"id": {"any_": [flow["id"]]}}, "sort": "EXPECTED_START_TIME_ASC"}
+
+    def ended():
+        runs = httpx.post(f"{server}/task_runs/filter", json=query).json()
+        return (
+            runs
+            if sum(run["state_type"] in ("COMPLETED", "FAILED") for run in runs) == tasks
+            else None
+        )
+
+    return flow["state_type"], [
+        (run["name"].rsplit("-", 1)[0], run["run_count"]) for run in wait_for(ended)
+    ]
+
+
+def test_a_configured_server_gets_a_task_for_each_stage(server, configure, tmp_path):
+    config = configure({"x": [1, 2, 4]})
+    (tmp_path / "prefect.toml").write_text(f'[api]\nurl = "{server}"\n')
+    assert command(saved(config, tmp_path), cwd=tmp_path).returncode == 0
+    assert newest_run(server, 5) == ("COMPLETED", [(stage, 1) for stage in STAGES])
+    by_flow = pipeline.load(tmp_path / "out")
+    assert by_flow.density == pipeline.run(config).density
+
+
+def test_bad_data_fails_the_flow_at_once_without_a_traceback(server, configure, tmp_path):
+    done = command(
+        saved(configure({"x": [1, 1]}), tmp_path), env=os.environ | {"PREFECT_API_URL": server}
+    )
+    assert done.returncode == 3
+    assert "is constant" in done.stderr and "Traceback" not in done.stderr
+    assert newest_run(server, 3) == ("FAILED", [(stage, 1) for stage in STAGES[:3]])
+
+
+def test_a_passing_fault_is_retried(server, configure):
+    script = """
+        import errno, json, sys
+        from pipeline.flows import density, density_flow
+        from pipeline.sources import parquet
+
+        density.RETRY_DELAYS_SECONDS[:] = [0.01] * 3
+        check, calls = parquet._check_unchanged, []
+
+        def flaky(*arguments):
+            calls.append(None)
+            if len(calls) == 3:
+                raise OSError(errno.ESTALE, "Stale file handle")
+            check(*arguments)
+
+        parquet._check_unchanged = flaky
+        assert density_flow(json.loads(sys.argv[1])).manifest["rows"]["used"] == 3
+    """
+    arguments = [
+        sys.executable,
+        "-c",
+        textwrap.dedent(script),
+        json.dumps(configure({"x": [1, 2, 4]})),
+    ]
+    subprocess.run(arguments, env=os.environ | {"PREFECT_API_URL": server}, check=True)
+    assert newest_run(server, 5) == ("COMPLETED", [(s, 1 + (s == "summarise")) for s in STAGES])
+
+
+def test_an_unreachable_server_is_named_and_can_be_bypassed(configure, tmp_path):
+    job, url = (
+        saved(configure({"x": [1, 2, 4]}), tmp_path),
+        f"http://me:hunter2@127.0.0.1:{free_port()}/api",
+    )
+    env = os.environ | {"PREFECT_API_URL": url}
+    done = command(job, env=env)
+    assert done.returncode == 1
+    assert "--no-prefect" in done.stderr and "hunter2" not in done.stderr
+    assert command(job, "--no-prefect", env=env).returncode == 0
+
+
+def test_the_embedded_server_is_private_and_ends_with_the_run(configure, tmp_path):
+    job = saved(configure({"x": [1, 2, 4]}), tmp_path)
+    env = {k: v for k, v in os.environ.items() if k != "PREFECT_SERVER_ANALYTICS_ENABLED"}
+    with background([*COMMAND, job, "--prefect"], env=env) as process:
+
+        def serving():
+            return next((child for child in process.children() if listening(child)), None)
+
+        embedded = wait_for(serving)
+        process.suspend()  # So that the server is still there to ask.
+        ((host, port),) = listening(embedded)
+        assert host == "127.0.0.1"
+        assert httpx.post(f"http://{host}:{port}/api/flow_runs/filter").status_code == 401
+        assert embedded.environ()["PREFECT_SERVER_ANALYTICS_ENABLED"].lower() == "false"
+        process.resume()
+        assert process.wait(120) == 0
+    assert not embedded.is_running()
+    assert pipeline.load(tmp_path / "out").manifest["rows"]["used"] == 3
+
+
+def test_sigterm_stops_the_embedded_server(configure, tmp_path):
+    with background(
+        [*COMMAND, saved(configure({"x": [1, 2, 4]}), tmp_path), "--prefect"]
+    ) as process:
+        children = wait_for(lambda: [c for c in process.children() if "uvicorn" in c.cmdline()])
+        process.terminate()
+        process.wait(60)
+    assert not psutil.wait_procs(children, timeout=20)[1]
