@@ -59,8 +59,8 @@ def compare(name, job, source, peer_name, peer, scratch, repeats):
         else "-"
     )
     print(
-        f"| {name} | {mine.seconds:.3f} | {error:.0e} | {mine.megabytes:.0f} | {larger} | {peer_name} "
-        f"| {theirs.seconds:.2f} | {their_error:.0e} | {theirs.megabytes:.0f} "
+        f"| {name} | {mine.seconds:.3f} | {error:.0e} | {mine.megabytes:.0f} | {larger} "
+        f"| {peer_name} | {theirs.seconds:.2f} | {their_error:.0e} | {theirs.megabytes:.0f} "
         f"| {theirs.seconds / mine.seconds:.1f} |",
         flush=True,
     )

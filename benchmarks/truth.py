@@ -9,7 +9,7 @@ CELLS = 60
 
 
 def worst_error(job, source, table_path, h):
-    """As a share of the peak. Half the cells are the highest; half are drawn in proportion to density."""
+    """As a share of the peak, over the highest cells and as many drawn by their density."""
     table = pq.read_table(table_path)
     *names, _ = table.column_names
     density = np.nan_to_num(table["density"].to_numpy()).clip(0)

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 
 _HEARTBEAT_SECONDS = 10
+_LOGGER = logging.getLogger("pipeline")
 
 
 class Progress:
     """Plain log lines: one as each step ends, and one now and then while it lasts."""
 
-    def __init__(self, log: Callable[[str], None] = logging.getLogger("pipeline").info) -> None:
+    def __init__(self, log: Callable[[str], None] = _LOGGER.info) -> None:
         self._log = log
 
     @contextlib.contextmanager

@@ -189,8 +189,8 @@ def _check_per_axis(key: str, value: object, source: Input) -> None:
         )
     if isinstance(value, str) and kilometres(value) and not source.sphere:
         raise ExplainedError(
-            f"{key}: {value!r} is a length, which needs input.lon and input.lat. For input.columns, "
-            "give a number in the columns' own units"
+            f"{key}: {value!r} is a length, which needs input.lon and input.lat. For "
+            "input.columns, give a number in the columns' own units"
         )
 
 
@@ -221,8 +221,8 @@ def _check_grid(grid: GridOptions, source: Input) -> None:
         (west, east), (south, north) = grid.bounds
         if south < -90 or north > 90:
             raise ExplainedError(
-                f"grid.bounds: latitudes [{south:g}, {north:g}] are outside [-90, 90]. The order is "
-                "[[west, east], [south, north]]"
+                f"grid.bounds: latitudes [{south:g}, {north:g}] are outside [-90, 90]. The order "
+                "is [[west, east], [south, north]]"
             )
         span = east - west if east > west else east - west + 360
         if min(west, east) < -180 or max(west, east) > 360 or west == east or not 0 < span <= 360:

@@ -11,7 +11,7 @@ import dask.config
 import dask.system
 from dask.task_spec import Task
 from distributed import Client, KilledWorker, LocalCluster, as_completed
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from pipeline.config import Cluster
 from pipeline.errors import ConfigError, PipelineError, TransientError

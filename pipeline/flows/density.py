@@ -63,8 +63,8 @@ def run_as_flow(config: Config) -> Result:
         except Exception as error:
             server = client.api_url.copy_with(userinfo=b"")
             raise PipelineError(
-                f"Cannot use the Prefect server at {server} ({type(error).__name__}). Check that it "
-                "is running and accepts your credentials, or run with --no-prefect."
+                f"Cannot use the Prefect server at {server} ({type(error).__name__}). Check that "
+                "it is running and accepts your credentials, or run with --no-prefect."
             ) from None
     with _without_expected_tracebacks():
         return density_flow(config.model_dump(mode="json"))

@@ -12,7 +12,7 @@ def silence_telemetry() -> None:
 
 
 def server_is_configured() -> bool:
-    """Prefect is asked only if one of its settings files might name a server: it is slow to load."""
+    """Prefect is slow to load, so it is asked only if a settings file might name a server."""
     if os.environ.get("PREFECT_API_URL"):
         return True
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()

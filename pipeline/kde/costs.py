@@ -14,7 +14,11 @@ from pipeline.kde.model import Model
 from pipeline.kde.sphere import widest_cosine
 
 # Spreading one row, by dimension and spline order.
-_SPREAD = {1: {4: 1.5, 6: 2, 8: 2}, 2: {4: 4, 6: 7.5, 8: 11}, 3: {4: 12, 6: 38, 8: 80}}
+_SPREAD: dict[int, dict[int, float]] = {
+    1: {4: 1.5, 6: 2, 8: 2},
+    2: {4: 4, 6: 7.5, 8: 11},
+    3: {4: 12, 6: 38, 8: 80},
+}
 _CACHED_NODES = 4e6  # Past this the lattice leaves the cache, and spreading takes up to 3x as long.
 _PER_NUMBER_HELD = 8  # Clearing and merging a state.
 _ERF = 12

@@ -28,7 +28,7 @@ class Model:
         """Whether summing centre values could miss or overstate one point's mass by 2%.
 
         By Poisson summation, the relative error along one axis reaches 2 exp(-2 pi^2 h^2 / cell^2).
-        A point on a pole is overstated by cell^2 / 24 h^2, which counts once a row is seen near one.
+        A point on a pole is overstated by cell^2 / 24 h^2, which counts once a row is near one.
         """
         grid, present = self.grid, self.rows > 0
         cell, h = grid.cell, self.bandwidth[present]

@@ -4,13 +4,15 @@ A tuple of floats stands for one vector register. LLVM lowers these to whatever 
 None of them checks bounds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic as numba_intrinsic
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = numba_intrinsic
 
 _FUSED = ("contract",)
 _INT32 = ir.IntType(32)
@@ -35,7 +37,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def polynomials_at(typing: Any, coefficients: Any, x: Any) -> Any:
-    """Evaluate several polynomials at x. `coefficients[k]` holds one power of each, highest first."""
+    """Several polynomials at x. `coefficients[k]` holds one power of each, highest first."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total, *lower = (

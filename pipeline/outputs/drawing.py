@@ -124,7 +124,7 @@ def _label_sphere(axes: Axes, ticks: int) -> None:
 def draw_images(
     panels: Sequence[Panel], sphere: bool, unit: str, crop: bool, same_axes: bool
 ) -> Figure:
-    """With `same_axes` all panels show one region; otherwise each row has three pairs of columns."""
+    """With `same_axes` all panels show one region; otherwise a row has three pairs of columns."""
     together = np.sum([panel.values for panel in panels], axis=0) if crop and same_axes else None
     panels = [
         _prepare(panel, panel.values if crop and not same_axes else together) for panel in panels

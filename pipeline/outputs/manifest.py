@@ -85,7 +85,7 @@ def _checksum(path: Path) -> str:
 def _warnings(run: FinishedRun) -> Iterator[str]:
     estimate, config = run.estimate, run.config
     if ignored := run.reading.ignored_files:
-        yield f"{len(ignored):,} file(s) in the input are not Parquet and were not read, such as {ignored[0]}."
+        yield f"{len(ignored):,} input file(s) are not Parquet and were skipped, such as {ignored[0]}."
     if borrowers := int(estimate.fit.borrowed.any(axis=1).sum()):
         yield (
             f"{borrowers:,} group(s) are too small or too constant for the rule, and took the "

@@ -4,6 +4,7 @@ import itertools
 import re
 import warnings
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -19,7 +20,7 @@ MAX_CURVES = 200  # These limits keep the groups with the most weight.
 MAX_PANELS = 12
 MAX_GROUP_PICTURES = 24
 
-_STYLE = {
+_STYLE: Any = {
     "font.size": 12,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -114,7 +115,8 @@ def _caption(run: FinishedRun, groups: Ints) -> str:
         run.estimate.fit.bandwidth[groups].T.tolist(), run.config.axis_names, run.grid.sphere
     )
     marginals = " · each panel sums over the third column" * (len(run.grid.size) == 3)
-    return f"{run.census.rows[groups].sum():,} rows · Gaussian kernel, bandwidth {bandwidth}{marginals}"
+    rows, kernel = run.census.rows[groups].sum(), run.config.estimate.kernel
+    return f"{rows:,} rows · {kernel} kernel, bandwidth {bandwidth}{marginals}"
 
 
 def _save(figure: Figure, title: str, caption: str, path: Path) -> None:

@@ -44,7 +44,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 @dataclass(frozen=True)
 class KeyColumn:
-    """Row i has the key `values[codes[i]]`, so that only the distinct keys are ever hashed twice."""
+    """Row i has the key `values[codes[i]]`, so only distinct keys need looking up."""
 
     values: pa.Array
     codes: Ints

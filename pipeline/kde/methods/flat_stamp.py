@@ -1,5 +1,7 @@
 """Gaussian sums in flat space, stamped point by point."""
 
+from typing import Any
+
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
@@ -22,8 +24,8 @@ def cells_touched(
 
 @jit(inline=True)
 def share_within_reach(z: float, reach: float) -> float:
-    """`share_below`, with the tails moved inside the reach: no mass is lost, and most calls are free
-    when cells are wide."""
+    """`share_below`, with the tails moved inside the reach: no mass is lost, and most calls are
+    free when cells are wide."""
     return 0.0 if z <= -reach else 1.0 if z >= reach else share_below(z)
 
 
@@ -83,8 +85,8 @@ class FlatStamp(Stamp):
         for axis in range(len(grid.size)):
             own = grid.edges(axis) if model.cell_means else grid.centres(axis)
             marks[axis, : len(own)] = own
-        size = np.array((1, 1, *grid.size)[-3:])
-        self._cells = model.cell_means, grid.low, grid.cell, size, marks
+        size: Ints = np.array((1, 1, *grid.size)[-3:])
+        self._cells: tuple[Any, ...] = model.cell_means, grid.low, grid.cell, size, marks
 
     def add(self, state: Floats, points: Points) -> None:
         kernel = self.slots, self.model.bandwidth, self.model.reach

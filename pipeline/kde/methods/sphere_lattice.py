@@ -182,7 +182,7 @@ class _Rings:
         sideways = longitude_reach(NEGLIGIBLE * self.h, furthest)
         samples = np.arange(min(half, math.ceil(sideways / np.pi * half)) + 1)
         shares = np.where((samples == 0) | (samples == half), 1.0, 2.0) * (np.pi / half)
-        longitudes = samples * (np.pi / half)
+        longitudes: Floats = np.multiply(samples, np.pi / half)
         frequency = np.arange(min(self.modes(latitudes), spectra.shape[1])) * (
             2 * np.pi / self.period
         )

@@ -193,7 +193,7 @@ class QuantileSearch:
             weight[s, b] += new * search[:, _WEIGHT]
             ends[s, b, 0] = np.minimum(ends[s, b, 0], search[:, _LOW])
             ends[s, b, 1] = np.maximum(ends[s, b, 1], search[:, _HIGH])
-            slot_of[s, column[s]] = s * is_open.shape[1] + b
+            slot_of[s, column[s]] = s * len(order.T) + b
         self._slot_of = slot_of.ravel()
 
         rows = np.maximum(rows, 1)

@@ -115,7 +115,7 @@ def thin(
 
 @jit()
 def _file_under_slots(
-    source: Floats, slots: Ints, counts: Ints, free: Ints, target: Floats
+    source: Floats | Ints, slots: Ints, counts: Ints, free: Ints, target: Floats
 ) -> None:
     done = 0
     for k, slot in enumerate(slots):
