@@ -5,18 +5,46 @@ Importing this package loads nothing heavy; each function brings in what it need
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import ConfigError, DataError, PipelineError
 
 if TYPE_CHECKING:
     from os import PathLike
 
+    from pipeline.api.estimator import KernelDensity
+    from pipeline.api.grids import Density, density, density_map
     from pipeline.config import ConfigSource
     from pipeline.outputs.result import Result
 
-__all__ = ["ConfigError", "DataError", "PipelineError", "load", "run"]
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "Density",
+    "KernelDensity",
+    "PipelineError",
+    "density",
+    "density_map",
+    "load",
+    "run",
+]
 __version__ = "0.1.0"
+
+_HOMES = {
+    "Density": "grids",
+    "density": "grids",
+    "density_map": "grids",
+    "KernelDensity": "estimator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(
+        name, getattr(importlib.import_module(f"pipeline.api.{_HOMES[name]}"), name)
+    )
 
 
 def run(config: ConfigSource) -> Result:

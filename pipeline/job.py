@@ -2,19 +2,29 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from pipeline.config import Config
-from pipeline.config.translation import estimate_settings
+from pipeline.config.translation import job_settings
 from pipeline.engine.executors import open_executors
+from pipeline.engine.folding import Folder
+from pipeline.engine.opening import open_dataset, read_partitions
 from pipeline.engine.scanner import DaskScanner
-from pipeline.kde import estimation
+from pipeline.kde import estimation, sampling
 from pipeline.kde.grid import check_requested
+from pipeline.kde.scoring.scorer import Scorer
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.publishing import check_destination, publish
+from pipeline.outputs.manifest import fingerprints
+from pipeline.outputs.point_tables import write_samples, write_scores
+from pipeline.outputs.publishing import Draft
 from pipeline.outputs.result import Result
 from pipeline.progress import Progress
+from pipeline.sources.dataset import Dataset
 from pipeline.sources.listing import list_files
+from pipeline.sources.queries import QueryTable
 
 Value = TypeVar("Value")
 
@@ -25,9 +35,8 @@ StageRunner = Callable[[str, Callable[[], Any]], Any]
 def run_job(
     config: Config, progress: Progress | None = None, runner: StageRunner = lambda _, work: work()
 ) -> Result:
-    progress, settings = progress or Progress(), estimate_settings(config)
+    progress, settings = progress or Progress(), job_settings(config)
     check_requested(settings, groups=1)
-    check_destination(config.output.path)
     timings: dict[str, float] = {}
 
     def stage(name: str, work: Callable[[], Value]) -> Value:
@@ -36,15 +45,56 @@ def run_job(
         timings[name] = time.perf_counter() - started
         return value
 
-    with open_executors(config.cluster) as executors:
+    with Draft(config.output.path) as draft:
+        with open_executors(config.cluster) as executors:
+            folder = Folder(*executors, progress)
+            dataset, queries = stage("list-partitions", lambda: _open_tables(config, folder))
+            scanner = DaskScanner(dataset, folder)
+            summary = stage("summarise", lambda: estimation.summarise(scanner, settings))
+            fit = stage("choose-bandwidth", lambda: estimation.fit(summary))
+            on_grid = stage("evaluate", lambda: estimation.evaluate(fit)) if config.grid else None
+            scoring = None
+            if queries:
+                scoring = stage("score", lambda: draft.write(_score, config, scanner, fit, queries))
+            if config.sample:
+                stage("sample", lambda: draft.write(_sample, config, scanner, fit, dataset))
+        run = FinishedRun(
+            config, dataset, +scanner.dropped, scanner.scans, fit, on_grid, scoring, timings
+        )
+        return stage("publish", lambda: draft.publish(run, progress))
 
-        def list_partitions() -> DaskScanner:
-            listing = list_files(config.input.path, config.output.path)
-            return DaskScanner(listing, config.input, executors, progress)
 
-        scanner = stage("list-partitions", list_partitions)
-        summary = stage("summarise", lambda: estimation.summarise(scanner, settings))
-        fit = stage("choose-bandwidth", lambda: estimation.fit(summary))
-        estimate = stage("evaluate", lambda: estimation.evaluate(summary, fit))
-    finished = FinishedRun(config, scanner.reading(), estimate, timings)
-    return stage("publish", lambda: publish(finished, progress))
+def _open_tables(config: Config, folder: Folder) -> tuple[Dataset, QueryTable | None]:
+    """Both at the start, so that a mistake in the table to score costs no wait."""
+    source, score = config.input, config.score
+    dataset = open_dataset(list_files(source.path, config.output.path), source, folder)
+    if config.sample:
+        sampling.check_draws(config.sample.rows, len(dataset.group_rows), len(source.coordinates))
+    if score is None:
+        return dataset, None
+    listing = dataset.listing
+    if score.path:
+        listing = list_files(score.path, config.output.path, key="score.path")
+        source = source.model_copy(update={"weight": None})
+    partitions = read_partitions(listing, source, folder, also=score.keep)
+    return dataset, QueryTable(partitions, source, score.keep, dataset)
+
+
+def _score(
+    config: Config, scanner: DaskScanner, fit: estimation.Fit, queries: QueryTable, folder: Path
+) -> dict[str, object]:
+    scorer = Scorer(scanner, fit, queries.rows, bool(config.score and config.score.leave_one_out))
+    return {
+        "inputs": fingerprints(queries.partitions),
+        **write_scores(queries, scorer, config, folder),
+    }
+
+
+def _sample(
+    config: Config, scanner: DaskScanner, fit: estimation.Fit, dataset: Dataset, folder: Path
+) -> None:
+    assert config.sample is not None
+    draws = sampling.draw(scanner, fit, config.sample.rows, config.sample.seed)
+    write_samples(
+        draws, np.flatnonzero(fit.summary.survey.census.present), dataset.keys, config, folder
+    )

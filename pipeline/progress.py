@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 _HEARTBEAT_SECONDS = 10
 _LOGGER = logging.getLogger("pipeline")
@@ -30,6 +31,11 @@ class Progress:
 
         yield advance
         self._log(f"{label}: done in {time.monotonic() - started:.2f} s")
+
+
+class Silence(Progress):
+    def step(self, label: str, total: int) -> Any:
+        return contextlib.nullcontext(lambda: None)
 
 
 class ProgressBar(Progress):

@@ -46,7 +46,7 @@ def write(tmp_path):
 
 SECTIONS = {
     "input": ("columns", "lon", "lat", "weight", "weight_kind", "group_by", "on_invalid"),
-    "estimate": ("bandwidth", "adjust", "quantity", "tolerance"),
+    "estimate": ("kernel", "product", "covariance", "bandwidth", "adjust", "quantity", "tolerance"),
     "grid": ("bounds", "size", "cell", "value"),
     "output": ("formats", "statistics", "rename"),
     "cluster": ("address", "workers", "threads", "timeout"),
@@ -74,6 +74,7 @@ def configure(write, tmp_path):
             section: {key: options.pop(key) for key in keys if key in options}
             for section, keys in SECTIONS.items()
         }
+        config |= {key: options.pop(key) for key in ("grid", "score", "sample") if key in options}
         assert not options
         config["input"]["path"] = list(map(str, data)) if isinstance(data, list) else str(data)
         config["output"]["path"] = str(tmp_path / "out")

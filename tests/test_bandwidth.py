@@ -6,7 +6,7 @@ from reference import RADIUS, values_of
 from scipy import stats
 
 import pipeline
-from pipeline.config.schema import RULE_NAMES
+from pipeline.config.estimate import RULE_NAMES
 from pipeline.kde.bandwidth.rules import RULES
 
 

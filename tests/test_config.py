@@ -54,7 +54,7 @@ def test_column_names_that_look_like_other_things(job):
         (["estimate.bandwidth=true"], "expected a rule"),
         (["estimate.bandwidth=[1, 2]"], "2 values for 1 column"),
         (["estimate.bandwidth=5km"], "needs input.lon"),
-        (["estimate.tolerance=0.5"], "1e-8 to 1e-2"),
+        (["estimate.tolerance=0.5"], "0 .exact. to 1e-2"),
         (["input.lon=a"], "either `columns`, or both"),
         (["input.columns=[a, b, c, d]"], "at most 3 columns"),
         (["input.group_by=x"], "named twice"),

@@ -30,7 +30,7 @@ def test_a_run_is_published_whole(run, tmp_path):
 def test_a_full_disk_leaves_the_previous_run(run, tmp_path, monkeypatch):
     before = run({"x": [1, 2, 4]})
 
-    def full(_, folder):
+    def full(_, __, folder):
         (folder / "density.parquet").write_bytes(b"PAR1")
         raise OSError(errno.ENOSPC, "No space left on device")
 

@@ -10,8 +10,9 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from pipeline.config.estimate import Estimate, GridOptions, check_estimate
 from pipeline.config.schema import Config
-from pipeline.config.values import ExplainedError, listed
+from pipeline.config.values import ExplainedError, listed, suggest
 from pipeline.errors import ConfigError
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
@@ -32,6 +33,35 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
     except ValidationError as error:
         problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
         raise ConfigError(f"Cannot use {origin}:\n{problems}") from None
+
+
+_ESTIMATE_KEYS, _GRID_KEYS = tuple(Estimate.model_fields), tuple(GridOptions.model_fields)
+
+
+def load_keywords(
+    keywords: Mapping[str, Any], axes: int, sphere: bool, with_grid: bool
+) -> tuple[Estimate, GridOptions | None]:
+    """Check the `estimate` and `grid` keys when they come as a function's keywords."""
+    for key in keywords:
+        if key not in _ESTIMATE_KEYS + _GRID_KEYS:
+            raise ConfigError(
+                f"Unknown keyword {key!r}. {suggest(key, (*_ESTIMATE_KEYS, *_GRID_KEYS, 'weights'))}"
+            )
+    try:
+        estimate = Estimate.model_validate(
+            {k: v for k, v in keywords.items() if k in _ESTIMATE_KEYS}
+        )
+        grid = (
+            GridOptions.model_validate({k: v for k, v in keywords.items() if k in _GRID_KEYS})
+            if with_grid
+            else None
+        )
+        check_estimate(estimate, grid, axes, sphere)
+    except ValidationError as error:
+        raise ConfigError("; ".join(map(_explain, error.errors()))) from None
+    except ExplainedError as error:
+        raise ConfigError(str(error)) from None
+    return estimate, grid
 
 
 def _parse(text: str | bytes, origin: str) -> Any:
@@ -62,7 +92,7 @@ def _apply(override: str, data: dict[str, Any]) -> None:
     *sections, last = key.strip().split(".")
     target = data
     for section in sections:
-        if target.get(section) is None:
+        if target.get(section) is None or isinstance(target[section], bool):
             target[section] = {}
         target = target[section]
         if not isinstance(target, dict):
@@ -98,8 +128,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
     message = str(cause or problem["msg"])
     if problem["type"] == "model_type":
         message = "expected a section of keys"
-    elif where == "estimate.tolerance":
-        message = "must be a number from 1e-8 to 1e-2"
+    elif where.endswith("tolerance"):
+        message = "must be a number from 0 (exact) to 1e-2"
     elif not isinstance(cause, ExplainedError):
         where = f"{where} = {problem['input']!r:.80}"
     return f"{where}: {message}" if where else message

@@ -1,10 +1,18 @@
-"""The config's keys, and the checks between them."""
+"""A job's keys, and the checks between them."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    field_serializer,
+    model_validator,
+)
 
+from pipeline.config.estimate import Estimate, GridOptions, check_estimate
+from pipeline.config.section import Section
 from pipeline.config.values import (
     AnyCase,
     Count,
@@ -13,54 +21,35 @@ from pipeline.config.values import (
     Name,
     Names,
     Number,
-    kilometres,
     listed,
-    pairs,
     scheduler_address,
-    sizes,
-    suggest,
 )
-
-RULE_NAMES = ("auto", "silverman", "normal", "scott")
-MAX_GRID_COLUMNS = 3
 
 # The output tables' own columns, which no coordinate or group key may be named like.
 VALUE_COLUMNS = ("density", "intensity")
 SUMMARY_COLUMNS = (
-    *("column", "rows", "effective_rows", "bandwidth", "bandwidth_from", "mass_in_grid"),
+    *("column", "rows", "effective_rows", "bandwidth", "bandwidth_from", "bandwidth_matrix"),
+    "mass_in_grid",
     *("mean", "std", "min", "q1", "median", "q3", "max", "iqr", "skewness", "outliers", "modes"),
 )
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        """A key left empty counts as not given."""
-        if not isinstance(data, Mapping):
-            return data
-        for key in data:
-            if key not in cls.model_fields:
-                homes = [name for name, kind in _SECTIONS.items() if key in kind.model_fields]
-                hint = (
-                    f"It belongs under {homes[0]!r}."
-                    if homes
-                    else suggest(key, list(cls.model_fields))
-                )
-                raise ExplainedError(f"unknown key {key!r}. {hint}")
-        return {key: value for key, value in data.items() if value is not None}
+Paths = Annotated[list[LocalPath], BeforeValidator(listed), Field(min_length=1)]
 
 
-class Input(_Section):
-    path: Annotated[list[LocalPath], BeforeValidator(listed), Field(min_length=1)]
+def _switch(value: Any) -> Any:
+    """`true` is the section with its defaults."""
+    return {} if value is True else None if value is False else value
+
+
+class Input(Section):
+    path: Paths
     columns: Names | None = None
     lon: Name | None = None
     lat: Name | None = None
     weight: Name | None = None
     weight_kind: Annotated[Literal["importance", "count"], AnyCase] = "importance"
-    group_by: Names = []
+    group_by: Names = Field(default_factory=list)
     on_invalid: Annotated[Literal["error", "drop"], AnyCase] = "error"
 
     @property
@@ -78,43 +67,38 @@ class Input(_Section):
         used = self.coordinates + self.group_by
         if twice := [name for name in used if used.count(name) > 1]:
             raise ExplainedError(f"column {twice[0]!r} is named twice")
-        if len(self.coordinates) > MAX_GRID_COLUMNS:
-            raise ExplainedError(
-                f"a grid has at most {MAX_GRID_COLUMNS} columns, not {len(self.coordinates)}"
-            )
         return self
 
 
-class Estimate(_Section):
-    method: Annotated[Literal["kde"], AnyCase] = "kde"
-    kernel: Annotated[Literal["gaussian"], AnyCase] = "gaussian"
-    bandwidth: Annotated[str | list[float], BeforeValidator(lambda v: sizes(v, RULE_NAMES))] = (
-        "auto"
-    )
-    adjust: Annotated[Number, Field(ge=1e-6, le=1e6)] = 1.0
-    quantity: Annotated[Literal["density", "intensity"], AnyCase] = "density"
-    tolerance: Annotated[Number, Field(ge=1e-8, le=1e-2)] = 1e-4
+class Score(Section):
+    path: Paths | None = None
+    keep: Names = Field(default_factory=list)
+    leave_one_out: bool = False
+
+    @model_validator(mode="after")
+    def _own_rows(self) -> Self:
+        if self.path and self.leave_one_out:
+            raise ExplainedError("leave_one_out is for the input's own rows; leave out `path`")
+        return self
 
 
-class GridOptions(_Section):
-    bounds: Annotated[list[tuple[Number, Number]], BeforeValidator(pairs)] | None = None
-    size: Annotated[list[Count], BeforeValidator(listed)] | None = None
-    cell: Annotated[str | list[float], BeforeValidator(lambda v: sizes(v, ()))] | None = None
-    value: Annotated[Literal["auto", "center", "mean"], AnyCase] = "auto"
+class Sample(Section):
+    rows: Count = 1000
+    seed: Annotated[int, Field(ge=0)] = 0
 
 
-class Output(_Section):
+class Output(Section):
     path: LocalPath
     formats: Annotated[
         list[Annotated[Literal["parquet", "png"], AnyCase]],
         BeforeValidator(listed),
         Field(min_length=1),
-    ] = ["parquet", "png"]
+    ] = Field(default_factory=lambda: ["parquet", "png"], validate_default=True)
     statistics: bool = False
-    rename: dict[Name, Name] = {}
+    rename: dict[Name, Name] = Field(default_factory=dict)
 
 
-class Cluster(_Section):
+class Cluster(Section):
     address: Annotated[Name, AfterValidator(scheduler_address)] | None = None
     workers: Annotated[Count, Field(le=1024)] | None = None
     threads: Annotated[Count, Field(le=1024)] | None = None
@@ -129,12 +113,20 @@ class Cluster(_Section):
         return self
 
 
-class Config(_Section):
+class Config(Section):
     input: Input
     estimate: Estimate = Field(default_factory=Estimate)
-    grid: GridOptions = Field(default_factory=GridOptions)
+    grid: Annotated[GridOptions | None, BeforeValidator(_switch)] = Field(
+        default_factory=GridOptions
+    )
+    score: Annotated[Score | None, BeforeValidator(_switch)] = None
+    sample: Annotated[Sample | None, BeforeValidator(_switch)] = None
     output: Output
     cluster: Cluster = Field(default_factory=Cluster)
+
+    @field_serializer("grid", mode="wrap")
+    def _no_grid_is_false(self, grid: GridOptions | None, serialise: Any) -> Any:
+        return serialise(grid) if grid else False
 
     @property
     def axis_names(self) -> list[str]:
@@ -150,83 +142,35 @@ class Config(_Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        _check_bandwidth(self.estimate.bandwidth, self.input)
-        _check_grid(self.grid, self.input)
+        source = self.input
+        check_estimate(self.estimate, self.grid, len(source.coordinates), source.sphere)
+        if not (self.grid or self.score or self.sample or self.output.statistics):
+            raise ExplainedError(
+                "with `grid: false` there is nothing to do; add `score` or `sample`"
+            )
         self._check_names()
         return self
 
     def _check_names(self) -> None:
-        renamable = (self.input.columns or []) + self.input.group_by
-        if strangers := [name for name in self.output.rename if name not in renamable]:
+        source, rename = self.input, self.output.rename
+        keep = self.score.keep if self.score else []
+        if strangers := set(rename) - {*(source.columns or ()), *source.group_by, *keep}:
             raise ExplainedError(
-                f"output.rename: {strangers[0]!r} is not in input.columns or input.group_by"
+                f"output.rename: {min(strangers)!r} is not in input.columns, input.group_by or "
+                "score.keep"
             )
-        taken = set(VALUE_COLUMNS)
-        sources = self.input.coordinates + self.input.group_by
-        for source, name in zip(sources, self.axis_names + self.key_names, strict=True):
-            if name in taken or (source in self.input.group_by and name in SUMMARY_COLUMNS):
-                raise ExplainedError(
-                    f"column {source!r} would collide with the output's column {name!r}. Publish "
-                    f"it under another name, with output.rename: {{{source}: {source}_}}"
-                )
-            taken.add(name)
+        values = VALUE_COLUMNS if self.grid else ()
+        _check_table(source.coordinates + source.group_by, self.axis_names + self.key_names, values)
+        _check_table(source.group_by, self.key_names, SUMMARY_COLUMNS)
+        _check_table(keep, [rename.get(name, name) for name in keep], ("log_density",))
 
 
-_SECTIONS: dict[str, type[_Section]] = {
-    "input": Input,
-    "estimate": Estimate,
-    "grid": GridOptions,
-    "output": Output,
-    "cluster": Cluster,
-}
-
-
-def _check_per_axis(key: str, value: object, source: Input) -> None:
-    axes = len(source.coordinates)
-    if isinstance(value, list) and len(value) not in (1, axes):
-        raise ExplainedError(
-            f"{key} has {len(value)} values for {axes} column(s); give one, or one for each"
-        )
-    if isinstance(value, str) and kilometres(value) and not source.sphere:
-        raise ExplainedError(
-            f"{key}: {value!r} is a length, which needs input.lon and input.lat. For "
-            "input.columns, give a number in the columns' own units"
-        )
-
-
-def _check_bandwidth(bandwidth: str | list[float], source: Input) -> None:
-    if source.sphere and not isinstance(bandwidth, str):
-        raise ExplainedError(
-            "estimate.bandwidth: on the sphere a bare number has no unit. Write it as a length, "
-            'such as "50km" or "300m"'
-        )
-    _check_per_axis("estimate.bandwidth", bandwidth, source)
-
-
-def _check_grid(grid: GridOptions, source: Input) -> None:
-    if grid.size and grid.cell:
-        raise ExplainedError("give grid.size or grid.cell, not both")
-    _check_per_axis("grid.size", grid.size, source)
-    _check_per_axis("grid.cell", grid.cell, source)
-    if grid.bounds is None:
-        return
-    if len(grid.bounds) != len(source.coordinates):
-        raise ExplainedError(
-            f"grid.bounds needs one [low, high] pair for each of: {', '.join(source.coordinates)}"
-        )
-    for low, high in grid.bounds[source.sphere :]:
-        if not 0 < high - low < 1e300:
-            raise ExplainedError(f"grid.bounds: [{low:g}, {high:g}] must run from low to high")
-    if source.sphere:
-        (west, east), (south, north) = grid.bounds
-        if south < -90 or north > 90:
+def _check_table(sources: Sequence[str], names: Sequence[str], own: Sequence[str]) -> None:
+    taken = set(own)
+    for source, name in zip(sources, names, strict=True):
+        if name in taken:
             raise ExplainedError(
-                f"grid.bounds: latitudes [{south:g}, {north:g}] are outside [-90, 90]. The order "
-                "is [[west, east], [south, north]]"
+                f"column {source!r} would collide with the output's column {name!r}. Publish it "
+                f"under another name, with output.rename: {{{source}: {source}_}}"
             )
-        span = east - west if east > west else east - west + 360
-        if min(west, east) < -180 or max(west, east) > 360 or west == east or not 0 < span <= 360:
-            raise ExplainedError(
-                f"grid.bounds: longitudes [{west:g}, {east:g}] must lie in [-180, 360], and span "
-                "more than 0 and at most 360 degrees"
-            )
+        taken.add(name)

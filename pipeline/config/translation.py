@@ -1,49 +1,89 @@
 """From the config's words to the numbers that the maths takes."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
+
+from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.schema import Config
 from pipeline.config.values import kilometres
+from pipeline.errors import ConfigError
+from pipeline.kde.arrays import Floats
+from pipeline.kde.kernel import Kernel
 from pipeline.kde.settings import GridSettings, Settings
 
-Item = TypeVar("Item")
+
+def job_settings(config: Config) -> Settings:
+    source = config.input
+    settings = estimate_settings(
+        config.estimate, config.grid, source.coordinates, source.sphere, source.weight_kind
+    )
+    return replace(settings, statistics=config.output.statistics)
 
 
-def estimate_settings(config: Config) -> Settings:
-    source, estimate, grid = config.input, config.estimate, config.grid
-
-    def per_axis(values: Sequence[Item]) -> tuple[Item, ...]:
-        return tuple(values) * (len(source.coordinates) // len(values))
-
+def estimate_settings(
+    estimate: Estimate,
+    grid: GridOptions | None,
+    names: Sequence[str],
+    sphere: bool,
+    weight_kind: str,
+) -> Settings:
+    axes, correlation = len(names), None
     bandwidth: str | tuple[float, ...]
-    if not isinstance(estimate.bandwidth, str):
-        bandwidth = per_axis(estimate.bandwidth)
-    elif length := kilometres(estimate.bandwidth):
-        bandwidth = per_axis([length])
+    if isinstance(estimate.bandwidth, str):
+        length = kilometres(estimate.bandwidth)
+        bandwidth = (length, length) if length else estimate.bandwidth
+    elif estimate.is_matrix:
+        bandwidth, correlation = _split_matrix(np.array(estimate.bandwidth))
     else:
-        bandwidth = estimate.bandwidth
-
-    bounds = tuple(grid.bounds) if grid.bounds else None
-    if bounds and source.sphere:
-        (west, east), latitudes = bounds
-        east += 360 if east < west else 0
-        bounds = (west - 360, east - 360) if west >= 180 else (west, east), latitudes
-
+        bandwidth = _per_axis(estimate.bandwidth, axes)
     return Settings(
-        names=tuple(source.coordinates),
-        sphere=source.sphere,
+        names=tuple(names),
+        sphere=sphere,
+        kernel=Kernel.named(estimate.kernel, axes, "product" if estimate.product else "euclidean"),
         bandwidth=bandwidth,
+        correlation=correlation,
+        covariance=estimate.covariance,
         adjust=estimate.adjust,
         tolerance=estimate.tolerance,
         intensity=estimate.quantity == "intensity",
-        weights_are_counts=source.weight_kind == "count",
-        statistics=config.output.statistics,
-        grid=GridSettings(
-            bounds=bounds,
-            size=per_axis(grid.size) if grid.size else None,
-            cell=per_axis(grid.cell) if isinstance(grid.cell, list) else None,
-            cell_km=kilometres(grid.cell) if isinstance(grid.cell, str) else None,
-            value=grid.value,
-        ),
+        weights_are_counts=weight_kind == "count",
+        statistics=False,
+        grid=_grid_settings(grid, axes, sphere) if grid else None,
+    )
+
+
+def _per_axis(values: Sequence[Any], axes: int) -> tuple[Any, ...]:
+    return tuple(values) * (axes // len(values))
+
+
+def _split_matrix(matrix: Floats) -> tuple[tuple[float, ...], Floats | None]:
+    """Each axis's bandwidth, and the correlations if there are any."""
+    with np.errstate(all="ignore"):
+        h = np.sqrt(matrix.diagonal())
+        correlation = matrix / np.outer(h, h)
+    symmetric = np.isfinite(correlation).all() and np.allclose(correlation, correlation.T, 0, 1e-9)
+    if not symmetric or np.linalg.eigvalsh(correlation)[0] < 1e-12:
+        raise ConfigError(
+            "estimate.bandwidth: the matrix must be symmetric and positive definite, as a covariance "
+            "is. For independent columns, give a list with one bandwidth for each."
+        )
+    independent = np.count_nonzero(matrix) == len(matrix)
+    return tuple(h.tolist()), None if independent else (correlation + correlation.T) / 2
+
+
+def _grid_settings(grid: GridOptions, axes: int, sphere: bool) -> GridSettings:
+    bounds = tuple(grid.bounds) if grid.bounds else None
+    if bounds and sphere:
+        (west, east), latitudes = bounds
+        east += 360 if east < west else 0
+        bounds = (west - 360, east - 360) if west >= 180 else (west, east), latitudes
+    return GridSettings(
+        bounds=bounds,
+        size=_per_axis(grid.size, axes) if grid.size else None,
+        cell=_per_axis(grid.cell, axes) if isinstance(grid.cell, list) else None,
+        cell_km=kilometres(grid.cell) if isinstance(grid.cell, str) else None,
+        value=grid.value,
     )

@@ -22,7 +22,13 @@ def suggest(word: object, choices: Sequence[str]) -> str:
     return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(choices)}."
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and scalars as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def listed(value: Any) -> Any:
+    value = _plain(value)
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -63,14 +69,33 @@ def sizes(value: Any, words: Sequence[str]) -> str | list[float]:
             f"expected {'a rule, ' if words else ''}a positive number, one per column, or on the "
             f'sphere a length such as "50km".{rule}'
         ) from None
-    if not all(1e-150 < number < 1e150 for number in numbers):
+    if not numbers or not all(1e-150 < number < 1e150 for number in numbers):
         raise ValueError("must be positive and finite")
     return numbers
 
 
+def bandwidth(value: Any, rules: Sequence[str]) -> str | list[float] | list[list[float]]:
+    rows = [_plain(row) for row in listed(value)]
+    if not any(isinstance(row, list | tuple) for row in rows):
+        return sizes(value, rules)
+    try:
+        if all(len(row) == len(rows) for row in rows):
+            return [[float(_not_a_flag(entry)) for entry in row] for row in rows]
+    except TypeError:
+        pass
+    raise ValueError("a matrix must be square, and hold only numbers")
+
+
+def one_of(word: str, choices: Sequence[str]) -> str:
+    if word not in choices:
+        raise ValueError(f"unknown name. {suggest(word, choices)}")
+    return word
+
+
 def pairs(value: Any) -> Any:
     """One column's bounds may be written without the outer list."""
-    bare = isinstance(value, list | tuple) and not any(isinstance(v, list | tuple) for v in value)
+    value = [_plain(pair) for pair in listed(value)]
+    bare = not any(isinstance(v, list | tuple) for v in value)
     return [value] if bare else value
 
 

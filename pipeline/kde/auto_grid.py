@@ -1,17 +1,18 @@
 """Choosing the bounds and cells that the user left open."""
 
+import bisect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats
+from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.grid import MAX_CELLS, Bounds, Grid, grid_of_cells, grid_within
-from pipeline.kde.settings import GridSettings
+from pipeline.kde.kernel import resolving_cell
+from pipeline.kde.settings import GridSettings, Settings
+from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.sphere import longitude_reach, widest_cosine
-
-_MARGIN = 4.0  # Bandwidths round the data: 3e-5 of a point's mass lies past that on one side.
 
 # Cells per group, for one, two and three axes.
 _SMOOTH = (512, 256**2, 48**3)  # Enough for a smooth picture, however wide the kernel.
@@ -21,7 +22,7 @@ _COMFORTABLE_IN_ALL = 1 << 24
 
 # Round cells keep the grid the same when the bandwidth changes in its last digits. Up to one
 # degree, each of these divides 90.
-_ROUND = (1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 7.5, 10.0)
+_ROUND = (1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 7.5)
 
 
 @dataclass(frozen=True)
@@ -34,21 +35,55 @@ class Span:
 
 
 def _round_down(width: float) -> float:
-    power = math.floor(math.log10(width))
-    return max(cell for step in _ROUND if (cell := float(f"{step}e{power}")) <= width * (1 + 1e-12))
+    digits, power = f"{width:.11e}".split("e")
+    return float(f"{_ROUND[bisect.bisect(_ROUND, float(digits)) - 1]}e{power}")
 
 
 @dataclass(frozen=True)
 class GridChooser:
     settings: GridSettings
     sphere: bool
-    bandwidths: Floats  # Per group and axis; degrees of arc on the sphere.
+    groups: int
+    # Per axis, in the grid's units: the kernel's least and greatest standard deviation among the
+    # groups, the room to leave round the rows, and the cell to aim for.
+    narrowest: Floats
+    widest: Floats
+    margin: Floats
+    fine: Floats
+
+    @classmethod
+    def of(cls, settings: Settings, smoothing: Smoothing, present: Flags) -> "GridChooser":
+        assert settings.grid is not None
+        kernel, deviation = smoothing.kernel, smoothing.kernel.deviation
+        least, most = smoothing.thinnest[present].min(axis=0), smoothing.h[present].max(axis=0)
+        # Past these, an unbounded kernel has under 1e-4 of its mass on one side.
+        margin = (
+            kernel.profile.support if kernel.profile.compact else 4 if kernel.is_gaussian else 12
+        )
+        fine = deviation / (4 if kernel.dimensions == 1 else 2)
+        if not (kernel.is_gaussian or (kernel.factors and not settings.sphere)):
+            fine = min(
+                fine, resolving_cell(kernel)
+            )  # Its cell means cost far more than its values.
+        return cls(
+            settings.grid,
+            settings.sphere,
+            int(present.sum()),
+            least * deviation,
+            most * deviation,
+            most * margin,
+            least * fine,
+        )
+
+    def on_given_bounds(self) -> Grid:
+        assert self.settings.bounds is not None
+        return self._fill(self.settings.bounds, self.narrowest)
 
     def choose(self, extent: Callable[[], Span], bulk: Callable[[], Span]) -> Grid:
         """Cover all rows if that is comfortable, else the bulk, else as much of it as fits."""
-        narrowest, widest = self.bandwidths.min(axis=0), self.bandwidths.max(axis=0)
+        narrowest, widest = self.narrowest, self.widest
         if self.settings.bounds is not None:
-            return self.fill(self.settings.bounds, narrowest)
+            return self.on_given_bounds()
         whole = extent()
         if not self.needs_bulk(whole):
             return self._cover(whole, narrowest)
@@ -63,7 +98,7 @@ class GridChooser:
         roomy = Span(low, high, span.middle)
         if not self.needs_bulk(roomy):
             return self._cover(roomy, narrowest)
-        # One narrow group must not push the others off the grid.
+        # One narrow group, or a thin slanting kernel, must not push rows off the grid.
         width = narrowest
         while self._cells(span, width) > self._comfortable and (width < widest).any():
             width = np.minimum(width * 1.25, widest)
@@ -76,16 +111,16 @@ class GridChooser:
         limit = self._comfortable
         if self.settings.cell is not None or self.settings.cell_km is not None:
             limit = self._largest
-        return self._cells(span, self.bandwidths.min(axis=0)) > limit
+        return self._cells(span, self.narrowest) > limit
 
     @property
     def _comfortable(self) -> int:
-        groups, axes = self.bandwidths.shape
+        groups, axes = self.groups, len(self.margin)
         return min(_COMFORTABLE[axes - 1], _COMFORTABLE_IN_ALL // groups)
 
     @property
     def _largest(self) -> int:
-        groups, axes = self.bandwidths.shape
+        groups, axes = self.groups, len(self.margin)
         return min(_LARGEST[axes - 1], MAX_CELLS // 2 // groups)
 
     def _cells(self, span: Span, width: Floats) -> int:
@@ -107,7 +142,7 @@ class GridChooser:
         return span
 
     def _pad(self, span: Span) -> Bounds:
-        margin = _MARGIN * self.bandwidths.max(axis=0)
+        margin = self.margin
         if not self.sphere:
             return tuple(
                 zip((span.low - margin).tolist(), (span.high + margin).tolist(), strict=True)
@@ -136,10 +171,10 @@ class GridChooser:
         if self.settings.cell is not None:
             return self._snap(bounds, self.settings.cell)
         if self.settings.cell_km is not None:
-            return self.fill(self._snap(bounds, self._round_cell(bounds, width / 2)).bounds, width)
+            return self._fill(self._snap(bounds, self._round_cell(bounds, width / 2)).bounds, width)
         return self._snap(bounds, self._fine_cell(bounds, width))
 
-    def fill(self, bounds: Bounds, width: Floats) -> Grid:
+    def _fill(self, bounds: Bounds, width: Floats) -> Grid:
         """Cells for bounds that are settled. If they are vast, cells may outgrow the kernel."""
         if given := grid_within(bounds, self.settings, self.sphere):
             return given
@@ -153,11 +188,10 @@ class GridChooser:
         """A fraction of the kernel's width where that is comfortable, and never more than it."""
         axes = len(bounds)
         lengths = np.array([high - low for low, high in bounds])
-        target = np.minimum(
-            width / (4 if axes == 1 else 2), lengths / _SMOOTH[axes - 1] ** (1 / axes)
-        )
+        fine = self.fine * (width / self.narrowest)
+        target = np.minimum(fine, lengths / _SMOOTH[axes - 1] ** (1 / axes))
         if self.sphere:
-            target = np.minimum(width / 2, np.sqrt(self._ground_area(bounds) / _SMOOTH[1]))
+            target = np.minimum(fine, np.sqrt(self._ground_area(bounds) / _SMOOTH[1]))
         while True:
             cell = self._round_cell(bounds, target)
             if (target >= width).all() or self._snap(bounds, cell).cells <= self._comfortable // 4:
@@ -175,7 +209,7 @@ class GridChooser:
         # Square in degrees, as GIS tools like, until that makes cells very thin on the ground.
         cosine = float(widest_cosine(*np.radians(bounds[1])))
         stretched = width[1] if cosine > 0.4 else width[1] / cosine
-        widest = 1.0 if len(self.bandwidths) <= 256 else 30.0
+        widest = 1.0 if self.groups <= 256 else 30.0
         return _round_down(min(stretched, widest)), _round_down(min(width[1], widest))
 
     def _snap(self, bounds: Bounds, cell: tuple[float, ...]) -> Grid:

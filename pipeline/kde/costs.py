@@ -6,11 +6,11 @@ so being off by a factor of two costs time and never accuracy.
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats
-from pipeline.kde.gaussian import PANEL, quadrature_nodes
+from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.methods.lattice import Layout
-from pipeline.kde.methods.sphere_stamp import nearly_flat
+from pipeline.kde.methods.nearly_flat import nearly_flat
 from pipeline.kde.model import Model
+from pipeline.kde.quadrature import PANEL, nodes_for_gaussian
 from pipeline.kde.sphere import widest_cosine
 
 # Spreading one row, by dimension and spline order.
@@ -22,6 +22,8 @@ _SPREAD: dict[int, dict[int, float]] = {
 _CACHED_NODES = 4e6  # Past this the lattice leaves the cache, and spreading takes up to 3x as long.
 _PER_NUMBER_HELD = 8  # Clearing and merging a state.
 _ERF = 12
+
+LEAST_LATTICE_COST = 400_000  # Weighing the options, and a lattice's fixed costs.
 
 
 def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Floats:
@@ -38,6 +40,9 @@ def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Fl
         places = np.maximum(2, 2.5 * cell[1] / detail) if model.cell_means else 1
         per_ring = samples * (rings * (6 * places + 0.06 * modes) + modes) + 12 * (modes + size[0])
         return np.asarray(cost + size[1] * (per_ring + 10_000) + 500_000)
+    if model.smoothing.correlation is not None:
+        nodes = nodes + span / layout.step
+        cost = cost + 30 * nodes.prod(axis=1)
     band = np.minimum(span / layout.step, nodes)
     for axis in range(len(size)):
         others = size[:axis].prod() * nodes[:, axis + 1 :].prod(axis=1)
@@ -47,23 +52,26 @@ def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Fl
 
 
 def stamp_cost(model: Model, reach: Floats, panel: Floats | None = None) -> Floats:
-    """`reach` is per group and axis; `panel` is given for a kernel other than the Gaussian."""
+    """`reach` is per group and axis; `panel` is given for the antipode's stamp."""
     grid = model.grid
     stretch = [1 / _typical_cosine(model), 1] if grid.sphere else 1
     touched = np.minimum(2 * reach * stretch / grid.cell + 1, grid.size)
     held = grid.cells * _PER_NUMBER_HELD
     if not grid.sphere:
-        factors = touched.sum(axis=1) * (_ERF if model.cell_means else 3)
+        if not model.factors:
+            each = (1, 200, 900)[len(grid.size) - 1] if model.cell_means else 1
+            return model.rows * (30 + each * touched.prod(axis=1)) + held
+        factors = touched.sum(axis=1) * 3
         lines = touched[:, :-1].prod(axis=1) * (5 + 0.2 * touched[:, -1])
         return np.asarray(model.rows * (10 + factors + lines) + held)
     each = 60 + 15 * touched.sum(axis=1) + 3 * touched.prod(axis=1)
     if model.cell_means:
         h = model.bandwidth[:, 1]
         panels = 2 * reach[:, -1] / (PANEL * h if panel is None else panel) + 1
-        nodes = (touched + panels[:, None]) * quadrature_nodes(PANEL, model.tolerance / 4)
+        nodes = (touched + panels[:, None]) * nodes_for_gaussian(PANEL, model.tolerance / 4)
         flat = (np.radians(h) < nearly_flat(model.tolerance) * 0.4) & (panel is None)
         each = np.where(
-            flat, 20 + 20 * touched.sum(axis=1) + touched.prod(axis=1), 3 * nodes.prod(axis=1)
+            flat, 30 + 6 * touched.sum(axis=1) + touched.prod(axis=1), 3 * nodes.prod(axis=1)
         )
     return np.asarray(model.rows * each + held)
 
@@ -71,3 +79,15 @@ def stamp_cost(model: Model, reach: Floats, panel: Floats | None = None) -> Floa
 def _typical_cosine(model: Model) -> float:
     south, north = np.radians(model.grid.bounds[1])
     return float(widest_cosine(south, north) + np.cos([south, north]).min() + 0.3) / 2.3
+
+
+def pairs_cost(rows: Ints, queries: Floats, axes: int) -> Floats:
+    """Exact scores, before any rows are skipped."""
+    return rows * queries * (0.3 + 0.1 * axes)
+
+
+def spline_cost(rows: Ints, queries: Floats, layout: Layout, order: int) -> Floats:
+    axes = layout.low.shape[1]
+    with np.errstate(over="ignore"):
+        convolving = layout.storage(order) * (_PER_NUMBER_HELD + 15 * axes)
+    return (rows + queries) * _SPREAD[axes][order] + convolving + LEAST_LATTICE_COST

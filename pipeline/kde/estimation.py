@@ -8,13 +8,13 @@ import numpy as np
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.auto_grid import GridChooser
-from pipeline.kde.bandwidth.rules import RULES
-from pipeline.kde.grid import Grid, check_grid, check_requested
+from pipeline.kde.bandwidth.choice import by_rule, choose_smoothing, given_smoothing
+from pipeline.kde.grid import check_grid, check_requested
 from pipeline.kde.model import Model
 from pipeline.kde.planner import Plan, make_plan, plan_for_range
-from pipeline.kde.reduction import PooledScanner, Scanner
+from pipeline.kde.reduction import Scanner
 from pipeline.kde.settings import Settings
-from pipeline.kde.sphere import KM_PER_DEGREE
+from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.statistics.quantiles import QuantileSearch
 from pipeline.kde.survey import QUARTILES, Survey
 
@@ -30,29 +30,28 @@ class Summary:
 
 @dataclass(frozen=True)
 class Fit:
-    model: Model
-    bandwidth: Floats  # Per group and axis, as the user would write it: km on the sphere.
-    borrowed: Flags  # Where a group took the bandwidth of all rows together.
-
-
-@dataclass(frozen=True)
-class Estimate:
     """Arrays cover every group that was listed; `summary.survey.census.present` have rows."""
 
     summary: Summary
-    fit: Fit
+    smoothing: Smoothing
+    borrowed: Flags  # Where a group took the bandwidth of all rows together.
+    model: Model | None  # None if no grid is wanted.
+
+
+@dataclass(frozen=True)
+class GridValues:
+    model: Model
     plan: Plan
     values: Floats  # Per group, then by the grid's axes.
     mass_in_grid: Floats
 
 
 def summarise(scanner: Scanner, settings: Settings) -> Summary:
-    groups, bounds = len(scanner.group_rows), settings.grid.bounds
+    groups = len(scanner.group_rows)
     check_requested(settings, groups)
     plan = None
-    if bounds and not isinstance(settings.bandwidth, str):
-        given = np.tile(settings.bandwidth, (groups, 1)) * settings.adjust
-        plan = make_plan(_model(settings, given, scanner, None))
+    if settings.grid and settings.grid.bounds and not isinstance(settings.bandwidth, str):
+        plan = make_plan(_model(settings, given_smoothing(settings, groups), scanner, None))
     survey = Survey(scanner, settings, plan)
     state, quartiles = survey.rider_state, None
     survey.rider_state = None
@@ -67,29 +66,15 @@ def summarise(scanner: Scanner, settings: Settings) -> Summary:
 
 
 def fit(summary: Summary) -> Fit:
-    survey = summary.survey
-    settings, present = survey.settings, survey.census.present
-    if isinstance(settings.bandwidth, str):
-        assert summary.quartiles is not None
-        bandwidth, borrowed = _by_rule(survey, summary.quartiles[..., 0], summary.quartiles[..., 2])
-        if borrowed.any() and present.sum() == 1:
-            raise _constant_data(survey, borrowed)
-        if borrowed.any():
-            pooled = Survey(PooledScanner(survey.scanner), settings)
-            search = pooled.search(QUARTILES)
-            pooled.refine(search)
-            overall, constant = _by_rule(pooled, *search.quantiles().transpose(2, 0, 1)[::2])
-            if constant.any():
-                raise _constant_data(pooled, constant)
-            bandwidth = np.where(borrowed, overall, bandwidth)
-    else:
-        bandwidth = np.tile(settings.bandwidth, (len(present), 1)) * settings.adjust
-        borrowed = np.zeros(bandwidth.shape, bool)
-    return Fit(_model(settings, bandwidth, survey.scanner, survey), bandwidth, borrowed)
+    survey, settings = summary.survey, summary.survey.settings
+    smoothing, borrowed = choose_smoothing(survey, summary.quartiles)
+    model = _model(settings, smoothing, survey.scanner, survey) if settings.grid else None
+    return Fit(summary, smoothing, borrowed, model)
 
 
-def evaluate(summary: Summary, fitted: Fit) -> Estimate:
-    survey, model = summary.survey, fitted.model
+def evaluate(fitted: Fit) -> GridValues:
+    summary, survey, model = fitted.summary, fitted.summary.survey, fitted.model
+    assert model is not None
     head_start, summary.head_start = summary.head_start, None
     if head_start is not None and head_start[0].serves(model):
         plan, state = head_start
@@ -107,31 +92,7 @@ def evaluate(summary: Summary, fitted: Fit) -> Estimate:
         raise DataError("The density is beyond the range of float64. Rescale the columns.")
     if not survey.settings.intensity:
         values /= weight.reshape(-1, *[1] * len(model.grid.size))
-    return Estimate(summary, fitted, plan, values, mass)
-
-
-def _by_rule(survey: Survey, q1: Floats, q3: Floats) -> tuple[Floats, Flags]:
-    """The rule's bandwidths, and where it has none. Empty groups copy another's."""
-    assert isinstance(survey.settings.bandwidth, str)
-    spread, present = survey.spread(q1, q3), survey.census.present[:, None]
-    bandwidth = RULES[survey.settings.bandwidth](spread) * survey.settings.adjust
-    return np.where(present, bandwidth, bandwidth.max(axis=0)), spread.constant & present
-
-
-def _constant_data(survey: Survey, constant: Flags) -> DataError:
-    settings = survey.settings
-    group, axis = np.argwhere(constant)[0]
-    if survey.census.effective_rows[group] <= 1 + 1e-12:
-        cause = "there is no more than one row's worth of data"
-    elif settings.sphere:
-        cause = "every row is at the same place"
-    else:
-        cause = f"column {settings.names[axis]!r} is constant ({survey.census.min[group, axis]:g})"
-    example = '"10km"' if settings.sphere else "0.5"
-    return DataError(
-        f"The rule {settings.bandwidth!r} cannot choose a bandwidth: {cause}. "
-        f"Give one yourself, such as estimate.bandwidth: {example}."
-    )
+    return GridValues(model, plan, values, mass)
 
 
 def _early_plan(survey: Survey, search: QuantileSearch) -> Plan | None:
@@ -141,44 +102,35 @@ def _early_plan(survey: Survey, search: QuantileSearch) -> Plan | None:
     that settles the quartiles.
     """
     settings = survey.settings
-    if not isinstance(settings.bandwidth, str):
+    if not (isinstance(settings.bandwidth, str) and settings.grid):
         return None
     least, most = search.brackets()
-    narrow, constant = _by_rule(survey, most[..., 0], least[..., 2])
-    wide, _ = _by_rule(survey, least[..., 0], most[..., 2])
-    if constant.any() or (wide > 2 * narrow).any() or (narrow > wide).any():
+    narrow, failed = by_rule(survey, most[..., 0], least[..., 2])
+    wide, _ = by_rule(survey, least[..., 0], most[..., 2])
+    if failed.any() or (wide.h > 2 * narrow.h).any() or (narrow.h > wide.h).any():
         return None
-    if settings.grid.bounds is None and _chooser(settings, narrow).needs_bulk(survey.extent()):
+    chooser = GridChooser.of(settings, narrow, survey.census.present)
+    if settings.grid.bounds is None and chooser.needs_bulk(survey.extent()):
         return None
     widest = _model(settings, wide, survey.scanner, survey)
-    return plan_for_range(replace(widest, bandwidth=_in_grid_units(settings, narrow)), widest)
+    return plan_for_range(replace(widest, smoothing=narrow), widest)
 
 
-def _in_grid_units(settings: Settings, bandwidth: Floats) -> Floats:
-    return bandwidth / KM_PER_DEGREE if settings.sphere else bandwidth
-
-
-def _chooser(settings: Settings, bandwidth: Floats) -> GridChooser:
-    return GridChooser(settings.grid, settings.sphere, _in_grid_units(settings, bandwidth))
-
-
-def _model(settings: Settings, bandwidth: Floats, scanner: Scanner, survey: Survey | None) -> Model:
+def _model(
+    settings: Settings, smoothing: Smoothing, scanner: Scanner, survey: Survey | None
+) -> Model:
     """Resolve the grid and the kind of value. Without a survey, the bounds must be given."""
-    chooser = _chooser(settings, bandwidth)
-    grid: Grid
+    assert settings.grid is not None
+    rows = survey.census.rows if survey else scanner.group_rows
+    chooser = GridChooser.of(settings, smoothing, rows > 0)
     if survey is None:
-        assert settings.grid.bounds is not None
-        grid, rows = (
-            chooser.fill(settings.grid.bounds, chooser.bandwidths.min(axis=0)),
-            scanner.group_rows,
-        )
-        low, high = np.full(bandwidth.shape, -np.inf), np.full(bandwidth.shape, np.inf)
+        grid = chooser.on_given_bounds()
+        low, high = np.full(smoothing.h.shape, -np.inf), np.full(smoothing.h.shape, np.inf)
     else:
-        census = survey.census
-        chooser = _chooser(settings, bandwidth[census.present])
         grid = chooser.choose(survey.extent, survey.bulk)
-        rows, low, high = census.rows, census.min, census.max
+        low, high = survey.census.min, survey.census.max
     check_grid(grid, len(rows))
-    value, h = settings.grid.value, _in_grid_units(settings, bandwidth)
-    model = Model(grid, h, value == "mean", settings.tolerance, rows, low, high)
-    return replace(model, cell_means=model.centres_misstate_mass()) if value == "auto" else model
+    value = settings.grid.value
+    model = Model(grid, smoothing, value == "mean", settings.tolerance, rows, low, high)
+    undecided = value == "auto" and settings.tolerance > 0
+    return replace(model, cell_means=True) if undecided and model.centres_misstate_mass() else model

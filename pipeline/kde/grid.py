@@ -103,6 +103,8 @@ def _check_size(size: tuple[int, ...], groups: int) -> None:
 
 def check_requested(settings: Settings, groups: int) -> None:
     """Refuse a grid that the settings alone put past the limits, before any row is read."""
+    if settings.grid is None:
+        return
     bounds = settings.grid.bounds
     if grid := bounds and grid_within(bounds, settings.grid, settings.sphere):
         check_grid(grid, groups)

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.costs import lattice_cost, stamp_cost
+from pipeline.kde.costs import LEAST_LATTICE_COST, lattice_cost, stamp_cost
 from pipeline.kde.methods import antipode
 from pipeline.kde.methods.flat_lattice import FlatLattice, flat_layout
 from pipeline.kde.methods.flat_stamp import FlatStamp
 from pipeline.kde.methods.lattice import Layout
 from pipeline.kde.methods.part import Part
+from pipeline.kde.methods.radial_stamp import RadialStamp
 from pipeline.kde.methods.sphere_lattice import SphereLattice, sphere_layout
 from pipeline.kde.methods.sphere_stamp import AntipodeStamp, SphereStamp
 from pipeline.kde.methods.spline import ORDERS
 from pipeline.kde.model import Model
 from pipeline.kde.reduction import Scanner, Together
 
+FINEST_LATTICE = 1e-8
 MAX_NODES = 1 << 24  # In one task's lattices (128 MiB), unless the grid itself is that large.
 
 
@@ -26,6 +28,10 @@ class Plan(Together):
     """Methods that between them cover every group."""
 
     parts: tuple[Part, ...]
+
+    def __init__(self, reason: str, *parts: Part) -> None:
+        super().__init__(*parts)
+        self.reason = reason
 
     def serves(self, model: Model) -> bool:
         return all(part.serves(model) for part in self.parts)
@@ -51,15 +57,33 @@ class _Option:
 
 
 def make_plan(model: Model) -> Plan:
+    if reason := _why_no_lattice(model):
+        return Plan(reason, _stamp(model, model.rows > 0))
     return _build(model, min(_options(model, model), key=lambda option: option.cost))
 
 
 def plan_for_range(narrowest: Model, widest: Model) -> Plan | None:
     """A plan that serves every bandwidth between two, if lattices alone are the cheapest."""
-    if _corners(widest).any():
+    if _why_no_lattice(narrowest) or _corners(widest).any():
         return None
     best = min(_options(narrowest, widest), key=lambda option: option.cost)
     return _build(widest, best) if best.on_lattice[widest.rows > 0].all() else None
+
+
+def _why_no_lattice(model: Model) -> str | None:
+    if model.tolerance < FINEST_LATTICE:
+        return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
+    if not model.kernel.is_gaussian:
+        return f"The {model.kernel.profile.name} kernel has a corner, which splines cannot follow."
+    stamping = stamp_cost(model, model.reach * model.bandwidth).sum()
+    if stamping < LEAST_LATTICE_COST and not _corners(model).any():
+        return "The rows are so few that stamping them takes less time than laying out a lattice."
+    return None
+
+
+def _stamp(model: Model, chosen: Flags) -> Part:
+    kind = SphereStamp if model.grid.sphere else FlatStamp if model.factors else RadialStamp
+    return kind(model, chosen)
 
 
 def _corners(model: Model) -> Flags:
@@ -93,9 +117,16 @@ def _options(model: Model, widest: Model) -> Iterator[_Option]:
                 layout = layout.union(_padded(_layout(widest, order, softening), widest))
             with np.errstate(over="ignore", invalid="ignore"):
                 cost = lattice_cost(model, layout, order, detail) + mending
-                on_lattice = corners | ((cost < stamping) & (layout.storage(order) <= room))
+                on_lattice = corners | ((cost < stamping) & (_held(model, layout, order) <= room))
             total = float(np.where(on_lattice, cost, stamping)[model.rows > 0].sum())
             yield _Option(total, order, softening, layout, on_lattice, reaches)
+
+
+def _held(model: Model, layout: Layout, order: int) -> Floats:
+    if model.smoothing.correlation is None:
+        return layout.storage(order)
+    margin = model.reach * model.bandwidth
+    return Layout(layout.low - margin, layout.high + margin, layout.step).storage(order)
 
 
 def _padded(layout: Layout, model: Model) -> Layout:
@@ -119,7 +150,13 @@ def _build(model: Model, option: _Option) -> Plan:
             else FlatLattice(option.layout, option.order, chosen)
         )
     if (chosen := ~option.on_lattice & present).any():
-        parts.append((SphereStamp if sphere else FlatStamp)(model, chosen))
+        parts.append(_stamp(model, chosen))
     if option.antipode_reaches.any():
         parts.append(AntipodeStamp(model, option.antipode_reaches, option.softening))
-    return Plan(*parts)
+    reason = (
+        f"The cheapest way to meet the tolerance: an estimated {option.cost / 1e9:.2g} core-seconds, "
+        f"against {stamp_cost(model, model.reach * model.bandwidth).sum() / 1e9:.2g} to stamp every row."
+        if option.on_lattice.any()
+        else "A lattice this fine would cost more time than stamping the rows, or too much memory."
+    )
+    return Plan(reason, *parts)

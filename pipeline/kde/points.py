@@ -1,12 +1,14 @@
 """A batch of checked rows, as every reduction sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
+
+BATCH_ROWS = 1 << 17  # Long enough to hide Python's overhead, short enough to stay in the cache.
 
 
 class Points(NamedTuple):
@@ -15,10 +17,22 @@ class Points(NamedTuple):
     columns: tuple[Floats, ...]
     weights: Floats | None
     starts: Ints
-    seed: int  # Fixed by the batch's place in the input, so that sampling repeats.
+    seed: int  # The batch's place in the input, so that sampling repeats.
 
     def with_columns(self, columns: Sequence[Floats]) -> "Points":
         return self._replace(columns=tuple(read_only(column) for column in columns))
+
+    def with_weights(self, weights: Floats) -> "Points":
+        return self._replace(weights=read_only(weights))
+
+    def runs(self) -> Iterator[tuple[int, slice]]:
+        """Each group that has rows here, and where they are."""
+        for group in np.flatnonzero(self.starts[1:] > self.starts[:-1]).tolist():
+            yield group, slice(self.starts[group], self.starts[group + 1])
+
+    def per_row(self, values: Floats) -> Floats:
+        """Each group's entry, repeated for its rows; a lone group's is left to broadcast."""
+        return values if len(values) == 1 else values.repeat(np.diff(self.starts), axis=0)
 
     def pooled(self) -> "Points":
         """The same rows as a single group."""
@@ -34,15 +48,20 @@ def read_only(values: Floats) -> Floats:
 
 @jit()
 def order_by_label(labels: Ints, count: int) -> tuple[Ints, Ints]:
-    """A stable counting sort: the order of the rows, and where each label's rows start."""
+    """A stable counting sort: the order of the rows, and where each label's rows start.
+
+    Rows labelled -1 are left out.
+    """
     starts = np.zeros(count + 1, np.int64)
     for label in labels:
         starts[label + 1] += 1
+    starts[0] = 0
     for label in range(count):
         starts[label + 1] += starts[label]
     free = starts.copy()
-    order = np.empty(len(labels), np.int64)
+    order = np.empty(starts[-1], np.int64)
     for row, label in enumerate(labels):
-        order[free[label]] = row
-        free[label] += 1
+        if label >= 0:
+            order[free[label]] = row
+            free[label] += 1
     return order, starts

@@ -70,6 +70,11 @@ class Viewed(Together):
         super().add(state, self.view(points))
 
 
+class WideScanner(Scanner, Protocol):
+    def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
+        """Each in tasks of its own, which shares out heavy work on few rows."""
+
+
 @dataclass(frozen=True)
 class PooledScanner:
     """All rows of another scanner as one group."""

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from pipeline.kde.arrays import Floats
+from pipeline.kde.kernel import Kernel
+
 
 @dataclass(frozen=True)
 class GridSettings:
@@ -18,10 +21,13 @@ class GridSettings:
 class Settings:
     names: tuple[str, ...]
     sphere: bool
+    kernel: Kernel
     bandwidth: str | tuple[float, ...]  # A rule, or one number per axis (km on the sphere).
+    correlation: Floats | None  # Of a bandwidth that was given as a matrix.
+    covariance: str  # How a rule treats several columns.
     adjust: float
     tolerance: float
     intensity: bool
     weights_are_counts: bool
     statistics: bool
-    grid: GridSettings
+    grid: GridSettings | None

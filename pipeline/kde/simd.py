@@ -30,9 +30,13 @@ def _multiply_add(builder: Any, vector: Any, scalar: Any, addend: Any) -> Any:
     return builder.fadd(builder.fmul(vector, factor, flags=_FUSED), addend, flags=_FUSED)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.gep(array.data, [args[1]])
+def _tuple(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    lanes = [builder.extract_element(vector, _INT32(k)) for k in range(vector.type.count)]
+    return context.make_tuple(builder, signature.return_type, lanes)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 
 
 @intrinsic
@@ -46,8 +50,7 @@ def polynomials_at(typing: Any, coefficients: Any, x: Any) -> Any:
         )
         for power in lower:
             total = _multiply_add(builder, total, args[1], power)
-        lanes = [builder.extract_element(total, _INT32(k)) for k in range(total.type.count)]
-        return context.make_tuple(builder, signature.return_type, lanes)
+        return _tuple(context, builder, signature, total)
 
     return coefficients.dtype(coefficients, types.float64), generate
 
@@ -59,7 +62,7 @@ def add_row(typing: Any, array: Any, at: Any, row: Any, scale: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         vector = _vector(builder, cgutils.unpack_tuple(builder, args[2]))
         target = builder.bitcast(
-            _address(context, builder, signature, args), vector.type.as_pointer()
+            _address(context, builder, signature.args[0], *args[:2]), vector.type.as_pointer()
         )
         total = _multiply_add(builder, vector, args[3], builder.load(target, align=8))
         builder.store(total, target, align=8)
@@ -68,11 +71,26 @@ def add_row(typing: Any, array: Any, at: Any, row: Any, scale: Any) -> Any:
 
 
 @intrinsic
+def plus_row(typing: Any, total: Any, array: Any, at: Any, scale: Any) -> Any:
+    """`total + scale * array[at : at + len(total)]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _vector(builder, cgutils.unpack_tuple(builder, args[0]))
+        address = _address(context, builder, signature.args[1], args[1], args[2])
+        row = builder.load(builder.bitcast(address, vector.type.as_pointer()), align=8)
+        return _tuple(context, builder, signature, _multiply_add(builder, row, args[3], vector))
+
+    return total(total, array, types.int64, types.float64), generate
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start loading `array[at]` into the cache, for writing. Any index is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        address = builder.bitcast(
+            _address(context, builder, signature.args[0], *args[:2]), cgutils.voidptr_t
+        )
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT32(1), _INT32(3), _INT32(1)])

@@ -15,6 +15,7 @@ from pipeline.kde.reduction import Reduction, Scanner, Together, Viewed
 from pipeline.kde.settings import Settings
 from pipeline.kde.sphere import RADIUS_KM
 from pipeline.kde.statistics.centre import LocalFrame, Locate, longitude_span
+from pipeline.kde.statistics.correlation import CountProducts, correlation_from
 from pipeline.kde.statistics.moments import CountMoments, Moments
 from pipeline.kde.statistics.quantiles import QuantileSearch, sample_rates
 from pipeline.kde.statistics.thinning import DrawSample, SortedDraws, sort_draws
@@ -36,7 +37,7 @@ class Survey:
         self._rates = sample_rates(scanner.group_rows, self._columns)
 
         second: Reduction[Any] = Together()
-        if self.wants_quartiles or settings.grid.bounds is None:
+        if self.wants_quartiles or (settings.grid and settings.grid.bounds is None):
             second = Locate(groups) if settings.sphere else DrawSample(self._rates)
         counted, self._first_findings, self.rider_state = scanner.scan(
             "Counting rows" if rider is None else "Summing kernels",
@@ -57,6 +58,12 @@ class Survey:
     @property
     def moments(self) -> Moments:
         return self._sampled[0]
+
+    @cached_property
+    def correlation(self) -> Floats:
+        return correlation_from(
+            self.scanner.scan("Correlating columns", CountProducts(self.census.mean))
+        )
 
     def search(self, probabilities: Sequence[float]) -> QuantileSearch:
         return QuantileSearch(probabilities, *self._sampled, self._rates)

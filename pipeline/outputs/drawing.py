@@ -40,13 +40,25 @@ def _occupied(profile: Floats, tail: float) -> slice:
 
 
 def draw_curves(
-    x: Floats, curves: Floats, labels: Sequence[str], legend: str, name: str, unit: str, crop: bool
-) -> Figure:
-    figure = Figure(_SLIDE)
+    figure: Figure,
+    x: Floats,
+    curves: Floats,
+    labels: Sequence[str],
+    legend: str,
+    name: str,
+    unit: str,
+    crop: bool,
+) -> None:
+    figure.set_size_inches(_SLIDE)
     axes = figure.subplots()
     if crop:
         cells = _occupied(curves.sum(axis=0), 0.01 if len(curves) > 1 else 0.005)
-        x, curves = x[cells], curves[:, cells]
+        # A long tail that lies flat on the axis would only squash the peak.
+        (visible,) = (curves >= 0.002 * curves.max(axis=1, keepdims=True)).any(axis=0).nonzero()
+        spare, bulk = (visible[-1] - visible[0]) // 8 + 2, _occupied(curves.sum(axis=0), 0.05)
+        first = min(max(cells.start, visible[0] - spare), bulk.start)
+        last = max(min(cells.stop, visible[-1] + spare), bulk.stop)
+        x, curves = x[first:last], curves[:, first:last]
     paired = mpl.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
     named = len(curves) if len(curves) <= _NAMED_CURVES else 10
     axes.plot(x, curves[named:].T, color="0.8", linewidth=0.6)
@@ -69,7 +81,6 @@ def draw_curves(
     axes.set_ylim(bottom=0)
     axes.margins(x=0)
     axes.grid(axis="y", color="0.92")
-    return figure
 
 
 def _colour_scale(images: Sequence[Floats]) -> Normalize:
@@ -82,7 +93,7 @@ def _colour_scale(images: Sequence[Floats]) -> Normalize:
     faint, dim = levels[np.searchsorted(mass, np.array([0.002, 0.1]) * mass[-1])]
     return (
         LogNorm(max(faint, peak * 1e-6), peak, clip=True)
-        if peak > 50 * dim > 0
+        if peak > 25 * dim > 0
         else Normalize(0, peak)
     )
 
@@ -114,16 +125,17 @@ def _degrees(positive: str, negative: str) -> FuncFormatter:
     return FuncFormatter(label)
 
 
-def _label_sphere(axes: Axes, ticks: int) -> None:
-    for axis, sides in ((axes.xaxis, "EW"), (axes.yaxis, "NS")):
-        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 1.5, 2, 3, 6, 9, 10]))
+def _label_sphere(axes: Axes, height: float, shape: float) -> None:
+    for axis, sides, room in ((axes.xaxis, "EW", height * shape / 1.6), (axes.yaxis, "NS", height)):
+        ticks = min(max(int(room), 2), 7)
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 3, 5, 6, 9, 10]))
         axis.set_major_formatter(_degrees(*sides))
     axes.grid(color="white", alpha=0.12, linewidth=0.6)
 
 
 def draw_images(
-    panels: Sequence[Panel], sphere: bool, unit: str, crop: bool, same_axes: bool
-) -> Figure:
+    figure: Figure, panels: Sequence[Panel], sphere: bool, unit: str, crop: bool, same_axes: bool
+) -> None:
     """With `same_axes` all panels show one region; otherwise a row has three pairs of columns."""
     together = np.sum([panel.values for panel in panels], axis=0) if crop and same_axes else None
     panels = [
@@ -141,7 +153,7 @@ def draw_images(
 
     columns = max(range(1, len(panels) + 1), key=panel_height) if same_axes else 3
     rows = math.ceil(len(panels) / columns)
-    figure = Figure(_SLIDE if same_axes else (_SLIDE[0], 1.6 + 3.2 * rows))
+    figure.set_size_inches(_SLIDE if same_axes else (_SLIDE[0], 1.6 + 3.2 * rows))
     cells = list(figure.subplots(rows, columns, squeeze=False).ravel())
     scale = _colour_scale([panel.values for panel in panels])
     for index, (panel, axes) in enumerate(zip(panels, cells, strict=False)):
@@ -155,7 +167,7 @@ def draw_images(
         )
         axes.set_title(panel.title, fontsize=12)
         if sphere:
-            _label_sphere(axes, 7 if len(panels) == 1 else 4)
+            _label_sphere(axes, panel_height(columns), shape)
         x_name, y_name = ("Longitude", "Latitude") if sphere else panel.names
         lowest, leftmost = index + columns >= len(panels), index % columns == 0
         axes.set(
@@ -171,4 +183,3 @@ def draw_images(
     if logarithmic:  # Matplotlib's own labels here are formulas, which are switched off.
         bar.ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         bar.ax.yaxis.set_minor_formatter(NullFormatter())
-    return figure

@@ -4,29 +4,33 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.config import Config
 from pipeline.kde.arrays import Ints
-from pipeline.kde.estimation import Estimate
-from pipeline.kde.grid import Grid
+from pipeline.kde.estimation import Fit, GridValues
 from pipeline.kde.statistics.moments import Moments
-from pipeline.sources.reading import Reading
+from pipeline.sources.dataset import Dataset
 
 
 @dataclass(frozen=True)
 class FinishedRun:
     config: Config
-    reading: Reading
-    estimate: Estimate
+    dataset: Dataset
+    dropped: Mapping[str, int]  # Rows, by reason.
+    scans: int
+    fit: Fit
+    on_grid: GridValues | None
+    scoring: Mapping[str, object] | None  # The manifest's account of it.
     timings: Mapping[str, float]  # Seconds, by stage.
 
     @property
-    def grid(self) -> Grid:
-        return self.estimate.fit.model.grid
+    def keys(self) -> list[pa.Array]:
+        return self.dataset.keys
 
     @property
     def census(self) -> Moments:
-        return self.estimate.summary.survey.census
+        return self.fit.summary.survey.census
 
     @property
     def groups(self) -> Ints:

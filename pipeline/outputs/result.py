@@ -13,7 +13,16 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import DataError, PipelineError
 from pipeline.kde.grid import Grid
-from pipeline.outputs.layout import DENSITY, FORMAT_VERSION, LATEST_POINTER, MANIFEST, RUNS, SUMMARY
+from pipeline.outputs.layout import (
+    DENSITY,
+    FORMAT_VERSION,
+    LATEST_POINTER,
+    MANIFEST,
+    RUNS,
+    SAMPLES,
+    SCORES,
+    SUMMARY,
+)
 
 if TYPE_CHECKING:
     import xarray
@@ -37,9 +46,17 @@ class Result:
     @cached_property
     def density(self) -> pa.Table:
         """A row per group and cell."""
-        if DENSITY not in self.manifest["checksums"]:
-            raise DataError(f"{self.path} has no {DENSITY}: output.formats left out `parquet`.")
         return self._table(DENSITY)
+
+    @cached_property
+    def scores(self) -> pa.Table:
+        """A row per scored row, in input order."""
+        return self._table(SCORES)
+
+    @cached_property
+    def samples(self) -> pa.Table:
+        """A row per group and draw."""
+        return self._table(SAMPLES)
 
     def to_xarray(self) -> "xarray.DataArray":
         """The grid, with a dimension for each group key and each coordinate.
@@ -50,7 +67,7 @@ class Result:
             import xarray
         except ImportError:
             raise PipelineError("to_xarray needs xarray: pip install xarray") from None
-        spec, keys = self.manifest["grid"], self.manifest["groups"]["keys"]
+        density, spec, keys = self.density, self.manifest["grid"], self.manifest["groups"]["keys"]
         grid = Grid(tuple(map(tuple, spec["bounds"])), tuple(spec["size"]), spec["sphere"])
         labels = {key: self.summary[key].unique().sort() for key in keys}
         labels |= {name: pa.array(grid.coordinates(k)) for k, name in enumerate(spec["axes"])}
@@ -60,7 +77,7 @@ class Result:
 
         values = np.full([len(own) for own in labels.values()], np.nan)
         values[places(self.summary, keys)] = 0.0
-        values[places(self.density, list(labels))] = self.density[spec["quantity"]].to_numpy()
+        values[places(density, list(labels))] = density[spec["quantity"]].to_numpy()
         return xarray.DataArray(
             values,
             coords={name: own.to_numpy(zero_copy_only=False) for name, own in labels.items()},
@@ -71,6 +88,8 @@ class Result:
         )
 
     def _table(self, name: str) -> pa.Table:
+        if name not in self.manifest["checksums"]:
+            raise DataError(f"{self.path} has no {name}: its config did not ask for one.")
         try:
             with pq.ParquetFile(self.path / name) as file:
                 return file.read()

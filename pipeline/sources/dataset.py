@@ -1,8 +1,7 @@
 """The input as a whole: its partitions, their split into tasks, and the points in each."""
 
-import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +9,10 @@ import pyarrow as pa
 
 from pipeline.config import Input
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Floats
+from pipeline.kde.arrays import Ints
 from pipeline.kde.points import Points, order_by_label, read_only
-from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_types, merge_counts
+from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_type, merge_counts
+from pipeline.sources.listing import Listing
 from pipeline.sources.parquet import Partition, read_batches
 from pipeline.sources.rows import RowCheck, as_floats, is_numeric
 
@@ -24,6 +24,7 @@ class Piece:
     partition: Partition
     row_groups: range
     first_row: int  # Within the file.
+    position: int  # Within the whole input.
     rows: int
 
 
@@ -31,11 +32,9 @@ def number_columns(source: Input) -> list[str]:
     return source.coordinates + ([source.weight] if source.weight else [])
 
 
-def check_partitions(partitions: Sequence[Partition], source: Input) -> None:
-    filled = [partition for partition in partitions if sum(partition.row_groups)]
-    if not filled:
-        raise DataError(f"The input has no rows: its {len(partitions)} file(s) are empty.")
-    for name in number_columns(source) + source.group_by:
+def check_partitions(partitions: Sequence[Partition], wanted: Sequence[str], source: Input) -> None:
+    filled = [partition for partition in partitions if partition.rows]
+    for name in wanted if filled else ():
         lacking = [partition for partition in filled if name not in partition.types]
         if len(lacking) == len(filled) or (lacking and source.on_invalid == "error"):
             first = lacking[0]
@@ -56,13 +55,16 @@ def check_partitions(partitions: Sequence[Partition], source: Input) -> None:
 def split(partitions: Sequence[Partition], rows_per_task: int) -> list[list[Piece]]:
     """Whole row groups in input order, about this many rows to a task."""
     tasks: list[list[Piece]] = [[]]
-    room = rows_per_task
+    room, position = rows_per_task, 0
     for partition in partitions:
         first = first_row = rows = 0
         for index, count in enumerate(partition.row_groups):
             rows, room = rows + count, room - count
             if rows and (room <= 0 or index + 1 == len(partition.row_groups)):
-                tasks[-1].append(Piece(partition, range(first, index + 1), first_row, rows))
+                tasks[-1].append(
+                    Piece(partition, range(first, index + 1), first_row, position, rows)
+                )
+                position += rows
                 first, first_row, rows = index + 1, first_row + rows, 0
                 if room <= 0:
                     tasks.append([])
@@ -75,15 +77,17 @@ class Reader:
 
     def __init__(self, partitions: Sequence[Partition], source: Input) -> None:
         self.numbers, self.keys = number_columns(source), source.group_by
-        self.weighted = source.weight is not None
-        self.key_types = key_types([p for p in partitions if sum(p.row_groups)], self.keys)
-        self.check = RowCheck(source)
+        self.key_types = [key_type(partitions, name) for name in self.keys]
+        self.check = RowCheck(source.coordinates, source.sphere, source.weight, source.on_invalid)
         self.groups: Groups | None = None
+
+    def has_all_columns(self, partition: Partition) -> bool:
+        return all(name in partition.types for name in self.numbers + self.keys)
 
     def count_groups(self, pieces: Sequence[Piece]) -> pa.Table:
         """Reads only the key columns."""
         counts = [count_keys([KeyColumn.constant(None, kind, 0) for kind in self.key_types])]
-        for piece in filter(self._complete, pieces):
+        for piece in (piece for piece in pieces if self.has_all_columns(piece.partition)):
             for rows, batch in read_batches(piece.partition, piece.row_groups, self.keys):
                 counts.append(count_keys(self._key_columns(piece.partition, batch, rows)))
                 if sum(map(len, counts[1:])) > 1 << 17:
@@ -92,30 +96,38 @@ class Reader:
 
     def points(self, pieces: Sequence[Piece], dropped: Counter[str]) -> Iterator[Points]:
         for piece in pieces:
-            if not self._complete(piece):
+            if not self.has_all_columns(piece.partition):
                 dropped["missing_column"] += piece.rows
                 continue
-            partition, first_row = piece.partition, piece.first_row
-            for rows, batch in read_batches(partition, piece.row_groups, self.numbers + self.keys):
-                columns = [as_floats(batch[name]) for name in self.numbers]
-                usable = self.check.usable(columns, dropped, partition.file.path, first_row)
-                seed = zlib.crc32(f"{partition.file.size} {first_row}".encode())
-                first_row += rows
-                taken = None if usable is None else np.flatnonzero(usable)
-                starts = np.array([0, rows if taken is None else len(taken)])
-                if self.groups is not None:
-                    labels = self.groups.number(self._key_columns(partition, batch, rows))
-                    order, starts = order_by_label(
-                        labels if taken is None else labels[taken], len(self.groups.rows)
-                    )
-                    taken = order if taken is None else taken[order]
-                if taken is not None:
-                    columns = [read_only(column.take(taken)) for column in columns]
-                weights: Floats | None = columns.pop() if self.weighted else None
-                yield Points(tuple(columns), weights, starts, seed)
+            done = 0
+            for rows, batch in read_batches(
+                piece.partition, piece.row_groups, self.numbers + self.keys
+            ):
+                yield self.decode(piece, batch, rows, done, dropped)[0]
+                done += rows
 
-    def _complete(self, piece: Piece) -> bool:
-        return not piece.partition.available
+    def decode(
+        self, piece: Piece, batch: dict[str, pa.Array], rows: int, done: int, dropped: Counter[str]
+    ) -> tuple[Points, Ints | None]:
+        """A batch's usable rows by group, and their places in it unless all stay where they are.
+
+        `done` counts the piece's rows before this batch.
+        """
+        columns = [as_floats(batch[name]) for name in self.numbers]
+        usable = self.check.usable(
+            columns, dropped, piece.partition.file.path, piece.first_row + done
+        )
+        if self.groups is None:
+            taken = None if usable is None else np.flatnonzero(usable)
+            starts = np.array([0, rows if taken is None else len(taken)])
+        else:
+            labels = self.groups.number(self._key_columns(piece.partition, batch, rows))
+            if usable is not None:
+                labels[~usable] = -1
+            taken, starts = order_by_label(labels, len(self.groups.rows))
+        if taken is not None:
+            columns = [read_only(column.take(taken)) for column in columns]
+        return self.check.points(columns, starts, piece.position + done), taken
 
     def _key_columns(
         self, partition: Partition, batch: dict[str, pa.Array], rows: int
@@ -126,3 +138,30 @@ class Reader:
             else KeyColumn.constant(partition.constants[name], kind, rows)
             for name, kind in zip(self.keys, self.key_types, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    listing: Listing
+    partitions: Sequence[Partition]
+    reader: Reader
+
+    @property
+    def rows(self) -> int:
+        return sum(partition.rows for partition in self.partitions)
+
+    @property
+    def group_rows(self) -> Ints:
+        return self.reader.groups.rows if self.reader.groups else np.array([self.rows])
+
+    @property
+    def keys(self) -> list[pa.Array]:
+        """One array per group key, with an entry for each group."""
+        return self.reader.groups.keys if self.reader.groups else []
+
+    @property
+    def read(self) -> Callable[[Sequence[Piece], Counter[str]], Iterator[Points]]:
+        return self.reader.points
+
+    def split(self, rows_per_task: int) -> list[list[Piece]]:
+        return split(self.partitions, rows_per_task)

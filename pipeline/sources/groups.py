@@ -14,21 +14,25 @@ from pipeline.sources.parquet import Partition
 MAX_GROUPS = 250_000
 
 
-def key_types(partitions: Sequence[Partition], names: Sequence[str]) -> list[pa.DataType]:
-    """For each key, a type that holds its values in every file."""
-    types = []
-    for name in names:
-        first_with = {p.types[name]: p.file.path for p in reversed(partitions) if name in p.types}
-        schemas = [pa.schema([("key", _plain(kind))]) for kind in first_with]
-        try:
-            kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except pa.ArrowException:
-            found = "; ".join(f"{kind} in {path}" for kind, path in first_with.items())
-            raise DataError(f"The group key {name!r} has types that do not mix: {found}.") from None
-        if pa.types.is_nested(kind):
-            raise DataError(f"The group key {name!r} is of type {kind}; keys must be plain values.")
-        types.append(pa.string() if pa.types.is_null(kind) else kind)
-    return types
+def common_type(partitions: Sequence[Partition], name: str) -> pa.DataType:
+    """A type that holds the column's values in every file."""
+    first_with = {
+        p.types[name]: p.file.path for p in reversed(partitions) if p.rows and name in p.types
+    }
+    schemas = [pa.schema([(name, _plain(kind))]) for kind in (pa.null(), *first_with)]
+    try:
+        kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        found = "; ".join(f"{kind} in {path}" for kind, path in first_with.items())
+        raise DataError(f"Column {name!r} has types that do not mix: {found}.") from None
+    return pa.string() if pa.types.is_null(kind) else kind
+
+
+def key_type(partitions: Sequence[Partition], name: str) -> pa.DataType:
+    kind = common_type(partitions, name)
+    if pa.types.is_nested(kind):
+        raise DataError(f"The group key {name!r} is of type {kind}; keys must be plain values.")
+    return kind
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -117,14 +121,16 @@ class Groups:
             numbers = prefixes.indices.to_numpy().astype(np.int64)
 
     def number(self, columns: Sequence[KeyColumn]) -> Ints:
-        """Each row's group."""
+        """Each row's group, or -1 if its keys are not among them."""
         batch_keys, codes = _distinct(columns)
         numbers = np.zeros(len(batch_keys[0]), np.int64)
         for keys, values, prefixes in zip(batch_keys, self._values, self._prefixes, strict=True):
-            numbers = _places(pa.array(numbers * len(values) + _places(keys, values)), prefixes)
+            own = _places(keys, values.cast(keys.type))
+            numbers = _places(
+                pa.array(np.where(own < 0, -1, numbers * len(values) + own)), prefixes
+            )
         return numbers[codes]
 
 
 def _places(keys: pa.Array, known: pa.Array) -> Ints:
-    """A dictionary may list keys that no row has; they get place 0, and no row looks them up."""
-    return np.asarray(pc.index_in(keys, value_set=known).fill_null(0), np.int64)
+    return np.asarray(pc.index_in(keys, value_set=known).fill_null(-1), np.int64)

@@ -33,7 +33,7 @@ class Listing:
     ignored: list[str]  # Files in the folders that are neither Parquet nor a writer's leftovers.
 
 
-def list_files(paths: Sequence[str], output: str) -> Listing:
+def list_files(paths: Sequence[str], output: str, key: str = "input.path") -> Listing:
     """Every file once, in a fixed order. What runs wrote under `output` is never input."""
     written = tuple(os.path.join(os.path.realpath(output), name, "") for name in ("runs", "latest"))
     found: dict[str, DataFile] = {}
@@ -60,7 +60,7 @@ def list_files(paths: Sequence[str], output: str) -> Listing:
             matched = True
         if not matched:
             others = f" Other files are there, such as {min(ignored)}." if ignored else ""
-            raise DataError(f"No Parquet file found at {path}.{others} Check input.path.")
+            raise DataError(f"No Parquet file found at {path}.{others} Check {key}.")
     ignored.discard(os.path.join(output, "latest.json"))
     return Listing(sorted(found.values(), key=lambda file: file.path), sorted(ignored))
 

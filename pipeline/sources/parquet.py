@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.errors import DataError, PipelineError, TransientError, is_passing_fault
+from pipeline.kde.points import BATCH_ROWS
 from pipeline.sources.listing import DataFile
-
-BATCH_ROWS = 1 << 17  # Long enough to hide Python's overhead, short enough to stay in the cache.
 
 FieldPath = tuple[str, ...]
 
@@ -26,6 +25,10 @@ class Partition:
     constants: Mapping[str, str | None]  # From `key=value` folders.
     types: Mapping[str, pa.DataType]
     available: tuple[str, ...]  # Every column there is; kept only if a wanted one is missing.
+
+    @property
+    def rows(self) -> int:
+        return sum(self.row_groups)
 
 
 @contextlib.contextmanager

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config import Input
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
-from pipeline.kde.points import read_only
+from pipeline.kde.points import Points, read_only
 
 _LARGEST = sys.float_info.max
 _SMALLEST = 5e-324
@@ -61,14 +60,21 @@ class _Range:
 class RowCheck:
     """Judges the coordinates and then the weight, if there is one."""
 
-    def __init__(self, source: Input) -> None:
-        self.drop_invalid = source.on_invalid == "drop"
-        self.ranges = [_Range(name, "flat") for name in source.coordinates]
-        if source.sphere:
-            lon, lat = source.coordinates
+    def __init__(
+        self, coordinates: Sequence[str], sphere: bool, weight: str | None, on_invalid: str
+    ) -> None:
+        self.drop_invalid, self.weighted = on_invalid == "drop", weight is not None
+        self.ranges = [_Range(name, "flat") for name in coordinates]
+        if sphere:
+            lon, lat = coordinates
             self.ranges = [_Range(lon, "lon", -180.0, 360.0), _Range(lat, "lat", -90.0, 90.0)]
-        if source.weight:
-            self.ranges.append(_Range(source.weight, "weight", _SMALLEST))
+        if weight:
+            self.ranges.append(_Range(weight, "weight", _SMALLEST))
+
+    def points(self, columns: Sequence[Floats], starts: Ints, position: int) -> Points:
+        if self.weighted:
+            return Points(tuple(columns[:-1]), columns[-1], starts, position)
+        return Points(tuple(columns), None, starts, position)
 
     def usable(
         self, columns: Sequence[Floats], dropped: Counter[str], path: str, first_row: int
@@ -96,7 +102,7 @@ class RowCheck:
             )
             raise DataError(
                 f"{path}, row {first_row + row + 1:,}: {limits.name!r} = {value:.10g} "
-                f"{limits.complaint(value)} To leave such rows out, set input.on_invalid: drop."
+                f"{limits.complaint(value)} To leave such rows out, set on_invalid: drop."
             )
         for reason, rows in (("null", null), ("invalid", invalid), ("zero_weight", weightless)):
             dropped[reason] += int(np.count_nonzero(rows))

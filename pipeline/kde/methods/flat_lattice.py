@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import scipy.fft
 
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.gaussian import bell, share_below
@@ -19,7 +20,7 @@ def flat_layout(model: Model, order: int) -> Layout:
     return Layout(
         np.maximum(model.grid.low - margin, model.low),
         np.minimum(model.grid.high + margin, model.high),
-        model.bandwidth * step_for(order, SPLINE_SHARE * model.tolerance / axes),
+        model.smoothing.thinnest * step_for(order, SPLINE_SHARE * model.tolerance / axes),
     )
 
 
@@ -50,7 +51,7 @@ def _kernel_rows(
 
 
 @jit(reorder=True)
-def _contract(source: Floats, first: Ints, rows: Floats) -> Floats:
+def contract(source: Floats, first: Ints, rows: Floats) -> Floats:
     """Replace the middle axis of `source`, nodes, by cells."""
     outer, inner, band = source.shape[0], source.shape[2], rows.shape[1]
     result = np.zeros((outer, len(first), inner))
@@ -71,6 +72,21 @@ def _contract(source: Floats, first: Ints, rows: Floats) -> Floats:
     return result
 
 
+def _blur_by_the_rest(nodes: Floats, model: Model, group: int, step: Floats) -> tuple[Floats, Ints]:
+    """Variances add, so a correlated Gaussian is the widest uncorrelated one that fits inside it,
+    convolved with the rest. This applies the rest, and returns the margins that it spreads into."""
+    smoothing = model.smoothing
+    rest = smoothing.root[group] @ smoothing.root[group].T - np.diag(smoothing.thinnest[group] ** 2)
+    rest /= np.outer(step, step)
+    margins = np.ceil(model.reach * smoothing.h[group] / step).astype(np.int64)
+    shape = [scipy.fft.next_fast_len(int(n), real=True) for n in nodes.shape + 2 * margins]
+    waves = np.ix_(*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1]))
+    exponent = sum(rest[i, j] * waves[i] * waves[j] for i, j in np.ndindex(rest.shape))
+    spectrum = scipy.fft.rfftn(np.pad(nodes, [(margin, 0) for margin in margins]), shape)
+    spectrum *= np.exp(-2 * np.pi**2 * exponent)
+    return scipy.fft.irfftn(spectrum, shape, overwrite_x=True), margins
+
+
 class FlatLattice(Lattice):
     banded_axis = 0
 
@@ -82,6 +98,10 @@ class FlatLattice(Lattice):
 
     def convolve(self, state: Floats, model: Model, group: int, band: slice, out: Floats) -> None:
         sums, grid, taps = self.nodes(state, group), model.grid, sharpening_taps(self.order)
+        before = np.full(sums.ndim, self.order // 2 - 1)
+        if model.smoothing.correlation is not None:
+            sums, margins = _blur_by_the_rest(sums, model, group, self.layout.step[group])
+            before += margins
         for axis in range(sums.ndim):
             if model.cell_means:
                 edges = grid.edges(axis)
@@ -90,12 +110,10 @@ class FlatLattice(Lattice):
                 lows = highs = grid.centres(axis)
             cells = band if axis == 0 else slice(None)
             origin, step = self.layout.low[group, axis], self.layout.step[group, axis]
-            lows, highs = (
-                (end[cells] - origin) / step + (self.order // 2 - 1) for end in (lows, highs)
-            )
-            shape, h = sums.shape, model.bandwidth[group, axis] / step
+            lows, highs = ((end[cells] - origin) / step + before[axis] for end in (lows, highs))
+            shape, h = sums.shape, model.smoothing.thinnest[group, axis] / step
             first, rows = _kernel_rows(lows, highs, h, model.reach, shape[axis], len(taps) // 2)
             source = sums.reshape(math.prod(shape[:axis]), shape[axis], -1)
-            sums = _contract(source, first, sharpen(rows, taps / step))
+            sums = contract(source, first, sharpen(rows, taps / step))
             sums = sums.reshape(*shape[:axis], -1, *shape[axis + 1 :])
         out[band] += sums

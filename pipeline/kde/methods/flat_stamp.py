@@ -1,96 +1,102 @@
-"""Gaussian sums in flat space, stamped point by point."""
+"""Kernels that factor, stamped point by point in flat space."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.gaussian import bell, share_below
+from pipeline.kde.elementary import exp_of_minus
 from pipeline.kde.jit import jit
+from pipeline.kde.kernel import mass_table
+from pipeline.kde.methods.cells import FlatCells, cells_touched, flat_cells, table_pieces
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
+from pipeline.kde.profiles import value_at
+from pipeline.kde.quadrature import look_up
 
 
 @jit(inline=True)
-def cells_touched(
-    low: float, high: float, origin: float, cell: float, size: int
-) -> tuple[int, int]:
-    """The first cell that [low, high] touches, and how many it does."""
-    first = min(max(np.floor((low - origin) / cell), 0.0), size)
-    last = min(max(np.floor((high - origin) / cell) + 1, 0.0), size)
-    return int(first), int(last - first)
+def share_to(table: Floats, place: float) -> float:
+    """The mass between the centre and a signed share of the reach, from a `mass_table`."""
+    share = look_up(table, abs(place)) / 2
+    return share if place > 0 else -share
 
 
-@jit(inline=True)
-def share_within_reach(z: float, reach: float) -> float:
-    """`share_below`, with the tails moved inside the reach: no mass is lost, and most calls are
-    free when cells are wide."""
-    return 0.0 if z <= -reach else 1.0 if z >= reach else share_below(z)
+@cache
+def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
+    @jit(variant=profile)
+    def stamp(
+        columns: tuple[Floats, ...],
+        weights: Floats | None,
+        starts: Ints,
+        slots: Ints,
+        bandwidth: Floats,
+        reach: float,
+        masses: Floats,
+        cells: FlatCells,
+        sums: Floats,
+    ) -> None:
+        """With a table of masses the sums are of each cell's mass; with none, of centre values."""
+        origin, cell, size, marks = cells
+        factors = np.ones((3, marks.shape[1]))
+        first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
+        for group in range(len(starts) - 1):
+            if slots[group] < 0:
+                continue
+            for row in range(starts[group], starts[group + 1]):
+                weight = 1.0 if weights is None else weights[row]
+                for axis in range(len(columns)):
+                    x, h, a = columns[axis][row], bandwidth[group, axis], axis + 3 - len(columns)
+                    if heavy_tailed:  # From outside, it acts as a lighter point on the edge.
+                        edge = min(max(x, origin[a]), origin[a] + size[a] * cell[a])
+                        x, weight = edge, weight * exp_of_minus(abs(x - edge) / h)
+                    at, n = cells_touched(x - reach * h, x + reach * h, origin[a], cell[a], size[a])
+                    first[a], count[a], per_h = at, n, 1 / h
+                    if len(masses):
+                        below = share_to(masses, (marks[a, at] - x) * (per_h / reach))
+                        for k in range(n):
+                            above = share_to(
+                                masses, (marks[a, np.uint64(at + k + 1)] - x) * (per_h / reach)
+                            )
+                            factors[a, k], below = above - below, above
+                    else:
+                        for k in range(n):
+                            z = (marks[a, np.uint64(at + k)] - x) * per_h
+                            factors[a, k] = value_at(profile, z * z)
+                for i in range(count[0]):
+                    for j in range(count[1]):
+                        share = weight * factors[0, i] * factors[1, j]
+                        line = (slots[group] * size[0] + first[0] + i) * size[1] + first[1] + j
+                        at = line * size[2] + first[2]
+                        for k in range(count[2]):
+                            sums[np.uint64(at + k)] += share * factors[2, k]
 
-
-@jit()
-def _stamp(
-    columns: tuple[Floats, ...],
-    weights: Floats | None,
-    starts: Ints,
-    slots: Ints,
-    bandwidth: Floats,
-    reach: float,
-    means: bool,
-    origin: Floats,
-    cell: Floats,
-    size: Ints,
-    marks: Floats,
-    sums: Floats,
-) -> None:
-    """`size` is padded in front to three axes. `marks` holds each axis's edges or its centres."""
-    pad = 3 - len(columns)
-    factors = np.ones((3, marks.shape[1]))
-    first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
-    for group in range(len(starts) - 1):
-        if slots[group] < 0:
-            continue
-        for row in range(starts[group], starts[group + 1]):
-            for axis in range(len(columns)):
-                x, h, a = columns[axis][row], bandwidth[group, axis], axis + pad
-                at, n = cells_touched(
-                    x - reach * h, x + reach * h, origin[axis], cell[axis], size[a]
-                )
-                first[a], count[a], per_h = at, n, 1 / h
-                if means:
-                    below = share_within_reach((marks[axis, at] - x) * per_h, reach)
-                    for k in range(n):
-                        above = share_within_reach((marks[axis, at + k + 1] - x) * per_h, reach)
-                        factors[a, k] = (above - below) / cell[axis]
-                        below = above
-                else:
-                    for k in range(n):
-                        factors[a, k] = bell((marks[axis, np.uint64(at + k)] - x) * per_h) * per_h
-            weight = 1.0 if weights is None else weights[row]
-            for i in range(count[0]):
-                for j in range(count[1]):
-                    share = weight * factors[0, i] * factors[1, j]
-                    line = (slots[group] * size[0] + first[0] + i) * size[1] + first[1] + j
-                    at = line * size[2] + first[2]
-                    for k in range(count[2]):
-                        sums[np.uint64(at + k)] += share * factors[2, k]
+    return stamp
 
 
 class FlatStamp(Stamp):
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
-        grid = model.grid
-        marks = np.zeros((len(grid.size), max(grid.size) + 1))
-        for axis in range(len(grid.size)):
-            own = grid.edges(axis) if model.cell_means else grid.centres(axis)
-            marks[axis, : len(own)] = own
-        size: Ints = np.array((1, 1, *grid.size)[-3:])
-        self._cells: tuple[Any, ...] = model.cell_means, grid.low, grid.cell, size, marks
+        self.cells = flat_cells(model.grid, edges=model.cell_means)
+        self.masses = np.empty((0, 4))
+        if model.cell_means:
+            self.masses = mass_table(
+                model.kernel.along_axis, model.reach, table_pieces(model.tolerance)
+            )
 
     def add(self, state: Floats, points: Points) -> None:
-        kernel = self.slots, self.model.bandwidth, self.model.reach
-        _stamp(points.columns, points.weights, points.starts, *kernel, *self._cells, state)
-
-    def as_values(self, sums: Floats) -> Floats:
-        return sums.reshape(self.model.grid.size)
+        model = self.model
+        stamp = _stamper(model.kernel.profile.index, model.kernel.heavy_tailed)
+        stamp(
+            points.columns,
+            points.weights,
+            points.starts,
+            self.slots,
+            model.bandwidth,
+            model.reach,
+            self.masses,
+            self.cells,
+            state,
+        )

@@ -93,6 +93,8 @@ class Lattice(Part):
     def jobs(self, state: Floats, model: Model, values: Floats) -> Iterator[Job]:
         length = model.grid.size[self.banded_axis]
         bands = min(length, -(-model.grid.cells // _CELLS_PER_JOB))
+        if model.smoothing.correlation is not None:  # That takes an FFT of the whole lattice.
+            bands = 1
         cuts = [length * band // bands for band in range(bands + 1)]
         for group in np.flatnonzero((np.diff(self.first_node) > 0) & (model.rows > 0)).tolist():
             for band in map(slice, cuts, cuts[1:]):

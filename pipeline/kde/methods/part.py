@@ -43,7 +43,7 @@ class Part(ABC):
 
 class Stamp(Part):
     """Adds each point's kernel straight to the cells it reaches. The cheapest method where the
-    kernel covers few cells or the rows are few, and then a lattice would be finer than the grid."""
+    kernel covers few cells or the rows are few, and the only one for a kernel with a corner."""
 
     name = "stamp"
 
@@ -53,21 +53,24 @@ class Stamp(Part):
         self.size = int(chosen.sum()) * model.grid.cells
 
     def serves(self, model: Model) -> bool:
-        own = self.model
+        own, theirs = self.model, model.smoothing
         same_cells = own.grid == model.grid and own.cell_means == model.cell_means
-        return same_cells and np.array_equal(own.bandwidth, model.bandwidth)
+        return same_cells and np.array_equal(own.smoothing.root, theirs.root)
 
     def jobs(self, state: Floats, model: Model, values: Floats) -> Iterator[Job]:
+        """The state holds each cell's mass, or centre values with the kernel's peak at 1."""
+
         def add_all() -> None:
-            stamped = state.reshape(int(self.chosen.sum()), -1)
-            for group, sums in zip(np.flatnonzero(self.chosen), stamped, strict=True):
-                values[group] += self.as_values(sums)
+            groups, volumes = np.flatnonzero(self.chosen), model.grid.cell_volumes()
+            for group, sums in zip(groups, state.reshape(len(groups), -1), strict=True):
+                divisor = volumes if model.cell_means else np.exp(model.smoothing.log_mass[group])
+                values[group] += self.shaped(sums) / divisor
 
         yield add_all
 
-    @abstractmethod
-    def as_values(self, sums: Floats) -> Floats:
-        """One group's state, shaped as the grid and in units of density."""
+    def shaped(self, sums: Floats) -> Floats:
+        """One group's state, by the grid's axes."""
+        return sums.reshape(self.model.grid.size)
 
     def describe(self) -> dict[str, object]:
         return {"name": self.name, "groups": int(self.chosen.sum())}

@@ -11,14 +11,15 @@ import numpy as np
 import scipy.fft
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.gaussian import NEGLIGIBLE, PANEL, gauss_legendre, quadrature_nodes, sphere_mass
+from pipeline.kde.gaussian import NEGLIGIBLE
 from pipeline.kde.methods import antipode
 from pipeline.kde.methods.fourier import Spectra, series_at
 from pipeline.kde.methods.lattice import SPLINE_SHARE, Lattice, Layout
 from pipeline.kde.methods.spline import sharpen, sharpening_gain, sharpening_taps, step_for
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
-from pipeline.kde.sphere import RADIUS_KM, longitude_reach, widest_cosine
+from pipeline.kde.quadrature import PANEL, gauss_legendre, nodes_for_gaussian
+from pipeline.kde.sphere import longitude_reach, widest_cosine
 
 _ROUNDING = 1e-11  # Below this share of its ring's peak, a value is the transforms' noise.
 _KERNEL_VALUES = 1 << 18  # Held at a time.
@@ -129,7 +130,7 @@ class _Rings:
         self.period = self.length * self.lon_step
         self.first_cell = ((grid.centres(0)[0] - west) / degrees + before) / self.length
         self.cell = grid.cell[0] / degrees / self.length
-        self.scale = 1 / (self.period * RADIUS_KM**2 * sphere_mass(np.array([self.h]))[0])
+        self.scale = math.exp(-model.smoothing.log_mass[group]) / self.period
 
         # Where to take the kernel across an output ring, and each place's share of the mean.
         height = math.radians(grid.cell[1])
@@ -137,7 +138,7 @@ class _Rings:
         if model.cell_means:
             smooth = min(self.detail / 2 if has_corner else self.h, 0.5)
             panels = math.ceil(height / (PANEL * smooth))
-            count = max(2, quadrature_nodes(height / panels / smooth, model.tolerance))
+            count = max(2, nodes_for_gaussian(height / panels / smooth, model.tolerance))
             places, shares = gauss_legendre(count)
             self.offsets = ((np.arange(panels)[:, None] + places).ravel() / panels - 0.5) * height
             self.shares = np.tile(shares, panels)

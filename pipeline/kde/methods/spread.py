@@ -17,7 +17,7 @@ _OUTSIDE = -1e15  # Keeps an offset negative whatever the later axes add.
 
 
 @jit()
-def _locate(
+def locate(
     values: Floats,
     origin: float,
     step: float,
@@ -72,7 +72,7 @@ def spreader(order: int) -> Callable[..., None]:
                 count = min(_BLOCK, starts[group + 1] - begin)
                 offsets[:count] = 0.0
                 for axis in range(dimensions):
-                    _locate(
+                    locate(
                         columns[axis][begin : begin + count],
                         origin[group, axis],
                         step[group, axis],

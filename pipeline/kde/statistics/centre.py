@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees
 from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
 from pipeline.kde.simd import smaller
-from pipeline.kde.sphere import RADIUS_KM, cosine_of_degrees, sine_of_degrees, wrap_longitude
+from pipeline.kde.sphere import RADIUS_KM, wrap_longitude
 
 # Per group: the weighted sum of unit vectors, then the extremes of the longitude as counted from
 # -180 and from 0. The greatest are stored negated, so that all four merge by their minimum.

@@ -1,0 +1,1 @@
+"""Estimates of data in memory, on the same code as the jobs."""

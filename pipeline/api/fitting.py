@@ -1,0 +1,49 @@
+"""The job's first stages, on arrays."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pipeline.config import Cluster
+from pipeline.config.loading import load_keywords
+from pipeline.config.translation import estimate_settings
+from pipeline.engine.executors import open_executors
+from pipeline.engine.folding import Folder
+from pipeline.engine.scanner import DaskScanner
+from pipeline.errors import ConfigError
+from pipeline.kde.arrays import Floats
+from pipeline.kde.settings import Settings
+from pipeline.progress import Silence
+from pipeline.sources.memory import Arrays, as_numbers
+from pipeline.sources.rows import RowCheck
+
+_THREADS = Cluster()
+
+
+def settings_from(
+    keywords: Mapping[str, Any],
+    names: Sequence[str],
+    sphere: bool,
+    weight_kind: str,
+    with_grid: bool,
+) -> Settings:
+    if weight_kind not in ("importance", "count"):
+        raise ConfigError(f"weight_kind is {weight_kind!r}; choose 'importance' or 'count'.")
+    estimate, grid = load_keywords(keywords, len(names), sphere, with_grid)
+    return estimate_settings(estimate, grid, names, sphere, weight_kind)
+
+
+def as_table(
+    columns: Mapping[str, Floats], weights: Any, sphere: bool, on_invalid: str = "error"
+) -> Arrays:
+    if on_invalid not in ("error", "drop"):
+        raise ConfigError(f"on_invalid is {on_invalid!r}; choose 'error' or 'drop'.")
+    weight = () if weights is None else (as_numbers(weights, "The weights"),)
+    check = RowCheck(list(columns), sphere, "weights" if weight else None, on_invalid)
+    return Arrays((*columns.values(), *weight), check)
+
+
+@contextlib.contextmanager
+def scanning(table: Arrays) -> Iterator[DaskScanner]:
+    with open_executors(_THREADS) as executors:
+        yield DaskScanner(table, Folder(*executors, Silence()))

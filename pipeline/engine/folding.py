@@ -1,0 +1,45 @@
+"""Map and merge as a Dask graph."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from dask.task_spec import Task, TaskRef
+
+from pipeline.engine.executors import Executor
+from pipeline.progress import Progress
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Folder:
+    workers: Executor
+    local: Executor  # Shares this process's memory.
+    progress: Progress
+
+    def fold(
+        self,
+        label: str,
+        work: Callable[[Any], Value],
+        lots: Sequence[Any],
+        merge: Callable[[Value, Value], Value],
+        locally: bool = False,
+    ) -> Value:
+        """Merging in a fixed tree of pairs holds few states at a time, and always rounds alike."""
+        executor = self.local if locally else self.workers
+        with self.progress.step(label, len(lots)) as advance:
+            if len(lots) == 1 and executor is self.local:
+                return work(lots[0])
+            token = uuid.uuid4().hex
+            level = leaves = [f"chunk-{token}-{k:08d}" for k in range(len(lots))]
+            graph = {key: Task(key, work, lot) for key, lot in zip(leaves, lots, strict=True)}
+            while len(level) > 1:
+                merged = []
+                for first, second in zip(level[::2], level[1::2], strict=False):
+                    key = f"merge-{token}-{len(graph):08d}"
+                    graph[key] = Task(key, merge, TaskRef(first), TaskRef(second))
+                    merged.append(key)
+                level = merged + level[2 * len(merged) :]
+            return executor.compute(graph, level[0], leaves, advance)

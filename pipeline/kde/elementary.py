@@ -1,0 +1,51 @@
+"""Elementary functions written so that loops over them vectorise, which the C library's do not."""
+
+import math
+
+import numpy as np
+
+from pipeline.kde.jit import jit
+from pipeline.kde.simd import float_from_bits
+
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in reversed(range(13)))
+_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
+_ARCSINE_SERIES = tuple(math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in reversed(range(22)))
+
+
+@jit(inline=True)
+def exp_of_minus(x: float) -> float:
+    """exp(-x) for x >= 0; exactly 0 from 700 on, short of the slow subnormal numbers."""
+    exponent = max(-x, -700.0)
+    twos = np.floor(exponent * (1 / math.log(2)) + 0.5)
+    rest = exponent - twos * math.log(2)
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * rest + coefficient
+    return series * float_from_bits((int(twos) + 1023) << 52) if x < 700.0 else 0.0
+
+
+@jit(inline=True)
+def sine_of_degrees(degrees: float) -> float:
+    half_turns = np.floor(degrees * (1 / 180) + 0.5)
+    angle = (degrees - 180 * half_turns) * (math.pi / 180)
+    series = 0.0
+    for coefficient in _SINE_SERIES:
+        series = series * (angle * angle) + coefficient
+    return angle * series * (1 - 2 * (half_turns - 2 * np.floor(half_turns * 0.5)))
+
+
+@jit(inline=True)
+def cosine_of_degrees(degrees: float) -> float:
+    return sine_of_degrees(90 - abs(degrees))
+
+
+@jit(inline=True)
+def arc_of_haversine(haversine: float) -> float:
+    """The angle, in radians. Past 60° the half-angle formula keeps the series short."""
+    square = min(max(haversine, 0.0), 1.0)
+    sine, wide = math.sqrt(square), square > 0.25
+    square = (1 - sine) / 2 if wide else square
+    series = 0.0
+    for coefficient in _ARCSINE_SERIES:
+        series = series * square + coefficient
+    return math.pi - 4 * math.sqrt(square) * series if wide else 2 * sine * series

@@ -1,0 +1,179 @@
+"""The exact mass of a radial kernel in each cell, as a flux through the cell's border.
+
+After whitening, a cell is a parallelogram or a parallelepiped and the kernel is round, with mass
+M(r) within distance r. By the divergence theorem the mass in a polygon is the integral of
+M(r) dθ / 2π round its edges. In three dimensions, a face at distance a carries a / 4π times the
+same kind of integral, of N(r) - N(a), where N' = M / r². Beyond the reach both are closed forms;
+within it the integrand is smooth, whatever edge the kernel has.
+"""
+
+import math
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.jit import jit
+from pipeline.kde.methods.cells import FlatCells, cells_touched
+from pipeline.kde.quadrature import PANEL, look_up
+
+Radial = tuple[Floats, float, Floats]  # A `mass_table`, its reach, and a quadrature rule.
+
+_NOISE = 1e-14  # What the angles round an untouched cell may fail to cancel.
+
+
+@jit(inline=True)
+def _beyond_reach(a: float, b: float, start: float, end: float, level: float) -> float:
+    if end <= start:
+        return 0.0
+    total = level * math.atan2(b * (end - start), b * b + start * end)
+    if a:
+        near, far = math.sqrt(a * a + b * b + start * start), math.sqrt(a * a + b * b + end * end)
+        total -= (math.atan(a * end / (b * far)) - math.atan(a * start / (b * near))) / a
+    return total
+
+
+@jit(inline=True)
+def _along_edge(
+    a: float, b: float, start: float, end: float, table: Floats, reach: float, rule: Floats
+) -> float:
+    """An edge at signed distance b within the face, from `start` to `end` along it. In two
+    dimensions a is 0."""
+    if abs(b) < 1e-14:
+        return 0.0
+    per_reach = 1 / reach
+    foot = look_up(table, abs(a) * per_reach) if a else 0.0
+    level = 1.0
+    if a:
+        level = 1 / abs(a) if abs(a) >= reach else look_up(table, 1.0) + per_reach - foot
+    chord = math.sqrt(max(reach * reach - a * a - b * b, 0.0))
+    if start >= chord or end <= -chord or chord == 0:
+        return _beyond_reach(a, b, start, end, level)
+    total = _beyond_reach(a, b, start, -chord, level) + _beyond_reach(a, b, chord, end, level)
+    start, end = max(start, -chord), min(end, chord)
+    middle = min(max(0.0, start), end)  # A kernel may come to a point at its centre.
+    for low, high in ((start, middle), (middle, end)):
+        panels = math.ceil((high - low) * (1 / PANEL))
+        for panel in range(panels):
+            length = (high - low) / panels
+            for node in range(rule.shape[1]):
+                s2 = b * b + (low + (panel + rule[0, node]) * length) ** 2
+                inside = look_up(table, math.sqrt(a * a + s2) * per_reach) - foot
+                total += rule[1, node] * length * b * inside / s2
+    return total
+
+
+@jit()
+def _add_sheet(
+    a: float,
+    x: Floats,
+    y: Floats,
+    x_centre: float,
+    y_centre: float,
+    covariance: tuple[float, float, float],
+    radial: Radial,
+    scale: float,
+    out: Floats,
+) -> None:
+    """Add the border integral of each rectangle between the edges x and y, all in one plane."""
+    table, reach, rule = radial
+    xx, xy, yy = covariance
+    for turn in range(2):
+        lines, ends = (x, y) if turn == 0 else (y, x)
+        centre, end_centre = (x_centre, y_centre) if turn == 0 else (y_centre, x_centre)
+        own, other = (xx, yy) if turn == 0 else (yy, xx)
+        across, along, lean = 1 / math.sqrt(own), 1 / math.sqrt(other - xy * xy / own), xy / own
+        for i in range(len(lines)):
+            offset = lines[i] - centre
+            for j in range(len(ends) - 1):
+                start = (ends[j] - end_centre - lean * offset) * along
+                end = (ends[j + 1] - end_centre - lean * offset) * along
+                flux = scale * _along_edge(a, offset * across, start, end, table, reach, rule)
+                if i > 0:
+                    out[(i - 1, j) if turn == 0 else (j, i - 1)] += flux
+                if i < len(lines) - 1:
+                    out[(i, j) if turn == 0 else (j, i)] -= flux
+
+
+@jit()
+def _add_faces(
+    edges: Floats, count: Ints, matrix: Floats, radial: Radial, masses: Floats, sheet: Floats
+) -> None:
+    """Three dimensions: each plane of faces passes mass from the cells above it to those below."""
+    strides = (count[1] * count[2], count[2], 1)
+    for k, p, q in ((0, 1, 2), (1, 0, 2), (2, 0, 1)):
+        lean_p, lean_q = matrix[p, k] / matrix[k, k], matrix[q, k] / matrix[k, k]
+        covariance = (
+            matrix[p, p] - lean_p * matrix[p, k],
+            matrix[p, q] - lean_p * matrix[q, k],
+            matrix[q, q] - lean_q * matrix[q, k],
+        )
+        x, y = edges[p, : count[p] + 1], edges[q, : count[q] + 1]
+        flux = sheet[: count[p] * count[q]].reshape(count[p], count[q])
+        for plane in range(count[k] + 1):
+            at = edges[k, plane]
+            a = at / math.sqrt(matrix[k, k])
+            if abs(a) < 1e-14:
+                continue
+            flux[:] = 0.0
+            _add_sheet(
+                a, x, y, lean_p * at, lean_q * at, covariance, radial, a / (4 * math.pi), flux
+            )
+            for i in range(count[p]):
+                for j in range(count[q]):
+                    above = plane * strides[k] + i * strides[p] + j * strides[q]
+                    if plane > 0:
+                        masses[above - strides[k]] += flux[i, j]
+                    if plane < count[k]:
+                        masses[above] -= flux[i, j]
+
+
+@jit()
+def stamp_masses(
+    columns: tuple[Floats, ...],
+    weights: Floats | None,
+    starts: Ints,
+    taken: Flags | None,
+    slots: Ints,
+    matrices: Floats,
+    radial: Radial,
+    cells: FlatCells,
+    sums: Floats,
+) -> None:
+    origin, cell, size, marks = cells
+    first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
+    edges, masses, sheet = np.zeros(marks.shape), np.empty(0), np.empty(0)
+    for group in range(len(starts) - 1):
+        if slots[group] < 0:
+            continue
+        matrix = matrices[group]
+        for row in range(starts[group], starts[group + 1]):
+            if taken is not None and not taken[row]:
+                continue
+            enclosed = True  # By one cell, as is usual when cells are wide.
+            for axis in range(len(columns)):
+                x, a = columns[axis][row], axis + 3 - len(columns)
+                half = radial[1] * math.sqrt(matrix[a, a])
+                first[a], count[a] = cells_touched(x - half, x + half, origin[a], cell[a], size[a])
+                for k in range(count[a] + 1):
+                    edges[a, k] = marks[a, first[a] + k] - x
+                enclosed &= count[a] == 1 and edges[a, 0] <= -half and edges[a, 1] >= half
+            touched = count[0] * count[1] * count[2]
+            if touched > len(masses):
+                masses, sheet = np.empty(2 * touched), np.empty(2 * touched)
+            masses[:touched] = 1.0 if enclosed else 0.0
+            if touched and not enclosed and len(columns) == 3:
+                _add_faces(edges, count, matrix, radial, masses, sheet)
+            elif touched and not enclosed:
+                y, z = edges[1, : count[1] + 1], edges[2, : count[2] + 1]
+                covariance = matrix[1, 1], matrix[1, 2], matrix[2, 2]
+                out = masses[:touched].reshape(count[1], count[2])
+                _add_sheet(0.0, y, z, 0.0, 0.0, covariance, radial, 1 / (2 * math.pi), out)
+            weight = 1.0 if weights is None else weights[row]
+            for i in range(count[0]):
+                for j in range(count[1]):
+                    line = (slots[group] * size[0] + first[0] + i) * size[1] + first[1] + j
+                    for k in range(count[2]):
+                        mass = masses[(i * count[1] + j) * count[2] + k]
+                        sums[line * size[2] + first[2] + k] += (
+                            weight * mass if mass > _NOISE else 0.0
+                        )

@@ -1,0 +1,160 @@
+"""The kernels' shapes. Each is defined here and nowhere else: its norm, variance, integrals and
+random draws are all derived from the one function.
+
+A function takes the squared distance, in bandwidths. It must be plain arithmetic, so that it serves
+NumPy arrays and vectorises in compiled loops.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import overload
+
+from pipeline.kde.arrays import Floats
+from pipeline.kde.elementary import exp_of_minus
+
+Shape = Callable[[Any], Any]
+
+# Within this share of the edge a point counts as on it, so that 0.3 - 0.1 lies 0.2 away.
+_EDGE = 1e-11
+_COSINE_SERIES = tuple(
+    (-((math.pi / 2) ** 2)) ** k / math.factorial(2 * k) for k in range(11, -1, -1)
+)
+
+
+@dataclass(frozen=True)
+class Profile:
+    index: int
+    shape: Shape  # The value inside the support or, where that is infinite, minus its logarithm.
+    support: float
+    cube: bool  # The support is a cube, edge included, in place of a ball without its edge.
+
+    @property
+    def name(self) -> str:
+        return self.shape.__name__
+
+    @property
+    def compact(self) -> bool:
+        return self.support < math.inf
+
+    @property
+    def edge(self) -> float:
+        """The squared distance from which the kernel is 0."""
+        return self.support**2 * (1 + _EDGE if self.cube else 1 - _EDGE)
+
+    def log_at(self, r: Floats) -> Floats:
+        """For distances inside the support."""
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(self.shape(r * r), 0)) if self.compact else -self.shape(r * r)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+
+PROFILES: dict[str, Profile] = {}
+
+
+def _named(name: str) -> Profile:
+    return PROFILES[name]
+
+
+def _profile(support: float, cube: bool = False) -> Callable[[Shape], Profile]:
+    def register(shape: Shape) -> Profile:
+        return PROFILES.setdefault(shape.__name__, Profile(len(PROFILES), shape, support, cube))
+
+    return register
+
+
+@_profile(support=math.inf)
+def gaussian(r2: Any) -> Any:
+    return 0.5 * r2
+
+
+@_profile(support=math.inf)
+def exponential(r2: Any) -> Any:
+    return np.sqrt(r2)
+
+
+@_profile(support=1.0)
+def tophat(r2: Any) -> Any:
+    return 1.0 + 0.0 * r2
+
+
+@_profile(support=1.0)
+def epanechnikov(r2: Any) -> Any:
+    return 1.0 - r2
+
+
+@_profile(support=1.0)
+def linear(r2: Any) -> Any:
+    return 1.0 - np.sqrt(r2)
+
+
+@_profile(support=1.0)
+def cosine(r2: Any) -> Any:
+    total = 0.0 * r2  # cos(pi r / 2), by its series.
+    for coefficient in _COSINE_SERIES:
+        total = total * r2 + coefficient
+    return total
+
+
+@_profile(support=1.0)
+def quartic(r2: Any) -> Any:
+    return (1.0 - r2) * (1.0 - r2)
+
+
+@_profile(support=1.0)
+def triweight(r2: Any) -> Any:
+    return (1.0 - r2) * (1.0 - r2) * (1.0 - r2)
+
+
+@_profile(support=0.5, cube=True)
+def boxcar(r2: Any) -> Any:
+    return 1.0 + 0.0 * r2
+
+
+# Compiled loops name a profile by its index, which must be a constant. Numba cannot cache a loop
+# that is handed the function itself.
+
+
+def shape_at(index: int, r2: float) -> float:
+    return float(list(PROFILES.values())[index].shape(r2))
+
+
+def value_at(index: int, r2: float) -> float:
+    """The kernel with its peak at 1."""
+    profile = list(PROFILES.values())[index]
+    return float(np.exp(profile.log_at(np.sqrt([r2])))[0]) if r2 < profile.edge else 0.0
+
+
+_INLINED = {"forceinline": True, "fastmath": {"contract"}, "error_model": "numpy"}
+
+
+def _compiled_shape(index: Any, r2: Any) -> Any:
+    shape = numba.njit(**_INLINED)(list(PROFILES.values())[index.literal_value].shape)
+
+    def compiled(index: Any, r2: Any) -> Any:
+        return shape(r2)
+
+    return compiled
+
+
+def _compiled_value(index: Any, r2: Any) -> Any:
+    constant = index.literal_value
+    profile = list(PROFILES.values())[constant]
+    compact, edge = profile.compact, profile.edge
+
+    def compiled(index: Any, r2: Any) -> Any:
+        if compact:
+            return shape_at(constant, r2) if r2 < edge else 0.0
+        return exp_of_minus(shape_at(constant, r2))
+
+    return compiled
+
+
+overload(shape_at, jit_options=_INLINED, prefer_literal=True)(_compiled_shape)
+overload(value_at, jit_options=_INLINED, prefer_literal=True)(_compiled_value)

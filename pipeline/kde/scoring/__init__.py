@@ -1,0 +1,1 @@
+"""The log density at arbitrary points."""

@@ -1,0 +1,57 @@
+"""The reduction that sums every row's kernel at a chunk of query points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.points import Points
+from pipeline.kde.scoring.pairs import COINCIDENT, NO_SHIFT, SHIFT, TOTAL, pair_summer
+from pipeline.kde.scoring.whitening import Whitening
+
+
+@dataclass(frozen=True)
+class ExactSums:
+    whitening: Whitening
+    queries: Floats  # Whitened, a row each, by group.
+    starts: Ints
+    negligible: Floats  # Per group: the share of a sum that may be skipped, over the total weight.
+    leave_out: bool
+
+    @property
+    def size(self) -> int:
+        return 0  # The work per row dwarfs the state, so it is no reason for longer tasks.
+
+    def start(self) -> Floats:
+        state = np.zeros((len(self.queries), 3))
+        state[:, SHIFT] = NO_SHIFT
+        return state
+
+    def add(self, state: Floats, points: Points) -> None:
+        smoothing, columns = self.whitening.smoothing, self.whitening(points).columns
+        weights = np.ones(len(columns[0])) if points.weights is None else points.weights
+        pair_summer(smoothing.kernel, smoothing.sphere)(
+            self.queries,
+            self.starts,
+            np.array([*columns, weights]),
+            points.starts,
+            np.radians(smoothing.h[:, -1]),
+            self.negligible,
+            self.leave_out,
+            state,
+        )
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        merged = first + second
+        merged[:, SHIFT] = shift = np.minimum(first[:, SHIFT], second[:, SHIFT])
+        merged[:, TOTAL] = sum(
+            part[:, TOTAL] * np.exp(shift - part[:, SHIFT]) for part in (first, second)
+        )
+        return merged
+
+
+def log_sums(state: Floats, own_weights: Floats) -> Floats:
+    """Rows on the query count with the kernel's peak, less the weight that is left out."""
+    with np.errstate(divide="ignore"):
+        twins = np.log(np.maximum(state[:, COINCIDENT] - own_weights, 0))
+        return np.logaddexp(np.log(state[:, TOTAL]) - state[:, SHIFT], twins)

@@ -1,0 +1,167 @@
+"""Log densities: from a spline where that is cheaper and sure, and by exact sums elsewhere."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.costs import pairs_cost, spline_cost
+from pipeline.kde.estimation import Fit
+from pipeline.kde.planner import FINEST_LATTICE
+from pipeline.kde.points import Points, order_by_label
+from pipeline.kde.reduction import WideScanner
+from pipeline.kde.scoring.exact import ExactSums, log_sums
+from pipeline.kde.scoring.spline import ORDER, SplineSums
+from pipeline.kde.scoring.whitening import Whitening
+
+_EXACT = 1e-12  # The share of a sum that may be skipped when the tolerance is 0.
+_QUERY_VALUES = 1 << 20  # In one task: coordinates of query points.
+_PAIRS_PER_TASK = 2e7
+_TASKS = 8  # Queries are cut finer than memory needs only until there are this many tasks.
+
+
+class Scorer:
+    def __init__(
+        self, scanner: WideScanner, fit: Fit, queries: int, leave_one_out: bool = False
+    ) -> None:
+        """`queries` is about how many points will be scored in all."""
+        survey, smoothing = fit.summary.survey, fit.smoothing
+        self.scanner, self.settings, self.census = scanner, survey.settings, survey.census
+        self.smoothing, self.leave_one_out = smoothing, leave_one_out
+        self.whitening = Whitening(smoothing, np.clip(0.0, self.census.min, self.census.max))
+        self.weight = np.where(self.census.present, self.census.weight, 1.0)
+        self.by_spline = self.by_exact_sums = 0
+        self.spline: SplineSums | None = None
+        self.reason = self._why_no_spline() or self._try_spline(fit, queries)
+
+    def describe(self) -> dict[str, object]:
+        return {
+            "by_spline": self.by_spline,
+            "by_exact_sums": self.by_exact_sums,
+            "reason": self.reason,
+        }
+
+    def score(self, batches: Sequence[Points]) -> list[Floats]:
+        """NaN where there is no estimate: the group has no rows, or none but the one left out."""
+        scores = [np.empty(batch.starts[-1]) for batch in batches]
+        unsure: list[tuple[Ints, Points]] = [(np.empty(0, np.int64), batch) for batch in batches]
+
+        def first_pass(k: int) -> None:
+            unsure[k] = self._interpolate(self.whitening(batches[k]), scores[k])
+
+        self.scanner.run("Scoring", [partial(first_pass, k) for k in range(len(batches))])
+        counts = [len(rows) for rows, _ in unsure]
+        if sum(counts):
+            exact = np.split(
+                self._sum_exactly([points for _, points in unsure]), np.cumsum(counts)[:-1]
+            )
+            for own, (rows, _), logs in zip(scores, unsure, exact, strict=True):
+                own[rows] += logs
+        self.by_exact_sums += sum(counts)
+        self.by_spline += sum(map(len, scores)) - sum(counts)
+        return scores
+
+    def _why_no_spline(self) -> str | None:
+        kernel = self.smoothing.kernel
+        if self.settings.tolerance < FINEST_LATTICE:
+            return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
+        if (
+            self.settings.sphere
+            or kernel.dimensions > 3
+            or not (kernel.is_gaussian and kernel.factors)
+        ):
+            return "Splines serve only the Gaussian kernel in one to three flat columns."
+        return None
+
+    def _try_spline(self, fit: Fit, queries: int) -> str:
+        census, quartiles, rows = self.census, fit.summary.quartiles, self.census.rows
+        groups, axes = census.mean.shape
+
+        def whitened(places: Floats) -> Floats:
+            points = Points(tuple(places.T), None, np.arange(groups + 1), 0)
+            return np.column_stack(self.whitening(points).columns)
+
+        corners = [
+            whitened(np.where(up, census.max, census.min))
+            for up in itertools.product((0, 1), repeat=axes)
+        ]
+        middle = whitened(census.mean if quartiles is None else quartiles[..., 1])
+        spline = SplineSums(
+            np.min(corners, axis=0), middle, np.max(corners, axis=0), rows, self.settings.tolerance
+        )
+        asked = queries * rows / rows.sum()
+        exactly, interpolated = (
+            pairs_cost(rows, asked, axes),
+            spline_cost(rows, asked, spline.layout, ORDER),
+        )
+        chosen: Flags = spline.fits & census.present & (interpolated < exactly)
+        if not chosen.any():
+            return "A spline would cost more time than exact sums, or too much memory."
+        spline.gather(self.scanner, self.whitening, chosen)
+        self.spline = spline
+        return (
+            f"A spline is the cheaper: an estimated {interpolated[chosen].sum() / 1e9:.2g} core-seconds "
+            f"against {exactly[chosen].sum() / 1e9:.2g}. Points in the far tails are summed exactly."
+        )
+
+    def _left_out(self, points: Points) -> Floats:
+        """A count stands for so many rows, of which only one is left out."""
+        if not self.leave_one_out or points.weights is None:
+            return np.array([float(self.leave_one_out)])
+        return (
+            np.minimum(points.weights, 1.0) if self.settings.weights_are_counts else points.weights
+        )
+
+    def _interpolate(self, queries: Points, scores: Floats) -> tuple[Ints, Points]:
+        """Fill in the scores that are sure, and for the rest all but the log of the kernel sum.
+
+        Returns the rest: their places, and their points with the weight to leave out.
+        """
+        left_out = self._left_out(queries)
+        weight = queries.per_row(self.census.weight) - left_out
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scores[:] = np.where(weight > 0, -np.log(weight), np.nan) - queries.per_row(
+                self.smoothing.log_mass
+            )
+            rows = np.arange(len(scores))
+            if self.spline:
+                sums, sure = self.spline.at(queries, self.weight, left_out)
+                rows = np.flatnonzero(~sure)
+                sums[rows] = 1.0
+                scores += np.log(sums, out=sums)
+        own = np.broadcast_to(left_out, len(scores))[rows]
+        return rows, Points(
+            tuple(c[rows] for c in queries.columns), own, rows.searchsorted(queries.starts), 0
+        )
+
+    def _sum_exactly(self, batches: Sequence[Points]) -> Floats:
+        groups = len(self.weight)
+        labels = np.concatenate(
+            [np.arange(groups).repeat(np.diff(batch.starts)) for batch in batches]
+        )
+        order, starts = order_by_label(labels, groups)
+        queries = np.concatenate([np.column_stack(batch.columns) for batch in batches])[order]
+        left_out = np.concatenate(
+            [batch.weights for batch in batches if batch.weights is not None]
+        )[order]
+
+        pairs = float(np.diff(starts).astype(float) @ self.census.rows)
+        for_cores = min(
+            _TASKS // (self.census.rows.sum() // (1 << 20) + 1), pairs // _PAIRS_PER_TASK
+        )
+        chunks = int(min(max(for_cores, queries.size // _QUERY_VALUES + 1), len(queries)))
+        cuts = [len(queries) * chunk // chunks for chunk in range(chunks + 1)]
+        negligible = max(self.settings.tolerance, _EXACT) / self.weight
+        reductions = [
+            ExactSums(
+                self.whitening, queries[a:b], starts.clip(a, b) - a, negligible, self.leave_one_out
+            )
+            for a, b in itertools.pairwise(cuts)
+        ]
+        logs = np.empty(len(queries))
+        logs[order] = log_sums(
+            np.concatenate(self.scanner.scan_each("Summing exactly", reductions)), left_out
+        )
+        return logs

@@ -1,0 +1,48 @@
+"""Coordinates in which every group's kernel is the unit kernel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats
+from pipeline.kde.points import Points
+from pipeline.kde.smoothing import Smoothing
+
+_FURTHEST = 1e150  # Keeps squared distances finite.
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """On the sphere: vectors from its centre, in bandwidths.
+
+    Only elementwise arithmetic is used, so a row lands on exactly the same place whatever batch it
+    is in. Leave-one-out scores recognise a row's own kernel by that.
+    """
+
+    smoothing: Smoothing
+    origin: (
+        Floats  # Per group and column: a place near the rows, so that an offset costs no digits.
+    )
+
+    def __call__(self, points: Points) -> Points:
+        h = self.smoothing.h
+        if self.smoothing.sphere:
+            lon, lat = np.radians(points.columns)
+            radius = points.per_row(1 / np.radians(h[:, 1]))
+            ring = radius * np.cos(lat)
+            return points.with_columns(
+                (ring * np.cos(lon), ring * np.sin(lon), radius * np.sin(lat))
+            )
+        columns: list[Floats] = []
+        with np.errstate(over="ignore"):
+            for axis, values in enumerate(points.columns):
+                column = values - points.per_row(self.origin[:, axis])
+                if self.smoothing.correlation is None:
+                    column /= points.per_row(h[:, axis])
+                else:
+                    root = self.smoothing.root[:, axis]
+                    for earlier, done in enumerate(columns):
+                        column -= done * points.per_row(root[:, earlier])
+                    column /= points.per_row(root[:, axis])
+                columns.append(column.clip(-_FURTHEST, _FURTHEST, out=column))
+        return points.with_columns(columns)

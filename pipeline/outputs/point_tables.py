@@ -1,0 +1,67 @@
+"""scores.parquet and samples.parquet."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.config import Config
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.scoring.scorer import Scorer
+from pipeline.outputs.layout import SAMPLES, SCORES
+from pipeline.sources.queries import QueryBatch, QueryTable
+
+
+def write_scores(
+    queries: QueryTable, scorer: Scorer, config: Config, folder: Path
+) -> dict[str, object]:
+    """Streams the table through the scorer, and returns the manifest's account of it."""
+    names = [config.output.rename.get(name, name) for name in queries.keep]
+    schema = pa.schema(
+        [*zip(names, queries.kept_types, strict=True), ("log_density", pa.float64())]
+    )
+    texts = [field.name for field in schema if pa.types.is_string(field.type)]
+    unscored = 0
+    with pq.ParquetWriter(folder / SCORES, schema, use_dictionary=texts) as writer:
+        for lot in queries.lots():
+            scores = iter(scorer.score([batch.points for batch in lot if batch.points]))
+            batches = [
+                pa.record_batch(
+                    [*batch.kept, _in_place(batch, next(scores) if batch.points else None)],
+                    schema=schema,
+                )
+                for batch in lot
+            ]
+            table = pa.Table.from_batches(batches)
+            unscored += table["log_density"].null_count
+            writer.write_table(table)
+    dropped = dict(sorted((+queries.dropped).items()))
+    if without := unscored - queries.dropped.total():
+        dropped["no_estimate"] = dropped.get("no_estimate", 0) + without
+    return {
+        "rows": queries.rows,
+        "scored": queries.rows - unscored,
+        "dropped": dropped,
+        **scorer.describe(),
+    }
+
+
+def _in_place(batch: QueryBatch, scores: Floats | None) -> pa.Array:
+    if scores is None:
+        return pa.nulls(batch.rows, pa.float64())
+    if batch.places is not None:
+        scores, sorted_by_group = np.full(batch.rows, np.nan), scores
+        scores[batch.places] = sorted_by_group
+    missing = np.isnan(scores)
+    return pa.array(scores, mask=missing if missing.any() else None)
+
+
+def write_samples(
+    draws: Floats, groups: Ints, keys: list[pa.Array], config: Config, folder: Path
+) -> None:
+    """`draws` is by group, draw and column."""
+    columns = [own.take(groups.repeat(draws.shape[1])) for own in keys]
+    columns += [draws[:, :, axis].ravel() for axis in range(draws.shape[2])]
+    table = pa.table(columns, names=config.key_names + config.axis_names)
+    pq.write_table(table, folder / SAMPLES, use_dictionary=config.key_names)

@@ -1,0 +1,88 @@
+"""Arrays and data frames, as a table of one partition."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import DataError
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.points import BATCH_ROWS, Points, read_only
+from pipeline.sources.rows import RowCheck
+
+
+def as_numbers(values: Any, what: str) -> Floats:
+    """Anything that NumPy can take, as float64, with missing and masked values as NaN."""
+    try:
+        if isinstance(values, np.ma.MaskedArray):
+            values = np.ma.filled(values.astype(np.float64), np.nan)
+        array = np.asarray(values)
+        if array.dtype == object and type(values).__module__.startswith("pandas"):
+            array = values.astype("Float64").to_numpy(np.float64, na_value=np.nan)
+        if array.dtype.kind in "biufO":
+            return array.astype(np.float64, copy=False)
+        problem = f"{'Complex' if array.dtype.kind == 'c' else array.dtype} data not supported"
+    except ValueError as error:
+        problem = str(error)
+    raise DataError(f"{what} must hold real numbers, in rows of equal length: {problem}")
+
+
+def as_columns(data: Any) -> dict[str, Floats]:
+    """Columns by name, from one column, an array of rows, a mapping, a data frame or a table."""
+    names = (
+        data
+        if isinstance(data, dict)
+        else getattr(data, "column_names", None) or getattr(data, "columns", None)
+    )
+    if names is not None:
+        columns = {str(name): as_numbers(data[name], f"Column {name!r}") for name in names}
+    elif (array := as_numbers(data, "The data")).ndim == 2:
+        columns = {f"x{k}": column for k, column in enumerate(array.T)}
+    else:
+        columns = {str(getattr(data, "name", None) or "x"): array}
+    if not columns:
+        raise DataError("The data has no columns.")
+    return columns
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """The coordinates, and then the weight if `check` expects one."""
+
+    columns: tuple[Floats, ...]
+    check: RowCheck
+
+    def __post_init__(self) -> None:
+        shapes = [column.shape for column in self.columns]
+        if len(set(shapes)) > 1 or len(shapes[0]) != 1:
+            found = ", ".join(
+                f"{r.name} has {shape}" for r, shape in zip(self.check.ranges, shapes, strict=True)
+            )
+            raise DataError(
+                f"Wrong shape: {found}. Give the data as (rows,) or (rows, columns), and each single "
+                "column or weight as (rows,)."
+            )
+        if not self.rows:
+            raise DataError("The data has no rows.")
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0])
+
+    @property
+    def group_rows(self) -> Ints:
+        return np.array([self.rows])
+
+    def split(self, rows_per_task: int) -> list[range]:
+        return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
+
+    def read(self, stretch: range, dropped: Counter[str]) -> Iterator[Points]:
+        for first in stretch[::BATCH_ROWS]:
+            batch = slice(first, min(first + BATCH_ROWS, stretch.stop))
+            columns = [read_only(column[batch]) for column in self.columns]
+            usable = self.check.usable(columns, dropped, "The data", first)
+            if usable is not None:
+                columns = [read_only(column[usable]) for column in columns]
+            yield self.check.points(columns, np.array([0, len(columns[0])]), first)
