@@ -4,64 +4,35 @@ Each side runs in a process of its own, once to warm up and then for the best of
 """
 
 import argparse
-import multiprocessing
 import os
-import re
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import contenders
 import datasets
 import pyarrow.parquet as pq
+from timing import measure, measure_compiled
 from truth import worst_error
 
 
-class Measured(NamedTuple):
-    seconds: float
-    megabytes: float
-    table: Path
-    bandwidth: float
-
-
-def _best_of(contender, source, scratch, repeats):
-    times = []
-    for _ in range(1 + repeats):
-        started = time.perf_counter()
-        table, bandwidth, extrapolated = contender(source, scratch)
-        times.append(time.perf_counter() - started + extrapolated)
-    # Not getrusage: its peak is inherited from the parent process.
-    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return Measured(min(times[1:]), int(peak[1]) * 1024 / 1e6, table, bandwidth)
-
-
-def measure(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_best_of, *arguments).result()
-
-
 def compare(name, job, source, peer_name, peer, scratch, repeats):
-    ours = partial(contenders.ours, job)
-    measure(ours, source, scratch, 1)  # Compiling takes memory too, but only once per install.
-    mine = measure(ours, source, scratch, repeats)
-    error = worst_error(job, source, mine.table, mine.bandwidth)
+    mine = measure_compiled(partial(contenders.ours, job, source, scratch), repeats)
+    table, bandwidth, _ = mine.result
+    error = worst_error(job, source, table, bandwidth)
     if peer is contenders.sklearn_map:
-        peak = pq.read_table(mine.table)["density"].to_numpy().max()
-        peer = partial(peer, atol_per_km2=1e-4 * peak)
-    theirs = measure(peer, source, scratch, repeats)
-    their_error = worst_error(job, source, theirs.table, theirs.bandwidth)
-    larger = (
-        f"{measure(ours, datasets.fourfold(source), scratch, repeats).megabytes:.0f}"
-        if source.is_dir()
-        else "-"
-    )
+        peer = partial(peer, atol_per_km2=1e-4 * pq.read_table(table)["density"].to_numpy().max())
+    theirs = measure(partial(peer, source, scratch), repeats)
+    table, bandwidth, extrapolated = theirs.result
+    seconds, their_error = theirs.seconds + extrapolated, worst_error(job, source, table, bandwidth)
+    larger = "-"
+    if source.is_dir():
+        fourfold = partial(contenders.ours, job, datasets.fourfold(source), scratch)
+        larger = f"{measure(fourfold, repeats).megabytes:.0f}"
     print(
         f"| {name} | {mine.seconds:.3f} | {error:.0e} | {mine.megabytes:.0f} | {larger} "
-        f"| {peer_name} | {theirs.seconds:.2f} | {their_error:.0e} | {theirs.megabytes:.0f} "
-        f"| {theirs.seconds / mine.seconds:.1f} |",
+        f"| {peer_name} | {seconds:.2f} | {their_error:.0e} | {theirs.megabytes:.0f} "
+        f"| {seconds / mine.seconds:.1f} |",
         flush=True,
     )
 

@@ -17,9 +17,8 @@ class Section(BaseModel):
         """A key left empty counts as not given."""
         if not isinstance(data, Mapping):
             return data
-        fields = cls.model_fields
         for key in data:
-            if key not in fields:
+            if key not in cls.model_fields:
                 raise ExplainedError(f"unknown key {key!r}. {cls._hint(key)}")
         return {key: value for key, value in data.items() if value is not None}
 

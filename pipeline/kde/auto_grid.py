@@ -205,7 +205,7 @@ class GridChooser:
 
     def _round_cell(self, bounds: Bounds, width: Floats) -> tuple[float, ...]:
         if not self.sphere:
-            return tuple(_round_down(axis) for axis in width)
+            return tuple(map(_round_down, width.tolist()))
         # Square in degrees, as GIS tools like, until that makes cells very thin on the ground.
         cosine = float(widest_cosine(*np.radians(bounds[1])))
         stretched = width[1] if cosine > 0.4 else width[1] / cosine
@@ -216,8 +216,8 @@ class GridChooser:
         """The grid whose edges are multiples of the cell."""
         edges = [
             (
-                float(np.floor(low / width + 1e-9) * width),
-                float(np.ceil(high / width - 1e-9) * width),
+                (low / width + 1e-9) // 1 * width,
+                -((1e-9 - high / width) // 1) * width + 0.0,
             )
             for (low, high), width in zip(bounds, cell, strict=True)
         ]

@@ -61,9 +61,9 @@ def stamp_cost(model: Model, reach: Floats, panel: Floats | None = None) -> Floa
         if not model.factors:
             each = (1, 200, 900)[len(grid.size) - 1] if model.cell_means else 1
             return model.rows * (30 + each * touched.prod(axis=1)) + held
-        factors = touched.sum(axis=1) * 3
+        factors = touched.sum(axis=1) * (2.5 if model.cell_means else 0.6)
         lines = touched[:, :-1].prod(axis=1) * (5 + 0.2 * touched[:, -1])
-        return np.asarray(model.rows * (10 + factors + lines) + held)
+        return np.asarray(model.rows * (15 * len(grid.size) + factors + lines) + held)
     each = 60 + 15 * touched.sum(axis=1) + 3 * touched.prod(axis=1)
     if model.cell_means:
         h = model.bandwidth[:, 1]

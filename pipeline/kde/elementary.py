@@ -14,7 +14,7 @@ _ARCSINE_SERIES = tuple(math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in revers
 
 @jit(inline=True)
 def exp_of_minus(x: float) -> float:
-    """exp(-x) for x >= 0; exactly 0 from 700 on, short of the slow subnormal numbers."""
+    """exp(-x) for x above -700; exactly 0 from 700 on, short of the slow subnormal numbers."""
     exponent = max(-x, -700.0)
     twos = np.floor(exponent * (1 / math.log(2)) + 0.5)
     rest = exponent - twos * math.log(2)

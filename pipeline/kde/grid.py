@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,19 +25,19 @@ class Grid:
     size: tuple[int, ...]
     sphere: bool
 
-    @property
+    @cached_property
     def low(self) -> Floats:
         return np.array([low for low, _ in self.bounds])
 
-    @property
+    @cached_property
     def high(self) -> Floats:
         return np.array([high for _, high in self.bounds])
 
-    @property
+    @cached_property
     def cell(self) -> Floats:
         return (self.high - self.low) / np.array(self.size)
 
-    @property
+    @cached_property
     def cells(self) -> int:
         return math.prod(self.size)
 
@@ -55,7 +56,7 @@ class Grid:
     def cell_volumes(self) -> Floats:
         """A cell's volume (km² on the sphere), for each place along the last axis."""
         if not self.sphere:
-            return np.full(self.size[-1], np.prod(self.cell))
+            return np.full(self.size[-1], math.prod(self.cell.tolist()))
         width, height = np.radians(self.cell)
         cosine = np.cos(np.radians(self.centres(1)))
         return np.asarray(RADIUS_KM**2 * width * 2 * np.sin(height / 2) * cosine)
@@ -114,7 +115,7 @@ def check_requested(settings: Settings, groups: int) -> None:
 
 def check_grid(grid: Grid, groups: int) -> None:
     _check_size(grid.size, groups)
-    for (low, high), width in zip(grid.bounds, grid.cell, strict=True):
+    for (low, high), width in zip(grid.bounds, grid.cell.tolist(), strict=True):
         if not width > 16 * math.ulp(max(abs(low), abs(high))):
             raise ConfigError(
                 f"Cells {width:.3g} wide near {high:.17g} are finer than float64 can tell apart. "

@@ -1,6 +1,7 @@
 """An estimate on a grid, with every choice resolved."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Model:
         """Whether the kernel is a product of one for each of the grid's axes."""
         return self.kernel.factors and self.smoothing.correlation is None and not self.grid.sphere
 
-    @property
+    @cached_property
     def reach(self) -> float:
         return self.kernel.reach(self.tolerance)
 

@@ -84,6 +84,31 @@ def plus_row(typing: Any, total: Any, array: Any, at: Any, scale: Any) -> Any:
 
 
 @intrinsic
+def add_progression(
+    typing: Any, array: Any, at: Any, rows: Any, row: Any, ratios: Any, damping: Any
+) -> Any:
+    """Add consecutive rows to the array. After each, `row *= ratios` and `ratios *= damping`.
+
+    The loop is here because LLVM takes a tuple apart when it is carried round a loop.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        first, ratio = (_vector(builder, cgutils.unpack_tuple(builder, arg)) for arg in args[3:5])
+        damping = _vector(builder, [args[5]] * first.type.count)
+        start = _address(context, builder, signature.args[0], *args[:2])
+        values, factors = (cgutils.alloca_once_value(builder, vector) for vector in (first, ratio))
+        with cgutils.for_range(builder, args[2]) as loop:
+            offset = builder.mul(loop.index, loop.index.type(first.type.count))
+            target = builder.bitcast(builder.gep(start, [offset]), first.type.as_pointer())
+            value, factor = builder.load(values), builder.load(factors)
+            builder.store(builder.fadd(builder.load(target, align=8), value), target, align=8)
+            builder.store(builder.fmul(value, factor), values)
+            builder.store(builder.fmul(factor, damping), factors)
+
+    return types.void(array, types.int64, types.int64, row, ratios, types.float64), generate
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start loading `array[at]` into the cache, for writing. Any index is harmless."""
 

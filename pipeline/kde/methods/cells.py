@@ -7,13 +7,14 @@ from pipeline.kde.grid import Grid
 from pipeline.kde.jit import jit
 
 # Each axis's lower edge, cell width, cell count, and edges or centres. There are always three
-# axes: a grid with fewer gets leading ones of a single cell round 0, so one loop nest serves all.
+# axes: a grid with fewer gets leading ones of a single cell round 0, so one loop nest serves all. The marks
+# have room to spare, so that a loop may run on to the end of a vector.
 FlatCells = tuple[Floats, Floats, Ints, Floats]
 
 
 def flat_cells(grid: Grid, edges: bool) -> FlatCells:
     pad = 3 - len(grid.size)
-    origin, cell, marks = np.full(3, -0.5), np.ones(3), np.zeros((3, max(grid.size) + 1))
+    origin, cell, marks = np.full(3, -0.5), np.ones(3), np.zeros((3, max(grid.size) + 8))
     origin[pad:], cell[pad:] = grid.low, grid.cell
     for axis in range(len(grid.size)):
         own = grid.edges(axis) if edges else grid.centres(axis)

@@ -13,8 +13,13 @@ from pipeline.kde.methods.cells import FlatCells, cells_touched, flat_cells, tab
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
-from pipeline.kde.profiles import value_at
+from pipeline.kde.profiles import gaussian, value_at
 from pipeline.kde.quadrature import look_up
+from pipeline.kde.simd import add_progression, plus_row
+
+_GAUSSIAN = gaussian.index
+_LANES = 8
+_ZEROS = (0.0,) * _LANES
 
 
 @jit(inline=True)
@@ -22,6 +27,24 @@ def share_to(table: Floats, place: float) -> float:
     """The mass between the centre and a signed share of the reach, from a `mass_table`."""
     share = look_up(table, abs(place)) / 2
     return share if place > 0 else -share
+
+
+@jit(inline=True)
+def _add_long_bell(
+    first: float, step: float, count: int, weight: float, sums: Floats, at: int, scratch: Floats
+) -> int:
+    """Add a Gaussian at evenly spaced places, and return how many: all but the last few.
+
+    The ratio of values a fixed distance apart is itself geometric, so past the first vector each
+    costs a product and no exponential.
+    """
+    stride = _LANES * step
+    for k in range(len(scratch)):
+        z = first + (k & (_LANES - 1)) * step
+        scratch[k] = exp_of_minus(0.5 * z * z if k < _LANES else stride * (z + 0.5 * stride))
+    values, ratios = plus_row(_ZEROS, scratch, 0, weight), plus_row(_ZEROS, scratch, _LANES, 1.0)
+    add_progression(sums, at, count // _LANES, values, ratios, exp_of_minus(stride * stride))
+    return count & -_LANES
 
 
 @cache
@@ -41,6 +64,8 @@ def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
         """With a table of masses the sums are of each cell's mass; with none, of centre values."""
         origin, cell, size, marks = cells
         factors = np.ones((3, marks.shape[1]))
+        lone_bell = profile == _GAUSSIAN and len(columns) == 1 and len(masses) == 0
+        scratch = np.empty(2 * _LANES)
         first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
@@ -53,7 +78,16 @@ def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
                         edge = min(max(x, origin[a]), origin[a] + size[a] * cell[a])
                         x, weight = edge, weight * exp_of_minus(abs(x - edge) / h)
                     at, n = cells_touched(x - reach * h, x + reach * h, origin[a], cell[a], size[a])
-                    first[a], count[a], per_h = at, n, 1 / h
+                    per_h = 1 / h
+                    # Far from 0, rounding leaves the cell centres unevenly spaced.
+                    if lone_bell and n > 4 * _LANES and abs(x) < 1e4 * h:
+                        z, line = (marks[a, at] - x) * per_h, slots[group] * size[a] + at
+                        whole = min(n + _LANES - 1, size[a] - at)
+                        done = _add_long_bell(
+                            z, cell[a] * per_h, whole, weight, sums, line, scratch
+                        )
+                        at, n = at + done, max(n - done, 0)
+                    first[a], count[a] = at, n
                     if len(masses):
                         below = share_to(masses, (marks[a, at] - x) * (per_h / reach))
                         for k in range(n):
@@ -62,7 +96,7 @@ def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
                             )
                             factors[a, k], below = above - below, above
                     else:
-                        for k in range(n):
+                        for k in range((n + 7) & -8):  # Whole vectors cost less.
                             z = (marks[a, np.uint64(at + k)] - x) * per_h
                             factors[a, k] = value_at(profile, z * z)
                 for i in range(count[0]):

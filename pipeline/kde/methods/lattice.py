@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Layout:
     high: Floats
     step: Floats
 
-    @property
+    @cached_property
     def intervals(self) -> Floats:
         """One spare, so that a point on the upper end is inside however its place rounds."""
         counts = np.floor((self.high - self.low) / self.step + 1e-6) + 1

@@ -49,7 +49,7 @@ class Stamp(Part):
 
     def __init__(self, model: Model, chosen: Flags) -> None:
         self.model, self.chosen = model, chosen
-        self.slots = np.where(chosen, np.cumsum(chosen) - 1, -1)
+        self.slots = chosen.cumsum() * chosen - 1
         self.size = int(chosen.sum()) * model.grid.cells
 
     def serves(self, model: Model) -> bool:
@@ -61,7 +61,7 @@ class Stamp(Part):
         """The state holds each cell's mass, or centre values with the kernel's peak at 1."""
 
         def add_all() -> None:
-            groups, volumes = np.flatnonzero(self.chosen), model.grid.cell_volumes()
+            groups, volumes = self.chosen.nonzero()[0], model.grid.cell_volumes()
             for group, sums in zip(groups, state.reshape(len(groups), -1), strict=True):
                 divisor = volumes if model.cell_means else np.exp(model.smoothing.log_mass[group])
                 values[group] += self.shaped(sums) / divisor

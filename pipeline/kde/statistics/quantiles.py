@@ -38,9 +38,9 @@ def sample_rates(group_rows: Ints, columns: int) -> Floats:
     n^(2/3) draws balance the sample against the rows that its brackets will then collect.
     """
     rows = np.maximum(group_rows, 1)
-    draws = np.maximum(2 * rows ** (2 / 3), KEPT_PER_BRACKET)
     if rows.sum() * columns <= KEPT_VALUES // 8:
-        draws = rows
+        return np.ones(len(rows))
+    draws = np.maximum(2 * rows ** (2 / 3), KEPT_PER_BRACKET)
     draws = draws * min(1.0, KEPT_VALUES / columns / draws.sum())
     return np.minimum(1.0, np.maximum(draws, KEPT_PER_BRACKET) / rows)
 
@@ -147,16 +147,17 @@ class QuantileSearch:
         slices = np.maximum(np.floor(moments.effective_rows + 0.5 + 1e-9), 1)[:, None]
         place = (slices - 1) * np.array(probabilities)
         self._fraction = place - np.floor(place)
-        ranks = np.stack([np.floor(place), np.ceil(place)], axis=-1).reshape(groups, -1)
+        ranks = np.floor(place).repeat(2, axis=1)
+        ranks[:, 1::2] += self._fraction > 0
         # A target on the very border of two rows goes to the lower, however the sums round.
         targets = (ranks + 0.5) * (moments.weight[:, None] / slices) * (1 - 1e-12)
 
         searches = np.empty((columns, *targets.shape, 8))
         searches[..., _TARGET] = targets
         searches[..., _WEIGHT] = moments.weight[:, None]
-        searches[..., [_ROWS, _SURE_ROWS]] = moments.rows[:, None, None]
-        searches[..., [_LOW, _SURE_LOW]] = moments.min.T[..., None, None]
-        searches[..., [_HIGH, _SURE_HIGH]] = moments.max.T[..., None, None]
+        searches[..., _ROWS] = searches[..., _SURE_ROWS] = moments.rows[:, None]
+        searches[..., _LOW] = searches[..., _SURE_LOW] = moments.min.T[..., None]
+        searches[..., _HIGH] = searches[..., _SURE_HIGH] = moments.max.T[..., None]
         self._searches, self._scans = searches, 0
         # In standard errors: any miss costs a scan, so more brackets need wider ones.
         self._caution = math.sqrt(2 * math.log(2000 * columns * targets.size))
@@ -164,9 +165,9 @@ class QuantileSearch:
         # The first sample is of one bracket per series, which holds everything.
         tallies = np.zeros((columns, groups, 5))
         tallies[..., INSIDE], tallies[..., ROWS_INSIDE] = moments.weight, moments.rows
-        self._slot_of = np.repeat(np.arange(columns * groups), targets.shape[1])
-        ends = np.tile([-np.inf, np.inf], (columns * groups, 1))
-        self._learn(ends, tallies, sample, np.tile(rates, columns))
+        self._slot_of = np.arange(columns * groups).repeat(targets.shape[1])
+        ends = np.array([[-np.inf, np.inf]]).repeat(columns * groups, axis=0)
+        self._learn(ends, tallies, sample, rates[None].repeat(columns, axis=0).ravel())
 
     @property
     def done(self) -> bool:

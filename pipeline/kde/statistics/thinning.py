@@ -135,7 +135,7 @@ def sort_draws(parts: Sequence[Draws], slots: int) -> SortedDraws:
         free = starts.copy()
         for part in parts if len(target) else ():
             _file_under_slots(part[field], part.slots, part.counts, free, target)
-    for slot in np.flatnonzero(np.diff(starts) > 1):
+    for slot in (starts[1:] - starts[:-1] > 1).nonzero()[0]:
         run = slice(starts[slot], starts[slot + 1])
         if len(stands_for):
             ascending = values[run].argsort()
