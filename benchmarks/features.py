@@ -117,8 +117,8 @@ def beside_peers(name, call, peers, error, repeats):
     for peer in peers:
         theirs = measure(partial(call, peer), repeats)
         print(
-            f"| {name} | {mine.seconds:.3g} | {error(mine.result):.0e} | {mine.megabytes:.0f} | {peer} "
-            f"| {theirs.seconds:.3g} | {error(theirs.result):.0e} | {theirs.megabytes:.0f} "
+            f"| {name} | {mine.seconds:.3g} | {error(mine.result):.0e} | {mine.megabytes:.0f} | "
+            f"{peer} | {theirs.seconds:.3g} | {error(theirs.result):.0e} | {theirs.megabytes:.0f} "
             f"| {theirs.seconds / mine.seconds:.1f} |",
             flush=True,
         )
@@ -141,8 +141,8 @@ def self_scoring(shape, d, scratch):
     checked = np.r_[0:5, np.argsort(scores)[[0, 10, 100, 1000, 10_000]]]
     error = np.abs(scores[checked] - true_scores(points, np.diag(h * h), points[checked])).max()
     print(
-        f"| {shape}, {d}-D | {times[0]:.2f} | {times[1]:.2f} | {error:.0e} | {scored.megabytes:.0f} "
-        f"| {grid.seconds:.3f} | {times[1] / grid.seconds:.1f} |",
+        f"| {shape}, {d}-D | {times[0]:.2f} | {times[1]:.2f} | {error:.0e} | "
+        f"{scored.megabytes:.0f} | {grid.seconds:.3f} | {times[1] / grid.seconds:.1f} |",
         flush=True,
     )
 
@@ -165,7 +165,8 @@ def main():
         beside_peers("1,000 points", small, ["KDEpy"], small_error, 300)
     if "self" in parts:
         print(
-            "\n| rows scored against themselves | 2.5M, s | 10M, s | error | MB | grid job, s | times its cost |"
+            "\n| rows scored against themselves | 2.5M, s | 10M, s | error | MB | grid job, s | "
+            "times its cost |"
         )
         print("| --- " * 7 + "|")
         for shape in ("blobs", "long tails"):

@@ -55,7 +55,8 @@ def as_matrix(table: Any) -> Floats:
     for count, what in zip(matrix.shape, ("sample", "feature"), strict=True):
         if count == 0:
             raise DataError(
-                f"Found array with 0 {what}(s) (shape={matrix.shape}) while a minimum of 1 is required."
+                f"Found array with 0 {what}(s) (shape={matrix.shape}) while a minimum of 1 is "
+                f"required."
             )
     if not np.isfinite(matrix).all():
         row = np.isfinite(matrix).all(axis=1).argmin()

@@ -199,8 +199,8 @@ class KernelDensity(Estimator):
             or settings.kernel.profile.cube
         ):
             raise ConfigError(
-                f"The {metric} metric cannot be combined with product, boxcar or a full covariance. "
-                "Use the euclidean metric for those."
+                f"The {metric} metric cannot be combined with product, boxcar or a full "
+                "covariance. Use the euclidean metric for those."
             )
         return replace(
             settings, kernel=Kernel.named(settings.kernel.profile.name, len(names), metric)

@@ -63,9 +63,9 @@ class GridOptions(Section):
 def check_estimate(estimate: Estimate, grid: GridOptions | None, axes: int, sphere: bool) -> None:
     if grid and axes > MAX_GRID_COLUMNS:
         raise ExplainedError(
-            f"a grid has at most {MAX_GRID_COLUMNS} columns, not {axes}. For more, set `grid: false` "
-            "and use `score` or `sample`, or use pipeline.KernelDensity. An array must have a row "
-            "for each point"
+            f"a grid has at most {MAX_GRID_COLUMNS} columns, not {axes}. For more, set `grid: "
+            "false` and use `score` or `sample`, or use pipeline.KernelDensity. An array must "
+            "have a row for each point"
         )
     if axes > MAX_COLUMNS:
         raise ExplainedError(f"{axes:,} columns is past the limit of {MAX_COLUMNS:,}")
@@ -83,15 +83,15 @@ def check_estimate(estimate: Estimate, grid: GridOptions | None, axes: int, sphe
     along_axes = estimate.kernel == "boxcar" or (estimate.product and estimate.kernel != "gaussian")
     if slanted and along_axes:
         raise ExplainedError(
-            "boxcar and product kernels lie along the columns' axes, so they cannot take a bandwidth "
-            "matrix or `covariance: full`. Use a radial kernel, or a bandwidth per column"
+            "boxcar and product kernels lie along the columns' axes, so they cannot take a "
+            "bandwidth matrix or `covariance: full`. Use a radial kernel, or a bandwidth per column"
         )
     if grid:
         _check_grid(grid, axes, sphere)
         if grid.value == "mean" and estimate.tolerance < 1e-8:
             raise ExplainedError(
-                "exact sums give cell centres only. Leave out grid.value, or set estimate.tolerance "
-                "to 1e-8 or more"
+                "exact sums give cell centres only. Leave out grid.value, or set "
+                "estimate.tolerance to 1e-8 or more"
             )
 
 

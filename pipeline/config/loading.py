@@ -45,7 +45,8 @@ def load_keywords(
     for key in keywords:
         if key not in _ESTIMATE_KEYS + _GRID_KEYS:
             raise ConfigError(
-                f"Unknown keyword {key!r}. {suggest(key, (*_ESTIMATE_KEYS, *_GRID_KEYS, 'weights'))}"
+                f"Unknown keyword {key!r}. "
+                f"{suggest(key, (*_ESTIMATE_KEYS, *_GRID_KEYS, 'weights'))}"
             )
     try:
         estimate = Estimate.model_validate(

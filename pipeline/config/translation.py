@@ -67,8 +67,8 @@ def _split_matrix(matrix: Floats) -> tuple[tuple[float, ...], Floats | None]:
     symmetric = np.isfinite(correlation).all() and np.allclose(correlation, correlation.T, 0, 1e-9)
     if not symmetric or np.linalg.eigvalsh(correlation)[0] < 1e-12:
         raise ConfigError(
-            "estimate.bandwidth: the matrix must be symmetric and positive definite, as a covariance "
-            "is. For independent columns, give a list with one bandwidth for each."
+            "estimate.bandwidth: the matrix must be symmetric and positive definite, as a "
+            "covariance is. For independent columns, give a list with one bandwidth for each."
         )
     independent = np.count_nonzero(matrix) == len(matrix)
     return tuple(h.tolist()), None if independent else (correlation + correlation.T) / 2

@@ -154,8 +154,9 @@ def _build(model: Model, option: _Option) -> Plan:
     if option.antipode_reaches.any():
         parts.append(AntipodeStamp(model, option.antipode_reaches, option.softening))
     reason = (
-        f"The cheapest way to meet the tolerance: an estimated {option.cost / 1e9:.2g} core-seconds, "
-        f"against {stamp_cost(model, model.reach * model.bandwidth).sum() / 1e9:.2g} to stamp every row."
+        f"The cheapest way to meet the tolerance: an estimated {option.cost / 1e9:.2g} "
+        f"core-seconds, against "
+        f"{stamp_cost(model, model.reach * model.bandwidth).sum() / 1e9:.2g} to stamp every row."
         if option.on_lattice.any()
         else "A lattice this fine would cost more time than stamping the rows, or too much memory."
     )

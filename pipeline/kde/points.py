@@ -1,12 +1,15 @@
 """A batch of checked rows, as every reduction sees it."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
+
+Number = TypeVar("Number", np.float64, np.int64)
 
 BATCH_ROWS = 1 << 17  # Long enough to hide Python's overhead, short enough to stay in the cache.
 
@@ -30,7 +33,7 @@ class Points(NamedTuple):
         for group in np.flatnonzero(self.starts[1:] > self.starts[:-1]).tolist():
             yield group, slice(self.starts[group], self.starts[group + 1])
 
-    def per_row(self, values: Floats) -> Floats:
+    def per_row(self, values: NDArray[Number]) -> NDArray[Number]:
         """Each group's entry, repeated for its rows; a lone group's is left to broadcast."""
         return values if len(values) == 1 else values.repeat(np.diff(self.starts), axis=0)
 

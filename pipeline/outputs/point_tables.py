@@ -22,8 +22,12 @@ def write_scores(
         [*zip(names, queries.kept_types, strict=True), ("log_density", pa.float64())]
     )
     texts = [field.name for field in schema if pa.types.is_string(field.type)]
+    # Compressing the scores would double the time to write them, and save next to nothing.
+    compression = {**dict.fromkeys(names, "snappy"), "log_density": "none"}
     unscored = 0
-    with pq.ParquetWriter(folder / SCORES, schema, use_dictionary=texts) as writer:
+    with pq.ParquetWriter(
+        folder / SCORES, schema, use_dictionary=texts, compression=compression
+    ) as writer:
         for lot in queries.lots():
             scores = iter(scorer.score([batch.points for batch in lot if batch.points]))
             batches = [

@@ -61,8 +61,8 @@ class Arrays:
                 f"{r.name} has {shape}" for r, shape in zip(self.check.ranges, shapes, strict=True)
             )
             raise DataError(
-                f"Wrong shape: {found}. Give the data as (rows,) or (rows, columns), and each single "
-                "column or weight as (rows,)."
+                f"Wrong shape: {found}. Give the data as (rows,) or (rows, columns), and each "
+                "single column or weight as (rows,)."
             )
         if not self.rows:
             raise DataError("The data has no rows.")

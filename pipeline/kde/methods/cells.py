@@ -7,9 +7,15 @@ from pipeline.kde.grid import Grid
 from pipeline.kde.jit import jit
 
 # Each axis's lower edge, cell width, cell count, and edges or centres. There are always three
-# axes: a grid with fewer gets leading ones of a single cell round 0, so one loop nest serves all. The marks
-# have room to spare, so that a loop may run on to the end of a vector.
+# axes: a grid with fewer gets leading ones of a single cell round 0, so one loop nest serves all.
 FlatCells = tuple[Floats, Floats, Ints, Floats]
+
+
+@jit(inline=True)
+def padded_line(cells: int) -> int:
+    """An odd number of vectors: a loop may run on to a vector's end, and the lines of a grid 512
+    wide do not all fall in the same few sets of the cache."""
+    return (cells + 7) // 8 * 8 | 8
 
 
 def flat_cells(grid: Grid, edges: bool) -> FlatCells:

@@ -120,7 +120,7 @@ class FlatStamp(Stamp):
                 model.kernel.along_axis, model.reach, table_pieces(model.tolerance)
             )
 
-    def add(self, state: Floats, points: Points) -> None:
+    def stamp(self, state: Floats, points: Points) -> None:
         model = self.model
         stamp = _stamper(model.kernel.profile.index, model.kernel.heavy_tailed)
         stamp(

@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
-from pipeline.kde.methods.cells import FlatCells, cells_touched
+from pipeline.kde.methods.cells import FlatCells, cells_touched, padded_line
 from pipeline.kde.quadrature import PANEL, look_up
 
 Radial = tuple[Floats, float, Floats]  # A `mass_table`, its reach, and a quadrature rule.
@@ -174,6 +174,6 @@ def stamp_masses(
                     line = (slots[group] * size[0] + first[0] + i) * size[1] + first[1] + j
                     for k in range(count[2]):
                         mass = masses[(i * count[1] + j) * count[2] + k]
-                        sums[line * size[2] + first[2] + k] += (
+                        sums[line * padded_line(size[2]) + first[2] + k] += (
                             weight * mass if mass > _NOISE else 0.0
                         )

@@ -1,15 +1,19 @@
 """What every method is: a reduction onto an array, and the jobs that turn it into cell values."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.methods.cells import padded_line
 from pipeline.kde.model import Model
-from pipeline.kde.points import Points
+from pipeline.kde.points import Points, order_by_label
 
 Job = Callable[[], None]
+
+_CELLS_PER_BAND = 2048
 
 
 class Part(ABC):
@@ -20,7 +24,8 @@ class Part(ABC):
     size: int
 
     def start(self) -> Floats:
-        return np.zeros(self.size)
+        zeros = np.zeros(self.size + 7)  # Started on a cache line, so that no vector straddles two.
+        return zeros[-zeros.ctypes.data // 8 % 8 :][: self.size]
 
     @abstractmethod
     def add(self, state: Floats, points: Points) -> None: ...
@@ -46,11 +51,36 @@ class Stamp(Part):
     kernel covers few cells or the rows are few, and the only one for a kernel with a corner."""
 
     name = "stamp"
+    outer_axis = 0  # The grid axis that varies slowest in the state.
+    padded = False  # Whether the state's lines have the length that `padded_line` gives.
 
     def __init__(self, model: Model, chosen: Flags) -> None:
         self.model, self.chosen = model, chosen
         self.slots = chosen.cumsum() * chosen - 1
-        self.size = int(chosen.sum()) * model.grid.cells
+        *outer, last = model.grid.size
+        self.size = (
+            int(chosen.sum()) * math.prod(outer) * (padded_line(last) if self.padded else last)
+        )
+
+    def add(self, state: Floats, points: Points) -> None:
+        """Rows are taken band by band, so that the cells in use stay in the cache."""
+        grid, groups, axis = self.model.grid, len(self.chosen), self.outer_axis
+        bands = min(grid.cells // _CELLS_PER_BAND, points.starts[-1] // groups // 16)
+        if bands >= 16:
+            low, high = grid.bounds[axis]
+            band = (
+                (points.columns[axis].clip(low, high) - low) * ((bands - 1) / (high - low))
+            ).astype(np.int64)
+            order, _ = order_by_label(
+                band + points.per_row(np.arange(groups) * bands), groups * bands
+            )
+            points = points.with_columns([column.take(order) for column in points.columns])
+            if points.weights is not None:
+                points = points.with_weights(points.weights.take(order))
+        self.stamp(state, points)
+
+    @abstractmethod
+    def stamp(self, state: Floats, points: Points) -> None: ...
 
     def serves(self, model: Model) -> bool:
         own, theirs = self.model, model.smoothing
@@ -70,7 +100,8 @@ class Stamp(Part):
 
     def shaped(self, sums: Floats) -> Floats:
         """One group's state, by the grid's axes."""
-        return sums.reshape(self.model.grid.size)
+        *outer, last = self.model.grid.size
+        return sums.reshape(*outer, -1)[..., :last]
 
     def describe(self) -> dict[str, object]:
         return {"name": self.name, "groups": int(self.chosen.sum())}

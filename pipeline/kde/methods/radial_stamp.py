@@ -10,7 +10,13 @@ import numpy as np
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.kernel import mass_table
-from pipeline.kde.methods.cells import FlatCells, cells_touched, flat_cells, table_pieces
+from pipeline.kde.methods.cells import (
+    FlatCells,
+    cells_touched,
+    flat_cells,
+    padded_line,
+    table_pieces,
+)
 from pipeline.kde.methods.far_rows import distances_to_grid
 from pipeline.kde.methods.flux import stamp_masses
 from pipeline.kde.methods.part import Stamp
@@ -38,6 +44,7 @@ def _stamper(profile: int) -> Callable[..., None]:
     ) -> None:
         """The whitening is lower triangular, so each axis's range follows from those before it."""
         origin, cell, size, marks = cells
+        line = padded_line(size[2])
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
@@ -53,6 +60,11 @@ def _stamper(profile: int) -> Callable[..., None]:
                 weight = 1.0 if weights is None else weights[row]
                 x = columns[0][row] if len(columns) == 3 else 0.0
                 y, z = columns[-2][row], columns[-1][row]
+                # Short lines are quicker taken whole than trimmed to the kernel one by one.
+                first, count = cells_touched(
+                    z - radius * z_scale, z + radius * z_scale, origin[2], cell[2], size[2]
+                )
+                trim = count > 32 or zx != 0 or zy != 0
                 first_i, count_i = cells_touched(
                     x - radius / xx, x + radius / xx, origin[0], cell[0], size[0]
                 )
@@ -69,17 +81,19 @@ def _stamper(profile: int) -> Callable[..., None]:
                     for j in range(first_j, first_j + count_j):
                         dy = marks[1, np.uint64(j)] - y
                         base, lean = across + (yx * dx + yy * dy) ** 2, zx * dx + zy * dy
-                        half, middle = (
-                            math.sqrt(max(radius**2 - base, 0.0)) * z_scale,
-                            z - lean * z_scale,
-                        )
-                        first, count = cells_touched(
-                            middle - half, middle + half, origin[2], cell[2], size[2]
-                        )
-                        count = min((count + 7) & -8, size[2] - first)  # Whole vectors cost less.
-                        at = ((slots[group] * size[0] + i) * size[1] + j) * size[2] + first
-                        for k in range(count):
-                            u = lean + zz * (marks[2, np.uint64(first + k)] - z)
+                        if trim:
+                            half, middle = (
+                                math.sqrt(max(radius**2 - base, 0.0)) * z_scale,
+                                z - lean * z_scale,
+                            )
+                            first, count = cells_touched(
+                                middle - half, middle + half, origin[2], cell[2], size[2]
+                            )
+                        at = ((slots[group] * size[0] + i) * size[1] + j) * line + (first & -8)
+                        for k in range(
+                            ((first & 7) + count + 7) & -8 if count else 0
+                        ):  # Whole vectors.
+                            u = lean + zz * (marks[2, np.uint64((first & -8) + k)] - z)
                             sums[np.uint64(at + k)] += weight * value_at(profile, base + u * u)
 
     return stamp
@@ -92,11 +106,13 @@ def _padded(matrices: Floats) -> Floats:
 
 
 class RadialStamp(Stamp):
+    padded = True
+
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
         self.whitening = _padded(model.smoothing.whitening)
 
-    def add(self, state: Floats, points: Points) -> None:
+    def stamp(self, state: Floats, points: Points) -> None:
         further = distances_to_grid(points, self.model)
         if not self.model.cell_means:
             self._add_centres(state, points, further)

@@ -157,6 +157,7 @@ class SphereStamp(Stamp):
     """The state has latitude first."""
 
     tabulated = False
+    outer_axis = 1
 
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
@@ -173,7 +174,7 @@ class SphereStamp(Stamp):
             )
         self.kernels = np.column_stack([h, model.reach * h, PANEL * h, scale, flat_from])
 
-    def add(self, state: Floats, points: Points) -> None:
+    def stamp(self, state: Floats, points: Points) -> None:
         model, grid = self.model, self.model.grid
         has_rim = model.cell_means and model.kernel.profile.compact
         ring_rule = rule = gauss_legendre(self.nodes) if model.cell_means else np.empty((2, 0))

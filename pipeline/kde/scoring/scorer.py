@@ -102,8 +102,9 @@ class Scorer:
         spline.gather(self.scanner, self.whitening, chosen)
         self.spline = spline
         return (
-            f"A spline is the cheaper: an estimated {interpolated[chosen].sum() / 1e9:.2g} core-seconds "
-            f"against {exactly[chosen].sum() / 1e9:.2g}. Points in the far tails are summed exactly."
+            f"A spline is the cheaper: an estimated {interpolated[chosen].sum() / 1e9:.2g} "
+            f"core-seconds against {exactly[chosen].sum() / 1e9:.2g}. Points in the far tails are "
+            f"summed exactly."
         )
 
     def _left_out(self, points: Points) -> Floats:
@@ -125,8 +126,9 @@ class Scorer:
             scores[:] = np.where(weight > 0, -np.log(weight), np.nan) - queries.per_row(
                 self.smoothing.log_mass
             )
-            rows = np.arange(len(scores))
-            if self.spline:
+            if self.spline is None:
+                rows = np.arange(len(scores))
+            else:
                 sums, sure = self.spline.at(queries, self.weight, left_out)
                 rows = np.flatnonzero(~sure)
                 sums[rows] = 1.0

@@ -104,7 +104,8 @@ class SplineSums:
     def __init__(
         self, low: Floats, middle: Floats, high: Floats, rows: Ints, tolerance: float
     ) -> None:
-        """Lays out a lattice for each group's box of rows, or for as much round the middle as fits."""
+        """Lays out a lattice for each group's box of rows, or for as much round the middle as
+        fits."""
         groups, axes = low.shape
         # Far enough that a row's own kernel is enough to make its score sure.
         self.far = math.sqrt(2 * math.log(rows.max()) + 6)
@@ -167,7 +168,8 @@ class SplineSums:
             self.splines,
             sums,
         )
-        sums -= left_out
+        if left_out.any():
+            sums -= left_out
         least = queries.per_row(weight * math.exp(-0.5 * self.far**2))
         sure = sums > least + left_out * (self.peak_error / self.tolerance)
         for axis, column in enumerate(queries.columns):

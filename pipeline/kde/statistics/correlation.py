@@ -10,7 +10,8 @@ from pipeline.kde.points import Points
 
 @dataclass(frozen=True)
 class CountProducts:
-    """Sums of products of the deviations, with a column of ones so that the means' rounding cancels."""
+    """Sums of products of the deviations, with a column of ones so that the means' rounding
+    cancels."""
 
     means: Floats  # Per group and column.
 
