@@ -44,8 +44,8 @@ class Model:
         """Whether summing centre values could miss or overstate one point's mass by 2%.
 
         For the Gaussian, by Poisson summation, the relative error along one axis reaches
-        2 exp(-2 pi^2 h^2 / cell^2). A point on a pole is overstated by about cell^2 / 24 s^2, with s
-        the kernel's deviation; that counts once a row is near one.
+        2 exp(-2 pi^2 h^2 / cell^2). A point on a pole is overstated by cell^2 / 24 h^2;
+        that counts once a row is near one.
         """
         grid, kernel, present = self.grid, self.kernel, self.rows > 0
         cell, h = grid.cell, self.smoothing.thinnest[present]
