@@ -8,6 +8,7 @@ from scipy import integrate, stats
 
 import pipeline
 from pipeline.config.estimate import KERNEL_NAMES
+from pipeline.kde import planner
 from pipeline.kde.profiles import PROFILES
 
 SLANTED = {2: [[0.9, -0.5], [-0.5, 0.6]], 3: [[0.9, -0.5, 0.2], [-0.5, 0.6, 0.1], [0.2, 0.1, 0.7]]}
@@ -33,6 +34,34 @@ def test_centre_values_of_rounded_and_repeated_rows(rng, kernel, d, product, tol
     )
     expected = np.exp(log_density(kernel, rows, h, cell_centres(edges(found)), w, product=product))
     assert error(found.values.ravel(), expected) <= (tolerance or 1e-12)
+
+
+@pytest.mark.parametrize("kernel", ["tophat", "epanechnikov", "quartic", "triweight"])
+@pytest.mark.parametrize("h", [2, 5, 13, 90])
+@pytest.mark.parametrize("size", [[200], [37, 60], [1, 40]])
+def test_the_sweep_is_exact_and_leaves_empty_cells_empty(run, rng, monkeypatch, kernel, h, size):
+    monkeypatch.setattr(planner, "sweep_cost", lambda model: np.zeros(1))
+    # Whole numbers put many cell centres exactly on the kernel's edge.
+    rows = np.r_[rng.integers(-9, 20, (30, len(size))), rng.uniform(-100, 260, (60, len(size)))]
+    w, g = 10 ** rng.uniform(-3, 3, 90), np.arange(90) % 2
+    widths = np.minimum(h, 3 * np.array(size)).tolist()
+    options = {"bounds": [[-0.5, n - 0.5] for n in size], "size": size, "value": "center"}
+    result = run(
+        dict(zip("xy", rows.T, strict=False)) | {"w": w, "g": g},
+        files=2,
+        kernel=kernel,
+        bandwidth=widths,
+        **options,
+    )
+    assert result.manifest["method"]["parts"][0]["name"] == "polynomial sweep"
+    at = cell_centres(edges_of(result))
+    for k, found in enumerate(result.density["density"].to_numpy().reshape(2, -1)):
+        exact_r2 = (((at[:, None] - rows[g == k]) * np.prod(widths) / widths) ** 2).sum(axis=2)
+        inside = exact_r2 < np.prod(widths) ** 2
+        values = SHAPES[kernel](np.sqrt(exact_r2) / np.prod(widths)) * inside
+        peak = np.exp(reference.log_kernel(kernel, np.zeros(len(size)))) / np.prod(widths)
+        assert error(found, peak * values @ w[g == k] / w[g == k].sum(), peak) <= 1e-10
+        assert not found[~inside.any(axis=1)].any()
 
 
 @pytest.mark.parametrize("kernel", RADIAL)
@@ -199,10 +228,11 @@ def test_centre_values_on_the_sphere(kernel, h, tolerance):
     ("h", "point", "bounds"),
     [
         (60, (179.9, 60.1), [[178.5, -178.5], [59.2, 60.7]]),
+        (1.2, (-74.003, 60.001), [[-74.03, -73.98], [59.99, 60.01]]),
         (300, (40, 88.5), [[-180, 180], [84, 90]]),
         (13_000, (100, -20), [[-180, 180], [-90, 90]]),
     ],
-    ids=["across 180", "over the pole", "most of the sphere"],
+    ids=["across 180", "in a city", "over the pole", "most of the sphere"],
 )
 def test_means_on_the_sphere(kernel, h, point, bounds):
     options = {
@@ -277,6 +307,22 @@ def test_a_rule_gives_every_kernel_the_same_variance(rng, kernel, d, product):
     )
     variance = reference.moment(kernel, k + 1) / reference.moment(kernel, k - 1) / k
     assert own * np.sqrt(variance) == pytest.approx(plain, rel=1e-10)
+
+
+def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng):
+    distinct, picks = rng.normal(size=(30, 2)), rng.integers(30, size=40_000)
+    result = run(
+        {"x": distinct[picks, 0], "y": distinct[picks, 1]},
+        kernel="cosine",
+        bandwidth=1,
+        bounds=[[-2, 2]] * 2,
+        size=200,
+    )
+    expected = np.exp(
+        log_density("cosine", distinct, 1, cell_centres(edges_of(result)), np.bincount(picks))
+    )
+    assert result.manifest["method"]["scans"] > 2
+    assert error(values_of(result).ravel(), expected) <= 1e-10
 
 
 def test_groups_with_their_own_slant_in_a_job(run, rng):

@@ -159,6 +159,25 @@ def test_many_long_tailed_rows_by_group(run, rng, monkeypatch, d, leave_one_out)
         assert scores_of(result)[row] == pytest.approx(expected[0], abs=1e-3)
 
 
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-4, 1e-6])
+@pytest.mark.parametrize(
+    ("h", "centre", "spread"), [(0.2, (180, 60), 0.01), (700, (0, 50), 35), (60, (300, 87), 1)]
+)
+def test_many_rows_on_the_sphere(run, rng, monkeypatch, h, centre, spread, tolerance):
+    monkeypatch.setattr(scorer, "map_cost", lambda model: 0)
+    rows = np.r_[rng.laplace(centre, spread, (3000, 2)), np.tile(centre, (500, 1)), [[10, -70]]]
+    rows = np.column_stack([rows[:, 0] % 360, rows[:, 1].clip(-90, 90)])
+    g = np.arange(len(rows)) % 2
+    data = {"lon": rows[:, 0], "lat": rows[:, 1], "g": g}
+    result = run(
+        data, bandwidth=f"{h}km", tolerance=tolerance, grid=False, score={"leave_one_out": True}
+    )
+    assert result.manifest["score"]["by_spline"] > 1000
+    for k in (0, 1):
+        expected = sphere_log_density("gaussian", rows[g == k], h, rows[g == k], leave_out=1)
+        assert scores_of(result)[g == k] == pytest.approx(expected, abs=10 * tolerance, rel=1e-12)
+
+
 def test_the_table_keeps_its_order_columns_and_gaps(run, write, small_pieces):
     table = {
         "id": list("abcdef"),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.grid import MAX_CELLS, Bounds, Grid, grid_of_cells, grid_within
+from pipeline.kde.grid import MAX_CELLS, Bounds, Grid, check_resolution, grid_of_cells, grid_within
 from pipeline.kde.kernel import resolving_cell
 from pipeline.kde.settings import GridSettings, Settings
 from pipeline.kde.smoothing import Smoothing
@@ -161,6 +161,7 @@ class GridChooser:
 
     def _cover(self, span: Span, width: Floats) -> Grid:
         bounds = self._pad(span)
+        check_resolution(bounds, width)
         if self.settings.size is not None:
             # Round bounds, so that they do not follow the last digits of the bandwidth.
             return Grid(

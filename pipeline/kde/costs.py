@@ -10,6 +10,7 @@ from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.methods.lattice import Layout
 from pipeline.kde.methods.nearly_flat import nearly_flat
 from pipeline.kde.model import Model
+from pipeline.kde.points import BATCH_ROWS
 from pipeline.kde.quadrature import PANEL, nodes_for_gaussian
 from pipeline.kde.sphere import widest_cosine
 
@@ -59,8 +60,9 @@ def stamp_cost(model: Model, reach: Floats, panel: Floats | None = None) -> Floa
     held = grid.cells * _PER_NUMBER_HELD
     if not grid.sphere:
         if not model.factors:
-            each = (1, 200, 900)[len(grid.size) - 1] if model.cell_means else 1
-            return model.rows * (30 + each * touched.prod(axis=1)) + held
+            lines = touched[:, :-1].prod(axis=1)
+            each = (200, 900)[len(grid.size) - 2] if model.cell_means else 0.25
+            return model.rows * (20 + lines * (3 + each * touched[:, -1])) + held
         factors = touched.sum(axis=1) * (2.5 if model.cell_means else 0.6)
         lines = touched[:, :-1].prod(axis=1) * (5 + 0.2 * touched[:, -1])
         return np.asarray(model.rows * (15 * len(grid.size) + factors + lines) + held)
@@ -91,3 +93,18 @@ def spline_cost(rows: Ints, queries: Floats, layout: Layout, order: int) -> Floa
     with np.errstate(over="ignore"):
         convolving = layout.storage(order) * (_PER_NUMBER_HELD + 15 * axes)
     return (rows + queries) * _SPREAD[axes][order] + convolving + LEAST_LATTICE_COST
+
+
+def sweep_cost(model: Model) -> Floats:
+    size, reach = np.array(model.grid.size), 2 * model.bandwidth / model.grid.cell + 1
+    lines = np.minimum(reach, size)[:, :-1].prod(axis=1)
+    batches = model.rows.sum() / BATCH_ROWS + 1
+    swept = (
+        np.minimum(model.rows * lines, batches * size[:-1].prod()) * 2 * (size[-1] + reach[:, -1])
+    )
+    return model.rows * (28 + 3 * lines) + 4 * swept + model.grid.cells * _PER_NUMBER_HELD
+
+
+def map_cost(model: Model) -> float:
+    """A map at the finest tolerance, and its spline."""
+    return float(model.rows.sum() * _SPREAD[2][8] + len(model.rows) * (model.grid.cells * 80 + 2e7))

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from pipeline.kde.arrays import Floats
 from pipeline.kde.jit import jit
-from pipeline.kde.simd import float_from_bits
+from pipeline.kde.simd import float_from_bits, smaller
 
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in reversed(range(13)))
 _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 _ARCSINE_SERIES = tuple(math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in reversed(range(22)))
+_SQUARED_ARC_SERIES = tuple(2 * 4**k / (k * k * math.comb(2 * k, k)) for k in range(7, 0, -1))
 
 
 @jit(inline=True)
@@ -49,3 +51,20 @@ def arc_of_haversine(haversine: float) -> float:
     for coefficient in _ARCSINE_SERIES:
         series = series * square + coefficient
     return math.pi - 4 * math.sqrt(square) * series if wide else 2 * sine * series
+
+
+@jit(inline=True)
+def squared_arcs(values: Floats, count: int, scale: float) -> None:
+    """Replace haversines by their squared angles, times `scale`."""
+    negated_greatest = 0.0
+    for k in range(count):
+        negated_greatest = smaller(negated_greatest, -values[k])
+    if negated_greatest < -0.01:
+        for k in range(count):
+            values[k] = arc_of_haversine(values[k]) ** 2 * scale
+        return
+    for k in range(count):  # Within 11°, a short series with no square root is exact.
+        series = 0.0
+        for coefficient in _SQUARED_ARC_SERIES:
+            series = series * values[k] + coefficient
+        values[k] = max(values[k] * series * scale, 0.0)

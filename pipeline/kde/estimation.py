@@ -12,7 +12,7 @@ from pipeline.kde.bandwidth.choice import by_rule, choose_smoothing, given_smoot
 from pipeline.kde.grid import check_grid, check_requested
 from pipeline.kde.model import Model
 from pipeline.kde.planner import Plan, make_plan, plan_for_range
-from pipeline.kde.reduction import Scanner
+from pipeline.kde.reduction import Scanner, scan_in_shares
 from pipeline.kde.settings import Settings
 from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.statistics.quantiles import QuantileSearch
@@ -51,7 +51,9 @@ def summarise(scanner: Scanner, settings: Settings) -> Summary:
     check_requested(settings, groups)
     plan = None
     if settings.grid and settings.grid.bounds and not isinstance(settings.bandwidth, str):
-        plan = make_plan(_model(settings, given_smoothing(settings, groups), scanner, None))
+        model = _model(settings, given_smoothing(settings, groups), scanner, None)
+        plan = make_plan(model)
+        plan = plan if plan.shares(model) == 1 else None
     survey = Survey(scanner, settings, plan)
     state, quartiles = survey.rider_state, None
     survey.rider_state = None
@@ -81,7 +83,7 @@ def evaluate(fitted: Fit) -> GridValues:
     else:
         del head_start
         plan = make_plan(model)
-        state = survey.scanner.scan("Summing kernels", plan)
+        state = scan_in_shares(survey.scanner, "Summing kernels", plan, plan.shares(model))
     values = plan.finish(state, model, survey.scanner)
 
     weight = np.where(survey.census.present, survey.census.weight, 1.0)

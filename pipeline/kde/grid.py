@@ -115,7 +115,11 @@ def check_requested(settings: Settings, groups: int) -> None:
 
 def check_grid(grid: Grid, groups: int) -> None:
     _check_size(grid.size, groups)
-    for (low, high), width in zip(grid.bounds, grid.cell.tolist(), strict=True):
+    check_resolution(grid.bounds, grid.cell)
+
+
+def check_resolution(bounds: Bounds, widths: Floats) -> None:
+    for (low, high), width in zip(bounds, widths.tolist(), strict=True):
         if not width > 16 * math.ulp(max(abs(low), abs(high))):
             raise ConfigError(
                 f"Cells {width:.3g} wide near {high:.17g} are finer than float64 can tell apart. "

@@ -7,21 +7,26 @@ from typing import Any
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.costs import LEAST_LATTICE_COST, lattice_cost, stamp_cost
+from pipeline.kde.costs import LEAST_LATTICE_COST, lattice_cost, stamp_cost, sweep_cost
 from pipeline.kde.methods import antipode
 from pipeline.kde.methods.flat_lattice import FlatLattice, flat_layout
 from pipeline.kde.methods.flat_stamp import FlatStamp
 from pipeline.kde.methods.lattice import Layout
-from pipeline.kde.methods.part import Part
+from pipeline.kde.methods.part import Part, Stamp
 from pipeline.kde.methods.radial_stamp import RadialStamp
 from pipeline.kde.methods.sphere_lattice import SphereLattice, sphere_layout
+from pipeline.kde.methods.sphere_rim import RimStamp
 from pipeline.kde.methods.sphere_stamp import AntipodeStamp, SphereStamp
 from pipeline.kde.methods.spline import ORDERS
+from pipeline.kde.methods.sweep import Sweep, can_sweep
 from pipeline.kde.model import Model
 from pipeline.kde.reduction import Scanner, Together
 
 FINEST_LATTICE = 1e-8
 MAX_NODES = 1 << 24  # In one task's lattices (128 MiB), unless the grid itself is that large.
+
+_TASKS = 8
+_LEAST_SHARE_COST = 5e7
 
 
 class Plan(Together):
@@ -32,6 +37,18 @@ class Plan(Together):
     def __init__(self, reason: str, *parts: Part) -> None:
         super().__init__(*parts)
         self.reason = reason
+
+    def shares(self, model: Model) -> int:
+        """Tasks to cut each stretch of rows among. Rows too few to fill the cores with tasks of
+        their own can still take seconds to stamp."""
+        stamps = [part for part in self.parts if isinstance(part, Stamp)]
+        if not stamps or model.rows.sum() < 2000:
+            return 1
+        cost = sum(
+            stamp_cost(model, model.reach * model.bandwidth)[part.chosen].sum() for part in stamps
+        )
+        wanted = _TASKS // (model.rows.sum() // (1 << 20) + 1)
+        return int(max(1, min(wanted, cost // _LEAST_SHARE_COST, MAX_NODES // self.size)))
 
     def serves(self, model: Model) -> bool:
         return all(part.serves(model) for part in self.parts)
@@ -57,8 +74,13 @@ class _Option:
 
 
 def make_plan(model: Model) -> Plan:
-    if reason := _why_no_lattice(model):
-        return Plan(reason, _stamp(model, model.rows > 0))
+    if can_sweep(model) and sweep_cost(model).sum() < stamp_cost(model, model.bandwidth).sum():
+        reason = (
+            "The kernel is a polynomial over many cells, so running sums cost less than stamps."
+        )
+        return Plan(reason, Sweep(model, model.rows > 0))
+    if obstacle := _why_no_lattice(model):
+        return Plan(obstacle, _stamp(model, model.rows > 0))
     return _build(model, min(_options(model, model), key=lambda option: option.cost))
 
 
@@ -82,8 +104,10 @@ def _why_no_lattice(model: Model) -> str | None:
 
 
 def _stamp(model: Model, chosen: Flags) -> Part:
-    kind = SphereStamp if model.grid.sphere else FlatStamp if model.factors else RadialStamp
-    return kind(model, chosen)
+    if not model.grid.sphere:
+        return (FlatStamp if model.factors else RadialStamp)(model, chosen)
+    has_rim = model.cell_means and model.kernel.profile.compact
+    return (RimStamp if has_rim else SphereStamp)(model, chosen)
 
 
 def _corners(model: Model) -> Flags:

@@ -28,6 +28,12 @@ class Points(NamedTuple):
     def with_weights(self, weights: Floats) -> "Points":
         return self._replace(weights=read_only(weights))
 
+    def take(self, rows: Ints) -> "Points":
+        """These rows, which must ascend."""
+        weights = None if self.weights is None else read_only(self.weights[rows])
+        chosen = self.with_columns([column[rows] for column in self.columns])
+        return chosen._replace(weights=weights, starts=rows.searchsorted(self.starts))
+
     def runs(self) -> Iterator[tuple[int, slice]]:
         """Each group that has rows here, and where they are."""
         for group in np.flatnonzero(self.starts[1:] > self.starts[:-1]).tolist():

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any, Protocol, TypeVar
+
+import numpy as np
 
 from pipeline.kde.arrays import Ints
 from pipeline.kde.points import Points
@@ -33,6 +36,9 @@ class Scanner(Protocol):
         """Each group's rows before any are dropped."""
 
     def scan(self, label: str, reduction: Reduction[State]) -> State: ...
+
+    def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
+        """Each in tasks of its own, all at once."""
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
         """Run jobs that share this process's memory, in any order."""
@@ -70,9 +76,16 @@ class Viewed(Together):
         super().add(state, self.view(points))
 
 
-class WideScanner(Scanner, Protocol):
-    def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
-        """Each in tasks of its own, which shares out heavy work on few rows."""
+def _share_of(share: int, shares: int, points: Points) -> Points:
+    return points.take(np.arange(share, points.starts[-1], shares))
+
+
+def scan_in_shares(scanner: Scanner, label: str, reduction: Reduction[State], shares: int) -> State:
+    """For heavy work on few rows: each share reads every row, and takes one in so many."""
+    if shares == 1:
+        return scanner.scan(label, reduction)
+    views = [Viewed(partial(_share_of, share, shares), reduction) for share in range(shares)]
+    return reduce(reduction.merge, (state for (state,) in scanner.scan_each(label, views)))
 
 
 @dataclass(frozen=True)
@@ -86,9 +99,11 @@ class PooledScanner:
         return self.grouped.group_rows.sum(keepdims=True)
 
     def scan(self, label: str, reduction: Reduction[State]) -> State:
-        state: State
-        (state,) = self.grouped.scan(f"{label}, all groups", Viewed(Points.pooled, reduction))
-        return state
+        return self.scan_each(label, [reduction])[0]
+
+    def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
+        views = [Viewed(Points.pooled, reduction) for reduction in reductions]
+        return [state for (state,) in self.grouped.scan_each(f"{label}, all groups", views)]
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
         self.grouped.run(label, jobs)

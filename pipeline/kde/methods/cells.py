@@ -41,3 +41,10 @@ def cells_touched(
     first = min(max(np.floor((low - origin) * (1 / cell)), 0.0), size)
     last = min(max(np.floor((high - origin) * (1 / cell)) + 1, 0.0), size)
     return int(first), int(last - first)
+
+
+def padded_matrices(matrices: Floats) -> Floats:
+    """Each group's matrix, extended to the three axes."""
+    padded, pad = np.tile(np.eye(3), (len(matrices), 1, 1)), 3 - matrices.shape[1]
+    padded[:, pad:, pad:] = matrices
+    return padded

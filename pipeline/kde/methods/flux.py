@@ -11,14 +11,20 @@ import math
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
-from pipeline.kde.methods.cells import FlatCells, cells_touched, padded_line
-from pipeline.kde.quadrature import PANEL, look_up
+from pipeline.kde.kernel import Kernel, mass_table
+from pipeline.kde.methods.cells import FlatCells, cells_touched, table_pieces
+from pipeline.kde.quadrature import PANEL, gauss_legendre, look_up, nodes_for_corners
 
 Radial = tuple[Floats, float, Floats]  # A `mass_table`, its reach, and a quadrature rule.
 
 _NOISE = 1e-14  # What the angles round an untouched cell may fail to cancel.
+
+
+def radial_tables(kernel: Kernel, reach: float, tolerance: float) -> Radial:
+    pieces = table_pieces(tolerance / 10 ** (kernel.dimensions - 2))
+    return mass_table(kernel, reach, pieces), reach, gauss_legendre(nodes_for_corners(tolerance))
 
 
 @jit(inline=True)
@@ -127,53 +133,98 @@ def _add_faces(
                         masses[above] -= flux[i, j]
 
 
+@jit(inline=True)
+def _frame(
+    point: Floats,
+    low: Floats,
+    high: Floats,
+    cells: FlatCells,
+    first: Ints,
+    count: Ints,
+    edges: Floats,
+) -> bool:
+    """Find the cells that a box of offsets touches, and their edges as offsets from the point.
+
+    Returns whether one cell encloses it, as is usual when cells are wide.
+    """
+    origin, cell, size, marks = cells
+    enclosed = True
+    for a in range(3):
+        first[a], count[a] = cells_touched(
+            point[a] + low[a], point[a] + high[a], origin[a], cell[a], size[a]
+        )
+        for k in range(count[a] + 1):
+            edges[a, k] = marks[a, first[a] + k] - point[a]
+        enclosed &= count[a] == 1 and edges[a, 0] <= low[a] and edges[a, 1] >= high[a]
+    return enclosed
+
+
 @jit()
 def stamp_masses(
     columns: tuple[Floats, ...],
     weights: Floats | None,
     starts: Ints,
-    taken: Flags | None,
+    stretch: Floats | None,
     slots: Ints,
     matrices: Floats,
     radial: Radial,
     cells: FlatCells,
+    line: int,
     sums: Floats,
 ) -> None:
-    origin, cell, size, marks = cells
+    """`stretch` widens each row's kernel along the last axis, and where it is 0 skips the row.
+    `line` is the length of a line of `sums`."""
+    _, _, size, marks = cells
+    outer = 3 - len(columns)
     first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
+    point, half, low, high = np.zeros(3), np.zeros(3), np.zeros(3), np.zeros(3)
     edges, masses, sheet = np.zeros(marks.shape), np.empty(0), np.empty(0)
     for group in range(len(starts) - 1):
         if slots[group] < 0:
             continue
-        matrix = matrices[group]
+        matrix, reach = matrices[group].copy(), radial[1]
+        slanted = matrix[outer, outer + 1] != 0 or matrix[outer, 2] != 0
         for row in range(starts[group], starts[group + 1]):
-            if taken is not None and not taken[row]:
-                continue
-            enclosed = True  # By one cell, as is usual when cells are wide.
-            for axis in range(len(columns)):
-                x, a = columns[axis][row], axis + 3 - len(columns)
-                half = radial[1] * math.sqrt(matrix[a, a])
-                first[a], count[a] = cells_touched(x - half, x + half, origin[a], cell[a], size[a])
-                for k in range(count[a] + 1):
-                    edges[a, k] = marks[a, first[a] + k] - x
-                enclosed &= count[a] == 1 and edges[a, 0] <= -half and edges[a, 1] >= half
-            touched = count[0] * count[1] * count[2]
-            if touched > len(masses):
-                masses, sheet = np.empty(2 * touched), np.empty(2 * touched)
-            masses[:touched] = 1.0 if enclosed else 0.0
-            if touched and not enclosed and len(columns) == 3:
-                _add_faces(edges, count, matrix, radial, masses, sheet)
-            elif touched and not enclosed:
-                y, z = edges[1, : count[1] + 1], edges[2, : count[2] + 1]
-                covariance = matrix[1, 1], matrix[1, 2], matrix[2, 2]
-                out = masses[:touched].reshape(count[1], count[2])
-                _add_sheet(0.0, y, z, 0.0, 0.0, covariance, radial, 1 / (2 * math.pi), out)
+            if stretch is not None:
+                if stretch[row] == 0:
+                    continue
+                matrix[2, 2] = matrices[group, 2, 2] * stretch[row] ** 2
             weight = 1.0 if weights is None else weights[row]
-            for i in range(count[0]):
-                for j in range(count[1]):
-                    line = (slots[group] * size[0] + first[0] + i) * size[1] + first[1] + j
-                    for k in range(count[2]):
-                        mass = masses[(i * count[1] + j) * count[2] + k]
-                        sums[line * padded_line(size[2]) + first[2] + k] += (
-                            weight * mass if mass > _NOISE else 0.0
-                        )
+            for a in range(outer, 3):
+                point[a], half[a] = columns[a - outer][row], reach * math.sqrt(matrix[a, a])
+                low[a], high[a] = -half[a], half[a]
+            enclosed = _frame(point, low, high, cells, first, count, edges)
+            # A slanting kernel fills little of its box, so it is taken a slab at a time.
+            by_slab, first_slab = slanted and not enclosed, first[outer]
+            for slab in range(first_slab, first_slab + (count[outer] if by_slab else 1)):
+                if by_slab:
+                    near, far = (
+                        marks[outer, slab] - point[outer],
+                        marks[outer, slab + 1] - point[outer],
+                    )
+                    low[outer] = high[outer] = (near + far) / 2
+                    for a in range(outer + 1, 3):
+                        lean = matrix[a, outer] / matrix[outer, outer]
+                        width = reach * math.sqrt(matrix[a, a] - lean * matrix[a, outer])
+                        low[a] = max(min(lean * near, lean * far) - width, -half[a])
+                        high[a] = max(min(max(lean * near, lean * far) + width, half[a]), low[a])
+                    _frame(point, low, high, cells, first, count, edges)
+                touched = count[0] * count[1] * count[2]
+                if touched > len(masses):
+                    masses, sheet = np.empty(2 * touched), np.empty(2 * touched)
+                masses[:touched] = 1.0 if enclosed else 0.0
+                if touched and not enclosed and outer == 0:
+                    _add_faces(edges, count, matrix, radial, masses, sheet)
+                elif touched and not enclosed:
+                    y, z = edges[1, : count[1] + 1], edges[2, : count[2] + 1]
+                    covariance = matrix[1, 1], matrix[1, 2], matrix[2, 2]
+                    out = masses[:touched].reshape(count[1], count[2])
+                    _add_sheet(0.0, y, z, 0.0, 0.0, covariance, radial, 1 / (2 * math.pi), out)
+                for i in range(count[0]):
+                    for j in range(count[1]):
+                        at = (
+                            (slots[group] * size[0] + first[0] + i) * size[1] + first[1] + j
+                        ) * line
+                        for k in range(count[2]):
+                            mass = masses[(i * count[1] + j) * count[2] + k]
+                            sums[at + first[2] + k] += weight * mass if mass > _NOISE else 0.0

@@ -9,12 +9,13 @@ from functools import cache
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.arrays import Floats
 from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees
 from pipeline.kde.jit import jit
 from pipeline.kde.kernel import Kernel, mass_table
 from pipeline.kde.methods.cells import cells_touched, table_pieces
 from pipeline.kde.methods.flat_stamp import share_to
+from pipeline.kde.methods.sphere_nodes import SphereCells
 from pipeline.kde.quadrature import look_up, tabulate
 
 
@@ -43,19 +44,18 @@ def stamp_nearly_flat(
     reach: float,
     masses: Floats,
     bell: Floats,
-    cells: Floats,
-    size: Ints,
+    cells: SphereCells,
     scratch: Floats,
     sums: Floats,
 ) -> None:
     cosine = cosine_of_degrees(lat)
     tilt = math.radians(h) * sine_of_degrees(lat) / cosine
     tall, wide = reach * h, reach * h / cosine
-    west, width, south, height = cells[0], cells[1], cells[2], cells[3]
-    row, rows = cells_touched(lat - tall, lat + tall, south, height, size[1])
+    west, width, line, south, height, lines = cells
+    row, rows = cells_touched(lat - tall, lat + tall, south, height, lines)
     for lap in range(-1, 2):
         x = lon + 360 * lap
-        column, columns = cells_touched(x - wide, x + wide, west, width, size[0])
+        column, columns = cells_touched(x - wide, x + wide, west, width, line)
         if columns == 0:
             continue
         for k in range(columns + 1):
@@ -71,7 +71,7 @@ def stamp_nearly_flat(
             above, bell_above = share_to(masses, place), look_up(bell, abs(place))
             if j:
                 even, odd = weight * (above - below), weight * tilt * (bell_below - bell_above)
-                at = (row + j - 1) * size[0] + column
+                at = (row + j - 1) * line + column
                 for k in range(columns):
                     plain, skewed = (
                         scratch[0, k + 1] - scratch[0, k],

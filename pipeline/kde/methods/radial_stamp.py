@@ -9,21 +9,20 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
-from pipeline.kde.kernel import mass_table
 from pipeline.kde.methods.cells import (
     FlatCells,
     cells_touched,
     flat_cells,
     padded_line,
-    table_pieces,
+    padded_matrices,
 )
 from pipeline.kde.methods.far_rows import distances_to_grid
-from pipeline.kde.methods.flux import stamp_masses
+from pipeline.kde.methods.flux import radial_tables, stamp_masses
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 from pipeline.kde.profiles import value_at
-from pipeline.kde.quadrature import PANEL, gauss_legendre, nodes_for_corners, nodes_for_gaussian
+from pipeline.kde.quadrature import PANEL, gauss_legendre, nodes_for_gaussian
 
 _NEAR = 3.0  # Bandwidths from the grid. Further out, a heavy tail is smooth across every cell.
 
@@ -99,18 +98,12 @@ def _stamper(profile: int) -> Callable[..., None]:
     return stamp
 
 
-def _padded(matrices: Floats) -> Floats:
-    padded, pad = np.tile(np.eye(3), (len(matrices), 1, 1)), 3 - matrices.shape[1]
-    padded[:, pad:, pad:] = matrices
-    return padded
-
-
 class RadialStamp(Stamp):
     padded = True
 
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
-        self.whitening = _padded(model.smoothing.whitening)
+        self.whitening = padded_matrices(model.smoothing.whitening)
 
     def stamp(self, state: Floats, points: Points) -> None:
         further = distances_to_grid(points, self.model)
@@ -119,7 +112,7 @@ class RadialStamp(Stamp):
         elif further is None:
             self._add_masses(state, points, None)
         else:
-            self._add_masses(state, points, (further >= 0) & (further <= _NEAR))
+            self._add_masses(state, points, ((further >= 0) & (further <= _NEAR)).astype(float))
             if (further > _NEAR).any():
                 self._add_far_masses(state, points, np.where(further > _NEAR, further, -1.0))
 
@@ -137,22 +130,19 @@ class RadialStamp(Stamp):
             state,
         )
 
-    def _add_masses(self, state: Floats, points: Points, taken: Flags | None) -> None:
+    def _add_masses(self, state: Floats, points: Points, taken: Floats | None) -> None:
         model = self.model
         reach = model.reach + _NEAR * model.kernel.heavy_tailed
-        masses = mass_table(
-            model.kernel, reach, table_pieces(model.tolerance / 10 ** (model.kernel.dimensions - 2))
-        )
-        rule = gauss_legendre(nodes_for_corners(model.tolerance))
         stamp_masses(
             points.columns,
             points.weights,
             points.starts,
             taken,
             self.slots,
-            _padded(model.smoothing.matrix),
-            (masses, reach, rule),
+            padded_matrices(model.smoothing.matrix),
+            radial_tables(model.kernel, reach, model.tolerance),
             flat_cells(model.grid, edges=True),
+            padded_line(model.grid.size[-1]),
             state,
         )
 

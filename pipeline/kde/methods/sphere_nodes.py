@@ -1,17 +1,24 @@
 """Where a stamp on the sphere takes the kernel: at cell centres, or at quadrature nodes.
 
 Lengths are in degrees. A list of nodes has three rows: the cell, the place, and the length in
-radians that the node stands for. `cells` is the grid's west, cell width, south and cell height.
+radians that the node stands for.
 """
 
 import math
 
-import numpy as np
-
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.elementary import arc_of_haversine, cosine_of_degrees, sine_of_degrees
+from pipeline.kde.arrays import Floats
+from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees
+from pipeline.kde.grid import Grid
 from pipeline.kde.jit import jit
 from pipeline.kde.methods.cells import cells_touched
+
+# West, cell width and columns; then south, cell height and rows.
+SphereCells = tuple[float, float, int, float, float, int]
+
+
+def sphere_cells(grid: Grid) -> SphereCells:
+    (west, south), (width, height) = grid.low.tolist(), grid.cell.tolist()
+    return float(west), width, grid.size[0], float(south), height, grid.size[1]
 
 
 @jit()
@@ -63,23 +70,22 @@ def ring_nodes(
     half: float,
     panel: float,
     rule: Floats,
-    cells: Floats,
-    size: Ints,
+    cells: SphereCells,
     breaks: Floats,
     nodes: Floats,
 ) -> int:
     """The nodes within `half` of a longitude; their places become haversines of the difference."""
-    west, width, count = cells[0], cells[1], 0
-    for k in range(5):
+    west, width, columns, count = cells[0], cells[1], cells[2], 0
+    for k in range(len(breaks)):
         breaks[k] = lon + 180 * (k - 2)
     if half >= 180 or (rule.shape[1] == 0 and 2 * (half + width) >= 360):
-        count = add_nodes(west, west + 360, breaks, west, width, size[0], panel, rule, nodes, 0)
+        count = add_nodes(west, west + 360, breaks, west, width, columns, panel, rule, nodes, 0)
     else:
         for lap in range(-1, 2):
             low, high = lon + 360 * lap - half, lon + 360 * lap + half
-            if high >= west and low <= west + width * size[0]:
+            if high >= west and low <= west + width * columns:
                 count = add_nodes(
-                    low, high, breaks, west, width, size[0], panel, rule, nodes, count
+                    low, high, breaks, west, width, columns, panel, rule, nodes, count
                 )
     for k in range(count):
         nodes[1, k] = sine_of_degrees((nodes[1, k] - lon) / 2) ** 2
@@ -87,42 +93,8 @@ def ring_nodes(
 
 
 @jit(inline=True)
-def half_width(haversine_left: float, cosines: float) -> float:
-    """How far along a ring a point reaches, given what the difference in latitude leaves."""
-    return (
-        math.degrees(arc_of_haversine(haversine_left / cosines))
-        if haversine_left < cosines
-        else 180.0
-    )
-
-
-@jit()
-def latitude_breaks(
-    lon: float, lat: float, reach: float, half: float, cells: Floats, size: Ints, breaks: Floats
-) -> int:
-    """The latitudes at which a cap's rim crosses a cell's side or passes behind a pole, with the
-    point's own and its antipode's. Between them each cell's share of a ring is smooth."""
-    breaks[0], breaks[1], breaks[2], breaks[3] = lat, -lat, 180 - reach - lat, reach - 180 - lat
-    count, inside = 4, sine_of_degrees(reach) ** 2
-    sine, cosine = sine_of_degrees(lat), cosine_of_degrees(lat)
-    for lap in range(-1, 2):
-        x = lon + 360 * lap
-        first, columns = cells_touched(x - half, x + half, cells[0], cells[1], size[0])
-        for edge in range(first, first + columns + (columns > 0)):
-            turn = cells[0] + edge * cells[1] - x
-            off = (
-                cosine * sine_of_degrees(turn)
-            ) ** 2  # The squared sine of the way to that meridian.
-            if off < inside:
-                abreast = math.degrees(math.atan2(sine, cosine * cosine_of_degrees(turn)))
-                along = math.degrees(math.atan2(math.sqrt(inside - off), cosine_of_degrees(reach)))
-                for crossing in (abreast - along, abreast + along):
-                    breaks[count] = crossing - 360 * np.floor(crossing / 360 + 0.5)
-                    count += 1
-    for done in range(1, count):  # They are few, and Numba's own sort is slow to compile.
-        value, at = breaks[done], done
-        while at and breaks[at - 1] > value:
-            breaks[at] = breaks[at - 1]
-            at -= 1
-        breaks[at] = value
-    return count
+def half_width(lat: float, reach: float) -> float:
+    """The largest change of longitude within reach of a latitude: 180, if a pole is in reach."""
+    if abs(lat) + reach >= 90:
+        return 180.0
+    return math.degrees(math.asin(min(sine_of_degrees(reach) / cosine_of_degrees(lat), 1.0)))

@@ -7,13 +7,19 @@ from functools import cache, partial
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.elementary import arc_of_haversine, cosine_of_degrees, sine_of_degrees
+from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees, squared_arcs
 from pipeline.kde.jit import jit
 from pipeline.kde.methods import antipode
 from pipeline.kde.methods.far_rows import FURTHEST, distances_to_grid
 from pipeline.kde.methods.nearly_flat import bell_tables, nearly_flat, stamp_nearly_flat
 from pipeline.kde.methods.part import Stamp
-from pipeline.kde.methods.sphere_nodes import add_nodes, half_width, latitude_breaks, ring_nodes
+from pipeline.kde.methods.sphere_nodes import (
+    SphereCells,
+    add_nodes,
+    half_width,
+    ring_nodes,
+    sphere_cells,
+)
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 from pipeline.kde.profiles import value_at
@@ -29,26 +35,6 @@ from pipeline.kde.quadrature import (
 _VALUES_AT_A_TIME = 4096  # Rings are short, so several are evaluated in one vectorised loop.
 
 
-@jit(inline=True)
-def _add_rings(
-    values: Floats,
-    along: Floats,
-    first: int,
-    last: int,
-    across: Floats,
-    count: int,
-    weight: float,
-    line: int,
-    sums: Floats,
-) -> None:
-    for ring in range(first, last):
-        at, share, row = int(along[0, ring]) * line, weight * along[2, ring], (ring - first) * count
-        for k in range(count):
-            sums[np.uint64(at + int(across[0, k]))] += (
-                share * across[2, k] * values[np.uint64(row + k)]
-            )
-
-
 @cache
 def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
     @jit(variant=f"{profile}{tabulated}")
@@ -61,94 +47,89 @@ def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
         slots: Ints,
         kernels: Floats,
         tables: Floats,
-        rules: tuple[Floats, Floats],
-        has_rim: bool,
+        rule: Floats,
         room: int,
-        cells: Floats,
-        size: Ints,
+        cells: SphereCells,
         state: Floats,
     ) -> None:
         """Per group, `kernels` holds h, the reach, the panel, the scale, and the least cosine at
         which the nearly flat form holds. `tables` are that form's, or else each group's profile."""
-        ring_rule, rule = rules
-        across, along, breaks = np.empty((3, room)), np.empty((3, room)), np.empty(room)
-        values, lon_breaks = np.empty(room + _VALUES_AT_A_TIME), np.empty(5)
-        middle, south, height = cells[0] + cells[1] * size[0] / 2, cells[2], cells[3]
+        west, width, columns, south, height, rows = cells
+        across, along = np.empty((3, room)), np.empty((3, room))
+        values, breaks, lon_breaks = (
+            np.zeros(room + _VALUES_AT_A_TIME + 8),
+            np.empty(2),
+            np.empty(5),
+        )
         masses, bell = tables[0], tables[-1]
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
             h, own_reach, panel, scale, flat_from = kernels[group]
             table, per_h = tables[slots[group] if tabulated else 0], 1 / math.radians(h)
-            sums = state[slots[group] * size[0] * size[1] :]
+            sums = state[slots[group] * columns * rows :]
             for row in range(starts[group], starts[group + 1]):
-                weight = 1.0 if weights is None else weights[row]
-                x, y = lon[row] - 360 * np.floor((lon[row] - middle) / 360 + 0.5), lat[row]
+                weight, y = (1.0 if weights is None else weights[row]), lat[row]
+                x = lon[row] - 360 * np.floor((lon[row] - west - width * columns / 2) / 360 + 0.5)
                 cosine, reach = cosine_of_degrees(y), own_reach
                 if cosine > flat_from:
-                    stamp_nearly_flat(
-                        x, y, weight, h, reach / h, masses, bell, cells, size, across, sums
-                    )
+                    stamp_nearly_flat(x, y, weight, h, reach / h, masses, bell, cells, across, sums)
                     continue
                 if further is not None:
                     if further[row] < 0:
                         continue
                     reach += further[row] * h
-                reach, half = min(reach, 180.0), 180.0
-                if abs(y) + reach < 90:
-                    half = math.degrees(math.asin(min(sine_of_degrees(reach) / cosine, 1.0)))
-                breaks[0], breaks[1], count = -abs(y), abs(y), 2
-                if has_rim:
-                    count = latitude_breaks(x, y, reach, half, cells, size, breaks)
+                reach, breaks[0], breaks[1] = min(reach, 180.0), -abs(y), abs(y)
                 rings = add_nodes(
                     y - reach,
                     y + reach,
-                    breaks[:count],
+                    breaks,
                     south,
                     height,
-                    size[1],
+                    rows,
                     min(panel, 45.0),
-                    ring_rule,
+                    rule,
                     along,
                     0,
                 )
+                if rings == 0:
+                    continue
                 nearest = cosine_of_degrees(max(abs(y) - reach, 0.0))
                 lon_panel = min(panel / math.sqrt(max(cosine * nearest, 1e-30)), 30.0)
-                limit = sine_of_degrees(reach / 2) ** 2 if reach < 180 else 2.0
+                count = ring_nodes(
+                    x, half_width(y, reach), lon_panel, rule, cells, lon_breaks, across
+                )
 
-                done = 0
-                while done < rings:
-                    if has_rim:  # Each ring ends at the rim, so no rule straddles it.
-                        left = limit - sine_of_degrees((along[1, done] - y) / 2) ** 2
-                        half = half_width(left, cosine * cosine_of_degrees(along[1, done]))
-                    if has_rim or done == 0:
-                        count = ring_nodes(
-                            x, half, lon_panel, rule, cells, size, lon_breaks, across
+                at_a_time = _VALUES_AT_A_TIME // (count + 1) + 1
+                for first in range(0, rings, at_a_time):
+                    some = min(at_a_time, rings - first)
+                    for ring in range(some):
+                        ring_cosine = cosine_of_degrees(along[1, first + ring])
+                        base = sine_of_degrees((along[1, first + ring] - y) / 2) ** 2
+                        along[2, first + ring] *= (
+                            weight * scale * (ring_cosine if rule.shape[1] else 1.0)
                         )
-                    last = (
-                        done + 1
-                        if has_rim
-                        else min(rings, done + _VALUES_AT_A_TIME // (count + 1) + 1)
-                    )
-                    for ring in range(done, last):
-                        ring_cosine = cosine_of_degrees(along[1, ring])
-                        base = sine_of_degrees((along[1, ring] - y) / 2) ** 2
-                        along[2, ring] *= ring_cosine if rule.shape[1] else 1.0
                         for k in range(count):
-                            values[np.uint64((ring - done) * count + k)] = (
+                            values[np.uint64(ring * count + k)] = (
                                 base + cosine * ring_cosine * across[1, k]
                             )
-                    for k in range((last - done) * count):
-                        z = arc_of_haversine(values[k]) * per_h
-                        values[k] = (
-                            look_up(table, z * (h / reach)) * (values[k] < limit)
-                            if tabulated
-                            else value_at(profile, z * z)
-                        )
-                    _add_rings(
-                        values, along, done, last, across, count, weight * scale, size[0], sums
-                    )
-                    done = last
+                    whole = (some * count + 7) & -8  # Whole vectors cost less.
+                    for k in range(some * count, whole):
+                        values[np.uint64(k)] = 0.0
+                    squared_arcs(values, whole, per_h * per_h)
+                    for k in range(whole):
+                        if tabulated:
+                            share = math.sqrt(values[k]) * (h / reach)
+                            values[k] = look_up(table, share) * (share < 1)
+                        else:
+                            values[k] = value_at(profile, values[k])
+                    for ring in range(some):
+                        line, share = int(along[0, first + ring]) * columns, along[2, first + ring]
+                        for k in range(count):
+                            value = values[np.uint64(ring * count + k)]
+                            sums[np.uint64(line + int(across[0, k]))] += (
+                                share * across[2, k] * value
+                            )
 
     return stamp
 
@@ -176,16 +157,10 @@ class SphereStamp(Stamp):
 
     def stamp(self, state: Floats, points: Points) -> None:
         model, grid = self.model, self.model.grid
-        has_rim = model.cell_means and model.kernel.profile.compact
-        ring_rule = rule = gauss_legendre(self.nodes) if model.cell_means else np.empty((2, 0))
-        if (
-            has_rim
-        ):  # A chord grows as a square root from the rim; this change of variable is smooth.
-            places, shares = gauss_legendre(self.nodes + 2)
-            ring_rule = np.array([places**2 * (3 - 2 * places), 6 * places * (1 - places) * shares])
+        rule = gauss_legendre(self.nodes) if model.cell_means else np.empty((2, 0))
         further = distances_to_grid(points, model)
         panels = (self.kernels[:, 1] / self.kernels[:, 2]).max() + FURTHEST * (further is not None)
-        room = (3 * max(grid.size) + grid.size[1] + 64 + int(8 * panels)) * (ring_rule.shape[1] + 1)
+        room = (max(grid.size) + 64 + int(8 * panels)) * (rule.shape[1] + 1)
         _stamper(model.kernel.profile.index, self.tabulated)(
             *points.columns,
             points.weights,
@@ -194,11 +169,9 @@ class SphereStamp(Stamp):
             self.slots,
             self.kernels,
             self.tables,
-            (ring_rule, rule),
-            has_rim,
+            rule,
             room,
-            np.column_stack([grid.low, grid.cell]).ravel(),
-            np.array(grid.size),
+            sphere_cells(grid),
             state,
         )
 

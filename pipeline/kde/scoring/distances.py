@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.kde.arrays import Floats
-from pipeline.kde.elementary import arc_of_haversine
+from pipeline.kde.elementary import squared_arcs
 from pipeline.kde.jit import jit
 from pipeline.kde.kernel import METRICS, Kernel
 
@@ -75,4 +75,5 @@ def measure(
             out[k] *= out[k]
     elif code == _ARC:
         for k in range(count):
-            out[k] = (arc_of_haversine(out[k] * (h * h / 4)) * (1 / h)) ** 2
+            out[k] *= h * h / 4
+        squared_arcs(out, count, 1 / (h * h))

@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.costs import pairs_cost, spline_cost
+from pipeline.kde.costs import map_cost, pairs_cost, spline_cost
 from pipeline.kde.estimation import Fit
 from pipeline.kde.planner import FINEST_LATTICE
 from pipeline.kde.points import Points, order_by_label
-from pipeline.kde.reduction import WideScanner
+from pipeline.kde.reduction import Scanner
 from pipeline.kde.scoring.exact import ExactSums, log_sums
+from pipeline.kde.scoring.sphere_spline import SphereSpline, map_for
 from pipeline.kde.scoring.spline import ORDER, SplineSums
 from pipeline.kde.scoring.whitening import Whitening
 
@@ -21,10 +22,12 @@ _QUERY_VALUES = 1 << 20  # In one task: coordinates of query points.
 _PAIRS_PER_TASK = 2e7
 _TASKS = 8  # Queries are cut finer than memory needs only until there are this many tasks.
 
+_NOT_WORTH_IT = "A spline would cost more time than exact sums, or too much memory."
+
 
 class Scorer:
     def __init__(
-        self, scanner: WideScanner, fit: Fit, queries: int, leave_one_out: bool = False
+        self, scanner: Scanner, fit: Fit, queries: int, leave_one_out: bool = False
     ) -> None:
         """`queries` is about how many points will be scored in all."""
         survey, smoothing = fit.summary.survey, fit.smoothing
@@ -33,8 +36,8 @@ class Scorer:
         self.whitening = Whitening(smoothing, np.clip(0.0, self.census.min, self.census.max))
         self.weight = np.where(self.census.present, self.census.weight, 1.0)
         self.by_spline = self.by_exact_sums = 0
-        self.spline: SplineSums | None = None
-        self.reason = self._why_no_spline() or self._try_spline(fit, queries)
+        self.spline: SplineSums | SphereSpline | None = None
+        self._fit, self._queries, self.reason = fit, queries, self._why_no_spline()
 
     def describe(self) -> dict[str, object]:
         return {
@@ -45,11 +48,13 @@ class Scorer:
 
     def score(self, batches: Sequence[Points]) -> list[Floats]:
         """NaN where there is no estimate: the group has no rows, or none but the one left out."""
+        if self.reason is None and any(batch.starts[-1] for batch in batches):
+            self.reason = self._try_map(batches) if self.settings.sphere else self._try_spline()
         scores = [np.empty(batch.starts[-1]) for batch in batches]
         unsure: list[tuple[Ints, Points]] = [(np.empty(0, np.int64), batch) for batch in batches]
 
         def first_pass(k: int) -> None:
-            unsure[k] = self._interpolate(self.whitening(batches[k]), scores[k])
+            unsure[k] = self._interpolate(batches[k], scores[k])
 
         self.scanner.run("Scoring", [partial(first_pass, k) for k in range(len(batches))])
         counts = [len(rows) for rows, _ in unsure]
@@ -67,15 +72,12 @@ class Scorer:
         kernel = self.smoothing.kernel
         if self.settings.tolerance < FINEST_LATTICE:
             return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
-        if (
-            self.settings.sphere
-            or kernel.dimensions > 3
-            or not (kernel.is_gaussian and kernel.factors)
-        ):
-            return "Splines serve only the Gaussian kernel in one to three flat columns."
+        if kernel.dimensions > 3 or not (kernel.is_gaussian and kernel.factors):
+            return "Splines serve only the Gaussian kernel on the sphere or in up to three columns."
         return None
 
-    def _try_spline(self, fit: Fit, queries: int) -> str:
+    def _try_spline(self) -> str:
+        fit, queries = self._fit, self._queries
         census, quartiles, rows = self.census, fit.summary.quartiles, self.census.rows
         groups, axes = census.mean.shape
 
@@ -98,14 +100,28 @@ class Scorer:
         )
         chosen: Flags = spline.fits & census.present & (interpolated < exactly)
         if not chosen.any():
-            return "A spline would cost more time than exact sums, or too much memory."
-        spline.gather(self.scanner, self.whitening, chosen)
+            return _NOT_WORTH_IT
+        spline.gather(self.scanner, self.whitening, self.weight, chosen)
         self.spline = spline
         return (
             f"A spline is the cheaper: an estimated {interpolated[chosen].sum() / 1e9:.2g} "
             f"core-seconds against {exactly[chosen].sum() / 1e9:.2g}. Points in the far tails are "
             f"summed exactly."
         )
+
+    def _try_map(self, batches: Sequence[Points]) -> str:
+        """The map is laid over the first lot of queries, as the rows may have far outliers."""
+        rows, tolerance = self.census.rows, self.settings.tolerance
+        columns = [
+            np.concatenate([batch.columns[axis][::8] for batch in batches]) for axis in (0, 1)
+        ]
+        model = map_for(batches[0].with_columns(columns), self._fit)
+        exactly = pairs_cost(rows, self._queries * rows / rows.sum(), 3).sum()
+        # Exact sums skip most rows of a map that is many bandwidths wide.
+        if model is None or tolerance < 10 * FINEST_LATTICE or map_cost(model) > exactly / 10:
+            return _NOT_WORTH_IT
+        self.spline = SphereSpline(self.scanner, model, self.weight, tolerance)
+        return "A spline of a fine map is the cheaper. Points in sparse places are summed exactly."
 
     def _left_out(self, points: Points) -> Floats:
         """A count stands for so many rows, of which only one is left out."""
@@ -118,7 +134,7 @@ class Scorer:
     def _interpolate(self, queries: Points, scores: Floats) -> tuple[Ints, Points]:
         """Fill in the scores that are sure, and for the rest all but the log of the kernel sum.
 
-        Returns the rest: their places, and their points with the weight to leave out.
+        Returns the rest: their places, and their whitened points with the weight to leave out.
         """
         left_out = self._left_out(queries)
         weight = queries.per_row(self.census.weight) - left_out
@@ -129,14 +145,12 @@ class Scorer:
             if self.spline is None:
                 rows = np.arange(len(scores))
             else:
-                sums, sure = self.spline.at(queries, self.weight, left_out)
+                sums, sure = self.spline.at(queries, left_out)
                 rows = np.flatnonzero(~sure)
                 sums[rows] = 1.0
                 scores += np.log(sums, out=sums)
         own = np.broadcast_to(left_out, len(scores))[rows]
-        return rows, Points(
-            tuple(c[rows] for c in queries.columns), own, rows.searchsorted(queries.starts), 0
-        )
+        return rows, self.whitening(queries.take(rows)).with_weights(own)
 
     def _sum_exactly(self, batches: Sequence[Points]) -> Floats:
         groups = len(self.weight)

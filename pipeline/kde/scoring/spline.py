@@ -31,7 +31,7 @@ _BLOCK = 512
 
 
 @jit(reorder=True)
-def _interpolate(
+def interpolate(
     columns: tuple[Floats, ...],
     starts: Ints,
     origin: Floats,
@@ -117,7 +117,8 @@ class SplineSums:
 
         low, high, steps = low - self.far, high + self.far, np.full(low.shape, self.step)
         radius = np.maximum(high - middle, middle - low).max(axis=1, keepdims=True)
-        room = MAX_NODES * np.maximum(rows / rows.sum(), 1 / groups)
+        most = MAX_NODES * (4 if axes == 3 else 1)
+        room = most * np.maximum(rows / rows.sum(), 1 / groups)
         while True:
             self.low, self.high = (
                 np.maximum(low, middle - radius),
@@ -131,9 +132,10 @@ class SplineSums:
             shrinking = ~self.fits & (radius[:, 0] > self.far)
             if not shrinking.any():
                 return
-            radius[shrinking] = np.minimum(0.8 * radius, MAX_NODES * self.step)[shrinking]
+            radius[shrinking] = np.minimum(0.8 * radius, most * self.step)[shrinking]
 
-    def gather(self, scanner: Scanner, whitening: Whitening, chosen: Flags) -> None:
+    def gather(self, scanner: Scanner, whitening: Whitening, weight: Floats, chosen: Flags) -> None:
+        self.whitening, self.weight = whitening, weight
         self.lattice = FlatLattice(self.layout, ORDER, chosen)
         (self.splines,) = scanner.scan(
             "Summing kernels for scores", Viewed(whitening, self.lattice)
@@ -155,10 +157,11 @@ class SplineSums:
         first = self.lattice.first_node[group]
         self.splines[first : first + nodes.size] = nodes.ravel()
 
-    def at(self, queries: Points, weight: Floats, left_out: Floats) -> tuple[Floats, Flags]:
-        """The sums less `left_out`, and where they are sure. `weight` is each group's total."""
+    def at(self, queries: Points, left_out: Floats) -> tuple[Floats, Flags]:
+        """The sums less `left_out`, and where they are sure."""
+        queries = self.whitening(queries)
         lattice, sums = self.lattice, np.zeros(queries.starts[-1])
-        _interpolate(
+        interpolate(
             queries.columns,
             queries.starts,
             self.layout.low,
@@ -170,7 +173,7 @@ class SplineSums:
         )
         if left_out.any():
             sums -= left_out
-        least = queries.per_row(weight * math.exp(-0.5 * self.far**2))
+        least = queries.per_row(self.weight * math.exp(-0.5 * self.far**2))
         sure = sums > least + left_out * (self.peak_error / self.tolerance)
         for axis, column in enumerate(queries.columns):
             sure &= column >= queries.per_row(self.low[:, axis])

@@ -1,0 +1,104 @@
+"""Gaussian sums at many points on the sphere, interpolated from a fine and accurate map.
+
+The map's error is a share of its peak, so a sum well above that is sure. The others lie where rows
+are sparse, and there exact sums are cheap.
+"""
+
+import math
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.estimation import Fit
+from pipeline.kde.grid import Grid
+from pipeline.kde.methods.antipode import corner_matters
+from pipeline.kde.methods.spline import sharpen, sharpening_taps, step_for
+from pipeline.kde.model import Model
+from pipeline.kde.planner import FINEST_LATTICE, make_plan
+from pipeline.kde.points import Points, read_only
+from pipeline.kde.reduction import Scanner
+from pipeline.kde.scoring.spline import ORDER, interpolate
+from pipeline.kde.sphere import widest_cosine
+
+MAX_CELLS = 1 << 23  # Over all groups.
+
+_SPARE = len(sharpening_taps(ORDER)) // 2  # Cells that the prefilter uses up at each end.
+
+
+def map_for(queries: Points, fit: Fit) -> Model | None:
+    """A map of as many of the queries as fits, or None if there is no accurate one."""
+    census, h = fit.summary.survey.census, fit.smoothing.h[:, 1]
+    if corner_matters(np.radians(h), FINEST_LATTICE).any():
+        return None
+    ratio = step_for(ORDER, FINEST_LATTICE / 2)
+    lon, lat = (column[:: len(column) // 20_000 + 1] for column in queries.columns)
+    for tail in (0, 0.001, 0.01, 0.1):
+        ends = [tail, 1 - tail]
+        south, north = np.quantile(lat, ends)
+        west, east = min(
+            (np.quantile((lon - low) % 360 + low, ends) for low in (-180, 0)), key=np.ptp
+        )
+        height = min(h.min() * ratio, 1.0)
+        width = min(
+            height / widest_cosine(*np.radians([south - 8 * h.max(), north + 8 * h.max()])), 2.0
+        )
+        spare = _SPARE + 2 * ORDER
+        west, east = west - spare * width, east + spare * width
+        west, east = (-180.0, 180.0) if east - west > 360 else (west, east)
+        west, east = (
+            (west - 360, east - 360)
+            if west >= 180
+            else (west + 360, east + 360)
+            if west < -180
+            else (west, east)
+        )
+        south, north = max(south - spare * height, -90.0), min(north + spare * height, 90.0)
+        size = math.ceil((east - west) / width), math.ceil((north - south) / height)
+        if math.prod(size) * len(h) <= MAX_CELLS and min(size) > 2 * _SPARE + ORDER:
+            grid = Grid(
+                ((float(west), float(east)), (float(south), float(north))), size, sphere=True
+            )
+            return Model(
+                grid, fit.smoothing, False, FINEST_LATTICE, census.rows, census.min, census.max
+            )
+    return None
+
+
+class SphereSpline:
+    """Sums with the kernel's peak at 1."""
+
+    def __init__(self, scanner: Scanner, model: Model, weight: Floats, tolerance: float) -> None:
+        plan, self.grid, taps = make_plan(model), model.grid, sharpening_taps(ORDER)
+        sums = plan.finish(scanner.scan("Summing kernels for scores", plan), model, scanner)
+        sums *= np.exp(model.smoothing.log_mass)[:, None, None]
+        # Both the map and the spline err by a share of the peak on the map or near it. Near it, all
+        # of the weight could lie in one heap, whose cut-off tail is then the error.
+        error = 2 * FINEST_LATTICE * sums.max(axis=(1, 2)) + weight * math.exp(
+            -0.5 * model.reach**2
+        )
+        self.least = error / (5 * tolerance)
+        self.splines = np.concatenate(
+            [sharpen(np.ascontiguousarray(sharpen(own, taps).T), taps).ravel() for own in sums]
+        )
+
+    def at(self, queries: Points, left_out: Floats) -> tuple[Floats, Flags]:
+        """The sums less `left_out`, and where they are sure."""
+        grid, groups = self.grid, len(self.least)
+        lon, lat = queries.columns
+        places = (lat - grid.low[1]) / grid.cell[1], (lon - grid.low[0]) % 360 / grid.cell[0]
+        origin = np.full((groups, 2), _SPARE + ORDER / 2 - 0.5)
+        intervals = np.tile(np.array(grid.size[::-1]) - 2 * _SPARE - ORDER + 1, (groups, 1))
+        first_node = np.arange(groups + 1) * (len(self.splines) // groups)
+        sums = np.zeros(len(lon))
+        interpolate(
+            tuple(map(read_only, places)),
+            queries.starts,
+            origin,
+            1.0,
+            intervals,
+            first_node,
+            self.splines,
+            sums,
+        )
+        sums -= left_out
+        return sums, sums > queries.per_row(self.least)
