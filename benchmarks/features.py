@@ -131,9 +131,9 @@ def self_scoring(shape, d, scratch):
         source = Path(scratch, "rows.parquet")
         pq.write_table(pa.table(list(points.T), names=names), source)
         run = partial(job, source, names, Path(scratch, "out"))
-        scored = measure_compiled(partial(run, {"grid": False, "score": {}}), 2)
+        scored = measure_compiled(partial(run, {"grid": False, "score": {}}), 3)
         times.append(scored.seconds)
-    grid = measure_compiled(partial(run, {}), 2)
+    grid = measure_compiled(partial(run, {}), 3)
     scores, h = (
         scored.result.scores["log_density"].to_numpy(),
         scored.result.summary["bandwidth"].to_numpy(),

@@ -75,7 +75,7 @@ def test_memory_and_a_job_agree(run, rng, sphere):
         if sphere
         else pipeline.density({"x": x, "y": y}, weights=w, **options)
     )
-    assert found.values == pytest.approx(reference.values_of(result), rel=1e-9, abs=1e-12)
+    assert reference.error(found.values, reference.values_of(result)) <= 1e-10
     assert (found.axes[0].repeat(len(found.axes[1])) == result.density[0].to_numpy()).all()
     assert found.plot(Figure()).axes[0].get_xlabel() == ("Longitude" if sphere else "x")
 
@@ -224,11 +224,12 @@ def test_haversine_takes_radians_and_gives_density_per_steradian():
     assert np.abs(model.sample(50, 0)) == pytest.approx(np.tile([0, np.pi], (50, 1)), abs=0.1)
 
 
-def test_a_fit_survives_pickling_and_changes_to_its_input(rng):
-    rows = rng.normal(size=(50, 1))
-    model = KernelDensity(kernel="exponential", bandwidth="silverman").fit(rows)
-    before, rows[:] = model.score([[0.5]]), 0
-    assert pickle.loads(pickle.dumps(model)).score([[0.5]]) == before
+@pytest.mark.parametrize("metric", ["euclidean", "haversine"])
+def test_a_fit_survives_pickling_and_changes_to_its_input(rng, metric):
+    rows = rng.random((50, 2))
+    model = KernelDensity(kernel="exponential", bandwidth="silverman", metric=metric).fit(rows)
+    before, rows[:] = model.score([[0.5, 0.5]]), 0
+    assert pickle.loads(pickle.dumps(model)).score([[0.5, 0.5]]) == before
 
 
 def test_scikit_learn_is_optional():

@@ -42,6 +42,14 @@ def test_any_number_of_workers_gives_the_same_bytes(job):
     assert job(workers=1) == job(workers=2) == job()
 
 
+def test_scores_and_samples_on_workers(write, run, rng):
+    folder = write({"x": rng.normal(size=30_000), "y": rng.standard_cauchy(30_000)}, files=3)
+    options = {"columns": ["x", "y"], "grid": False, "score": {"leave_one_out": True}, "sample": {}}
+    here, there = run(folder, **options), run(folder, workers=2, **options)
+    assert there.manifest["score"]["by_spline"] and there.manifest["score"]["by_exact_sums"]
+    assert here.scores == there.scores and here.samples == there.samples
+
+
 def test_local_workers_stay_on_loopback_and_end_with_the_run(configure, tmp_path):
     config = configure({"x": [1, 2, 4]}, workers=2)
     addresses, children = set(), set()

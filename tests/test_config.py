@@ -39,6 +39,11 @@ def test_files_as_windows_saves_them(job, encoding):
     assert clean.estimate.tolerance == 1e-6
 
 
+def test_a_job_with_no_grid_stays_so_when_resolved(job):
+    config = load_config(job, ["grid=false", "score=true", "input.columns=[a, b, c, d]"])
+    assert config.grid is None and load_config(config.model_dump(mode="json")) == config
+
+
 def test_column_names_that_look_like_other_things(job):
     assert load_config(job, ["input.columns=[no, 2020]"]).input.columns == ["no", "2020"]
 
@@ -70,6 +75,9 @@ def test_column_names_that_look_like_other_things(job):
         ([*SPHERE, "estimate.bandwidth=50"], "bare number"),
         ([*SPHERE, "grid.bounds=[[-90, 90], [-180, 180]]"], "west, east"),
         ([*SPHERE, "input.group_by=lat"], "collide"),
+        (["grid=false"], "nothing to do"),
+        (["score={path: a, leave_one_out: true}"], "own rows"),
+        (["score.keep=log_density"], "output.rename"),
         (["estimate"], "section.key=VALUE"),
         (["estimate.adjust=["], "not valid YAML"),
     ],

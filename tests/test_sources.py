@@ -108,6 +108,16 @@ def test_an_output_inside_the_input_is_not_read(configure, lake):
     assert (manifest["rows"]["read"], manifest["warnings"]) == (2, [])
 
 
+def test_links(run, lake):
+    folder = lake({"day=1/p.parquet": {"x": [1.0, 2.0]}})
+    (folder / "current").symlink_to("day=1")
+    (folder / "day=1/loop").symlink_to("..")
+    assert run(folder, columns="x").manifest["rows"]["read"] == 2
+    (folder / "day=1/q.parquet").symlink_to("p.parquet")
+    (folder / "day=2").symlink_to("day=1")
+    assert rows_by_group(run(folder, columns="x", group_by="day"), "day") == {("1",): 4, ("2",): 4}
+
+
 def test_letter_case_and_struct_fields(run, lake):
     folder = lake(
         {

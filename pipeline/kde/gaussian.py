@@ -5,9 +5,6 @@ import math
 from pipeline.kde.jit import jit
 from pipeline.kde.profiles import gaussian, value_at
 
-# Beyond this many standard deviations the kernel, and likewise its spectrum, is below 1e-12.
-NEGLIGIBLE = 7.5
-
 _PROFILE = gaussian.index
 
 

@@ -14,6 +14,11 @@ Number = TypeVar("Number", np.float64, np.int64)
 BATCH_ROWS = 1 << 17  # Long enough to hide Python's overhead, short enough to stay in the cache.
 
 
+def batch_rows(columns: int) -> int:
+    """Fewer rows to a batch when they are wide."""
+    return BATCH_ROWS // min(columns, 2) // (columns // 16 + 1)
+
+
 class Points(NamedTuple):
     """Finite coordinates and positive weights; group g has the rows `starts[g]:starts[g + 1]`."""
 

@@ -1,7 +1,7 @@
 """What the scans have learnt about the rows."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -118,7 +118,7 @@ class Survey:
         if not self.settings.sphere:
             return Together
         frame = LocalFrame.around(self._first_findings, self.census.weight)
-        return lambda *parts: Viewed(frame, *parts)
+        return partial(Viewed, frame)
 
     @cached_property
     def _sampled(self) -> tuple[Moments, SortedDraws]:

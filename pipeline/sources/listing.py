@@ -36,7 +36,7 @@ class Listing:
 def list_files(paths: Sequence[str], output: str, key: str = "input.path") -> Listing:
     """Every file once, in a fixed order. What runs wrote under `output` is never input."""
     written = tuple(os.path.join(os.path.realpath(output), name, "") for name in ("runs", "latest"))
-    found: dict[str, DataFile] = {}
+    found: dict[tuple[str, str], list[DataFile]] = {}
     ignored: set[str] = set()
     checked: set[Path] = set()
     for path in paths:
@@ -56,13 +56,26 @@ def list_files(paths: Sequence[str], output: str, key: str = "input.path") -> Li
                 status = os.stat(name)
             except OSError as error:
                 raise DataError(f"Cannot read {name}: {error.strerror}.") from None
-            found.setdefault(real, DataFile(name, status.st_size, status.st_mtime_ns))
+            file, (parent, base) = (
+                DataFile(name, status.st_size, status.st_mtime_ns),
+                os.path.split(name),
+            )
+            found.setdefault((os.path.realpath(parent), base), []).append(file)
             matched = True
         if not matched:
             others = f" Other files are there, such as {min(ignored)}." if ignored else ""
             raise DataError(f"No Parquet file found at {path}.{others} Check {key}.")
     ignored.discard(os.path.join(output, "latest.json"))
-    return Listing(sorted(found.values(), key=lambda file: file.path), sorted(ignored))
+    files = [file for routes in found.values() for file in _distinct(routes)]
+    return Listing(sorted(files, key=lambda file: file.path), sorted(ignored))
+
+
+def _distinct(routes: Sequence[DataFile]) -> list[DataFile]:
+    """A second way to a folder, such as a `current` link, must not double its rows. A way through
+    other `key=value` folders is a partition of its own, as is a link to the file itself."""
+    most = max(len(file.folder_keys) for file in routes)
+    by_keys = {tuple(file.folder_keys.items()): file for file in reversed(routes)}
+    return [file for keys, file in by_keys.items() if len(keys) == most]
 
 
 def _candidates(path: str) -> Iterator[tuple[str, bool]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.points import BATCH_ROWS, Points, read_only
+from pipeline.kde.points import Points, batch_rows, read_only
 from pipeline.sources.rows import RowCheck
 
 
@@ -79,8 +79,9 @@ class Arrays:
         return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
 
     def read(self, stretch: range, dropped: Counter[str]) -> Iterator[Points]:
-        for first in stretch[::BATCH_ROWS]:
-            batch = slice(first, min(first + BATCH_ROWS, stretch.stop))
+        rows = batch_rows(len(self.columns))
+        for first in stretch[::rows]:
+            batch = slice(first, min(first + rows, stretch.stop))
             columns = [read_only(column[batch]) for column in self.columns]
             usable = self.check.usable(columns, dropped, "The data", first)
             if usable is not None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.errors import DataError, PipelineError, TransientError, is_passing_fault
-from pipeline.kde.points import BATCH_ROWS
+from pipeline.kde.points import BATCH_ROWS, batch_rows
 from pipeline.sources.listing import DataFile
 
 FieldPath = tuple[str, ...]
@@ -118,7 +118,9 @@ def read_batches(
     texts = [dotted[n] for n in paths if partition.types[n] in (pa.string(), pa.large_string())]
     with _opened(partition.file, texts) as parquet:
         columns = list(dict.fromkeys(dotted.values()))
-        for batch in parquet.iter_batches(BATCH_ROWS, row_groups, columns, use_threads=False):
+        for batch in parquet.iter_batches(
+            batch_rows(len(columns)), row_groups, columns, use_threads=False
+        ):
             yield len(batch), {name: _descend(batch, path) for name, path in paths.items()}
 
 

@@ -11,7 +11,6 @@ import numpy as np
 import scipy.fft
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.gaussian import NEGLIGIBLE
 from pipeline.kde.methods import antipode
 from pipeline.kde.methods.fourier import Spectra, series_at
 from pipeline.kde.methods.lattice import SPLINE_SHARE, Lattice, Layout
@@ -21,7 +20,9 @@ from pipeline.kde.points import Points
 from pipeline.kde.quadrature import PANEL, gauss_legendre, nodes_for_gaussian
 from pipeline.kde.sphere import longitude_reach, widest_cosine
 
-_ROUNDING = 1e-11  # Below this share of its ring's peak, a value is the transforms' noise.
+# Cutting the kernel or its spectrum sends ripples right round a ring, so both are cut far below the
+# tolerance, and values under the ripples' share of their ring's peak are set to 0.
+_CUT, _RIPPLES = 1e-5, 1e-4  # As shares of the tolerance.
 _KERNEL_VALUES = 1 << 18  # Held at a time.
 
 
@@ -44,7 +45,9 @@ def sphere_layout(model: Model, order: int, softening: float) -> Layout:
     # Rings that see no pole need only a stretch of longitude, taken as one period.
     furthest = math.radians(max(-south, north))
     margin = np.degrees(longitude_reach(reach, furthest))
-    whole = (longitude_reach(NEGLIGIBLE * h, furthest) >= np.pi) | (east - west + 2 * margin > 330)
+    whole = (longitude_reach(_cut_at(model) * h, furthest) >= np.pi) | (
+        east - west + 2 * margin > 330
+    )
     return Layout(
         np.column_stack([np.maximum(low, model.low[:, 1]), np.where(whole, -180.0, west - margin)]),
         np.column_stack(
@@ -52,6 +55,11 @@ def sphere_layout(model: Model, order: int, softening: float) -> Layout:
         ),
         np.degrees(step),
     )
+
+
+def _cut_at(model: Model) -> float:
+    """In standard deviations; never short of the kernel's reach."""
+    return max(math.sqrt(-2 * math.log(_CUT * model.tolerance)), model.reach)
 
 
 def _longitude_scale(cosine: Floats, h: Floats) -> Floats:
@@ -99,7 +107,10 @@ class SphereLattice(Lattice):
                 sums[block, : result.shape[1]] = result
 
         values = rings.at_cells(sums)
-        values[values < _ROUNDING * np.abs(sums).sum(axis=1, keepdims=True) * rings.scale] = 0.0
+        values[
+            values
+            < _RIPPLES * model.tolerance * np.abs(sums).sum(axis=1, keepdims=True) * rings.scale
+        ] = 0.0
         out[:, band] += values.T
 
 
@@ -155,7 +166,7 @@ class _Rings:
         south, north = latitudes[0] + self.offsets[0], latitudes[-1] + self.offsets[-1]
         own = widest_cosine(south, north)
         reached = widest_cosine(south - self.reach, north + self.reach)
-        return NEGLIGIBLE * math.sqrt(own * reached) / self.detail + 10
+        return _cut_at(self.model) * math.sqrt(own * reached) / self.detail + 10
 
     def modes(self, latitudes: Floats) -> int:
         return math.ceil(self.bandlimit(latitudes) * self.period / (2 * np.pi)) + 1
@@ -180,7 +191,7 @@ class _Rings:
         exact for a band-limited function and needs only some twenty samples along a ring."""
         half = math.ceil(self.bandlimit(latitudes))
         furthest = np.abs(latitudes).max() + self.offsets[-1]
-        sideways = longitude_reach(NEGLIGIBLE * self.h, furthest)
+        sideways = longitude_reach(_cut_at(self.model) * self.h, furthest)
         samples = np.arange(min(half, math.ceil(sideways / np.pi * half)) + 1)
         shares = np.where((samples == 0) | (samples == half), 1.0, 2.0) * (np.pi / half)
         longitudes: Floats = np.multiply(samples, np.pi / half)
