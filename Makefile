@@ -21,6 +21,7 @@ install-check: .venv/installed-test
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/headline.py
 	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/interfaces.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
