@@ -92,6 +92,13 @@ def test_a_small_or_constant_group_takes_the_bandwidth_of_all_rows(run, rng):
     assert result.summary["bandwidth_from"].to_pylist() == ["auto", "all groups", "all groups"]
 
 
+def test_groups_that_all_borrow_beside_one_with_no_usable_rows(run):
+    result = run({"x": [1, 4, None], "g": [1, 2, 3]}, kernel="cosine", score={}, sample={})
+    assert bandwidth(result) == pytest.approx(
+        [bandwidth(run({"x": [1, 4]}, kernel="cosine"))[0]] * 2
+    )
+
+
 @pytest.mark.parametrize(("step", "kind"), [(1, np.int32), (0.01, np.float32), (15, np.float64)])
 def test_auto_stays_above_the_rounding_step(run, rng, step, kind):
     data = {"x": (rng.normal(100, 3, 700_000).round() * step).astype(kind)}

@@ -59,7 +59,9 @@ def choose_smoothing(survey: Survey, quartiles: Floats | None) -> tuple[Smoothin
     search = pooled.search(QUARTILES)
     pooled.refine(search)
     overall, _ = choose_smoothing(pooled, search.quantiles())
-    own = replace(own, bandwidth=np.where(failed, overall.bandwidth, own.bandwidth))
+    own = replace(
+        own, bandwidth=np.where(failed | ~present[:, None], overall.bandwidth, own.bandwidth)
+    )
     if own.correlation is not None and overall.correlation is not None:
         own = replace(
             own, correlation=np.where(failed[:, :, None], overall.correlation, own.correlation)

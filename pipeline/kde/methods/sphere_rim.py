@@ -11,7 +11,12 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.elementary import arc_of_haversine, cosine_of_degrees, sine_of_degrees
+from pipeline.kde.elementary import (
+    arc_of_haversine,
+    cosine_of_degrees,
+    sine_of_degrees,
+    squared_arcs,
+)
 from pipeline.kde.grid import Grid
 from pipeline.kde.jit import jit
 from pipeline.kde.methods.cells import cells_touched, flat_cells, padded_matrices
@@ -23,6 +28,7 @@ from pipeline.kde.profiles import value_at
 from pipeline.kde.quadrature import gauss_legendre, nodes_for_corners
 
 _PANEL = 45.0  # Keeps the sphere's own curvature within what one rule can follow.
+_COSINE, _BASE, _LENGTH, _TOTAL = range(4)  # The rows of the scratch space.
 
 
 @jit(inline=True)
@@ -48,6 +54,49 @@ def _find_breaks(lat: float, reach: float, near: float, far: float, breaks: Floa
         breaks[at] = value
 
 
+@jit(inline=True)
+def _along_rings(
+    profile: int,
+    lat: float,
+    limit: float,
+    per_h: float,
+    near: float,
+    far: float,
+    rings: Floats,
+    count: int,
+    rule: Floats,
+    scratch: Floats,
+    values: Floats,
+) -> None:
+    """The kernel's integral over each ring's strip, from `near` to `far` or to the rim at
+    haversine `limit`. The rings are the inner loop, which then vectorises."""
+    cosine, panels = cosine_of_degrees(lat), max(math.ceil((far - near) / _PANEL), 1)
+    whole = (count + 7) & -8  # Whole vectors cost less.
+    for k in range(count, whole):
+        rings[1, np.uint64(k)] = lat
+    for k in range(whole):
+        scratch[_COSINE, k] = cosine_of_degrees(rings[1, k])
+        scratch[_BASE, k] = sine_of_degrees((rings[1, k] - lat) / 2) ** 2
+    for k in range(whole):
+        rim = math.degrees(
+            arc_of_haversine(
+                (limit - scratch[_BASE, k]) / max(cosine * scratch[_COSINE, k], 1e-300)
+            )
+        )
+        scratch[_LENGTH, k], scratch[_TOTAL, k] = max(min(rim, far) - near, 0.0) / panels, 0.0
+    for panel in range(panels):
+        for node in range(rule.shape[1]):
+            place, share = panel + rule[0, node], rule[1, node]
+            for k in range(whole):
+                sine = sine_of_degrees((near + place * scratch[_LENGTH, k]) / 2)
+                values[k] = scratch[_BASE, k] + cosine * scratch[_COSINE, k] * sine * sine
+            squared_arcs(values, whole, per_h * per_h)
+            for k in range(whole):
+                scratch[_TOTAL, k] += share * value_at(profile, values[k])
+    for k in range(count):
+        scratch[_TOTAL, k] *= math.radians(scratch[_LENGTH, k]) * rings[2, k] * scratch[_COSINE, k]
+
+
 @cache
 def _stamper(profile: int) -> Callable[..., None]:
     @jit(variant=profile)
@@ -65,8 +114,8 @@ def _stamper(profile: int) -> Callable[..., None]:
         state: Floats,
     ) -> None:
         west, width, columns, south, height, rows = cells
-        along, breaks = np.empty((3, (rows + 16) * ring_rule.shape[1])), np.empty(6)
-        values = np.empty(rule.shape[1])
+        along, breaks = np.empty((3, (rows + 20) * ring_rule.shape[1])), np.empty(6)
+        scratch, values = np.empty((4, along.shape[1])), np.empty(along.shape[1])
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
@@ -74,7 +123,7 @@ def _stamper(profile: int) -> Callable[..., None]:
             limit = sine_of_degrees(reach / 2) ** 2 if reach < 180 else 2.0
             for row in range(starts[group], starts[group + 1]):
                 weight, y = (1.0 if weights is None else weights[row]), lat[row]
-                cosine, half = cosine_of_degrees(y), half_width(y, reach)
+                half = half_width(y, reach)
                 x = west + (lon[row] - west) % 360
                 at = slots[group] * columns * rows
                 first, count = cells_touched(x - half, x + half, west, width, columns)
@@ -112,27 +161,12 @@ def _stamper(profile: int) -> Callable[..., None]:
                             along,
                             0,
                         )
+                        _along_rings(
+                            profile, y, limit, per_h, near, far, along, nodes, rule, scratch, values
+                        )
                         for node in range(nodes):
-                            ring_cosine = cosine_of_degrees(along[1, node])
-                            base, cosines = (
-                                sine_of_degrees((along[1, node] - y) / 2) ** 2,
-                                cosine * ring_cosine,
-                            )
-                            end = far
-                            if base + cosines * sine_of_degrees(far / 2) ** 2 > limit:
-                                end = math.degrees(arc_of_haversine((limit - base) / cosines))
-                            panels, total = math.ceil((end - near) / _PANEL), 0.0
-                            for panel in range(panels):
-                                length = (end - near) / panels
-                                for k in range(len(values)):
-                                    sine = sine_of_degrees(
-                                        (near + (panel + rule[0, k]) * length) / 2
-                                    )
-                                    z = arc_of_haversine(base + cosines * sine * sine) * per_h
-                                    values[k] = rule[1, k] * value_at(profile, z * z)
-                                total += values.sum() * math.radians(length)
-                            share = total * along[2, node] * ring_cosine / masses[group]
-                            state[at + int(along[0, node]) * columns + column] += weight * share
+                            cell = at + int(along[0, node]) * columns + column
+                            state[cell] += weight / masses[group] * scratch[_TOTAL, node]
 
     return stamp
 
@@ -169,7 +203,7 @@ class RimStamp(SphereStamp):
         # A chord grows as a square root from the rim; this change of variable makes that smooth.
         places, shares = gauss_legendre(nodes + 2)
         ring_rule = np.array([places**2 * (3 - 2 * places), 6 * places * (1 - places) * shares])
-        rule, h = gauss_legendre((nodes + 7) & -8), model.bandwidth[:, 1].copy()  # Whole vectors.
+        rule, h = gauss_legendre(nodes), model.bandwidth[:, 1].copy()
         _stamper(model.kernel.profile.index)(
             *points.columns,
             points.weights,
