@@ -102,6 +102,14 @@ def test_isotropic_is_the_geometric_mean(rng):
     )
 
 
+def test_full_keeps_the_shape_of_the_covariance_under_a_robust_rule(rng):
+    x = rng.lognormal(size=500)
+    rows = np.column_stack([x, x + rng.normal(size=500)])
+    own = KernelDensity(bandwidth="silverman").fit(rows).bandwidth_
+    full = KernelDensity(bandwidth="silverman", covariance="full").fit(rows).bandwidth_matrix_
+    assert full == pytest.approx(np.cov(rows.T) * np.prod(own / rows.std(axis=0, ddof=1)))
+
+
 LINE = {"a": [0, 1, 2, 3], "c": [5, 1, 4, 1], "b": [0, 2, 4, 6]}
 
 

@@ -28,16 +28,26 @@ def by_rule(survey: Survey, q1: Floats, q3: Floats) -> tuple[Smoothing, Flags]:
     settings, present = survey.settings, survey.census.present[:, None]
     assert isinstance(settings.bandwidth, str)
     spread = survey.spread(q1, q3)
-    bandwidth = RULES[settings.bandwidth](spread) * (settings.adjust / settings.kernel.deviation)
-    failed, correlation = spread.constant, None
-    if settings.covariance == "isotropic":
+    bandwidth, failed, correlation = RULES[settings.bandwidth](spread), spread.constant, None
+    if settings.covariance != "diagonal" and spread.dimensions > 1:
+        # One scale for all columns: in their own units, or after whitening.
+        unit = (
+            np.where(failed, 1.0, spread.std)
+            if settings.covariance == "full"
+            else np.ones_like(bandwidth)
+        )
         with np.errstate(divide="ignore"):
-            bandwidth[:] = np.exp(np.log(bandwidth).mean(axis=1, keepdims=True))
+            scale = np.exp(np.log(bandwidth / unit).mean(axis=1, keepdims=True))
+        bandwidth = unit * np.maximum(
+            scale, (spread.least_bandwidth / unit).max(axis=-1, keepdims=True)
+        )
         failed = failed | failed.any(axis=1, keepdims=True)
-    elif settings.covariance == "full" and spread.dimensions > 1:
-        collinear = np.linalg.eigvalsh(survey.correlation)[:, :1] < _COLLINEAR
-        failed = failed | failed.any(axis=1, keepdims=True) | collinear
-        correlation = np.where(failed[:, :, None], np.eye(spread.dimensions), survey.correlation)
+        if settings.covariance == "full":
+            failed |= np.linalg.eigvalsh(survey.correlation)[:, :1] < _COLLINEAR
+            correlation = np.where(
+                failed[:, :, None], np.eye(spread.dimensions), survey.correlation
+            )
+    bandwidth = bandwidth * (settings.adjust / settings.kernel.deviation)
     # A group with no rows needs only some bandwidth that is valid.
     bandwidth = np.where(present, bandwidth, bandwidth.max(axis=0))
     return Smoothing(settings.kernel, settings.sphere, bandwidth, correlation), failed & present

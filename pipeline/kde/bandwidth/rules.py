@@ -18,11 +18,16 @@ class Spread:
     std: Floats
     iqr: Floats
     magnitude: Floats  # The size of the values near the quartiles, against which noise is judged.
-    rounding: Floats  # The step that values are rounded to, or 0.
+    rounding: Floats  # The step that values are rounded to; 0 unless the rule is `auto`.
 
     @property
     def dimensions(self) -> int:
         return int(self.std.shape[1])
+
+    @property
+    def least_bandwidth(self) -> Floats:
+        """At 0.6 of the step, the ripple between rounded values is under 0.2% of the density."""
+        return 0.6 * self.rounding
 
     @property
     def constant(self) -> Flags:
@@ -46,8 +51,7 @@ def _silverman(spread: Spread) -> Floats:
 
 
 def _auto(spread: Spread) -> Floats:
-    # At 0.6 of the step, the ripple between rounded values is under 0.2% of the density.
-    return np.maximum(_silverman(spread), 0.6 * spread.rounding)
+    return np.maximum(_silverman(spread), spread.least_bandwidth)
 
 
 RULES: dict[str, Callable[[Spread], Floats]] = {
