@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from pipeline.config import Config
 from pipeline.config.translation import job_settings
 from pipeline.engine.executors import open_executors
@@ -95,6 +93,4 @@ def _sample(
 ) -> None:
     assert config.sample is not None
     draws = sampling.draw(scanner, fit, config.sample.rows, config.sample.seed)
-    write_samples(
-        draws, np.flatnonzero(fit.summary.survey.census.present), dataset.keys, config, folder
-    )
+    write_samples(draws, fit.summary.survey.census.groups, dataset.keys, config, folder)

@@ -52,9 +52,10 @@ def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Fl
     return np.asarray(cost)
 
 
-def stamp_cost(model: Model, reach: Floats, panel: Floats | None = None) -> Floats:
-    """`reach` is per group and axis; `panel` is given for the antipode's stamp."""
+def stamp_cost(model: Model, reach: Floats | None = None, panel: Floats | None = None) -> Floats:
+    """Of the model's kernel, or of the antipode's stamp if its `reach` and `panel` are given."""
     grid = model.grid
+    reach = model.reach * model.bandwidth if reach is None else reach
     stretch = [1 / _typical_cosine(model), 1] if grid.sphere else 1
     touched = np.minimum(2 * reach * stretch / grid.cell + 1, grid.size)
     held = grid.cells * _PER_NUMBER_HELD

@@ -86,7 +86,7 @@ def evaluate(fitted: Fit) -> GridValues:
         state = scan_in_shares(survey.scanner, "Summing kernels", plan, plan.shares(model))
     values = plan.finish(state, model, survey.scanner)
 
-    weight = np.where(survey.census.present, survey.census.weight, 1.0)
+    weight = survey.census.divisor
     np.maximum(values, 0.0, out=values)
     by_last_axis = values.reshape(len(values), -1, model.grid.size[-1]).sum(axis=1)
     mass = (by_last_axis * model.grid.cell_volumes()).sum(axis=1) / weight

@@ -20,12 +20,11 @@ from pipeline.kde.methods.sphere_stamp import AntipodeStamp, SphereStamp
 from pipeline.kde.methods.spline import ORDERS
 from pipeline.kde.methods.sweep import Sweep, can_sweep
 from pipeline.kde.model import Model
-from pipeline.kde.reduction import Scanner, Together
+from pipeline.kde.reduction import Scanner, Together, spare_tasks
 
 FINEST_LATTICE = 1e-8
 MAX_NODES = 1 << 24  # In one task's lattices (128 MiB), unless the grid itself is that large.
 
-_TASKS = 8
 _LEAST_SHARE_COST = 5e7
 
 
@@ -44,10 +43,8 @@ class Plan(Together):
         stamps = [part for part in self.parts if isinstance(part, Stamp)]
         if not stamps or model.rows.sum() < 2000:
             return 1
-        cost = sum(
-            stamp_cost(model, model.reach * model.bandwidth)[part.chosen].sum() for part in stamps
-        )
-        wanted = _TASKS // (model.rows.sum() // (1 << 20) + 1)
+        cost = sum(stamp_cost(model)[part.chosen].sum() for part in stamps)
+        wanted = spare_tasks(int(model.rows.sum()))
         return int(max(1, min(wanted, cost // _LEAST_SHARE_COST, MAX_NODES // self.size)))
 
     def serves(self, model: Model) -> bool:
@@ -74,7 +71,7 @@ class _Option:
 
 
 def make_plan(model: Model) -> Plan:
-    if can_sweep(model) and sweep_cost(model).sum() < stamp_cost(model, model.bandwidth).sum():
+    if can_sweep(model) and sweep_cost(model).sum() < stamp_cost(model).sum():
         reason = (
             "The kernel is a polynomial over many cells, so running sums cost less than stamps."
         )
@@ -97,7 +94,7 @@ def _why_no_lattice(model: Model) -> str | None:
         return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
     if not model.kernel.is_gaussian:
         return f"The {model.kernel.profile.name} kernel has a corner, which splines cannot follow."
-    stamping = stamp_cost(model, model.reach * model.bandwidth).sum()
+    stamping = stamp_cost(model).sum()
     if stamping < LEAST_LATTICE_COST and not _corners(model).any():
         return "The rows are so few that stamping them takes less time than laying out a lattice."
     return None
@@ -124,7 +121,7 @@ def _layout(model: Model, order: int, softening: float) -> Layout:
 
 def _options(model: Model, widest: Model) -> Iterator[_Option]:
     corners, h = _corners(model), model.bandwidth[:, -1]
-    stamping = np.where(corners, np.inf, stamp_cost(model, model.reach * model.bandwidth))
+    stamping = np.where(corners, np.inf, stamp_cost(model))
     room = max(MAX_NODES / len(h), 2 * model.grid.cells)
     for softening in antipode.WIDTHS if corners.any() else (0.0,):
         reaches, mending, detail = np.zeros(len(h)), np.zeros(len(h)), h
@@ -180,7 +177,7 @@ def _build(model: Model, option: _Option) -> Plan:
     reason = (
         f"The cheapest way to meet the tolerance: an estimated {option.cost / 1e9:.2g} "
         f"core-seconds, against "
-        f"{stamp_cost(model, model.reach * model.bandwidth).sum() / 1e9:.2g} to stamp every row."
+        f"{stamp_cost(model).sum() / 1e9:.2g} to stamp every row."
         if option.on_lattice.any()
         else "A lattice this fine would cost more time than stamping the rows, or too much memory."
     )

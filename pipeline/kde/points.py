@@ -34,7 +34,7 @@ class Points(NamedTuple):
         return self._replace(weights=read_only(weights))
 
     def take(self, rows: Ints) -> "Points":
-        """These rows, which must ascend."""
+        """These rows, which must still be in the order of their groups."""
         weights = None if self.weights is None else read_only(self.weights[rows])
         chosen = self.with_columns([column[rows] for column in self.columns])
         return chosen._replace(weights=weights, starts=rows.searchsorted(self.starts))

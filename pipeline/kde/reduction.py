@@ -76,6 +76,11 @@ class Viewed(Together):
         super().add(state, self.view(points))
 
 
+def spare_tasks(rows: int) -> int:
+    """Among how many tasks to share heavy work, where the rows alone make too few for the cores."""
+    return 8 // (rows // (1 << 20) + 1)
+
+
 def _share_of(share: int, shares: int, points: Points) -> Points:
     return points.take(np.arange(share, points.starts[-1], shares))
 

@@ -70,7 +70,7 @@ def check_draws(count: int, groups: int, columns: int) -> None:
 def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
     """`count` points for each group that has rows: by group, draw and column."""
     census, smoothing = fit.summary.survey.census, fit.smoothing
-    present = np.flatnonzero(census.present)
+    present = census.groups
     check_draws(count, len(present), smoothing.kernel.dimensions)
     rate = (count + 7 * np.sqrt(count) + 25) / np.where(census.present, census.weight, np.inf)
     for attempt in range(1, 100):  # Too few picks happen about once in 1e11 groups.

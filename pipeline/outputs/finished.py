@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from pipeline.config import Config
@@ -35,4 +34,4 @@ class FinishedRun:
     @property
     def groups(self) -> Ints:
         """The groups to publish: one whose rows were all dropped is as if it had none."""
-        return np.flatnonzero(self.census.present)
+        return self.census.groups

@@ -42,7 +42,7 @@ def write_scores(
             writer.write_table(table)
     dropped = dict(sorted((+queries.dropped).items()))
     if without := unscored - queries.dropped.total():
-        dropped["no_estimate"] = dropped.get("no_estimate", 0) + without
+        dropped["no_estimate"] = without
     return {
         "rows": queries.rows,
         "scored": queries.rows - unscored,

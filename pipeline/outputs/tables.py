@@ -74,9 +74,7 @@ def write_summary(run: FinishedRun, folder: Path) -> None:
         q1, median, q3 = fit.summary.quartiles[group, axis].T
         columns |= {
             "mean": moments.mean[group, axis],
-            "std": pa.array(
-                moments.std[group, axis], mask=census.effective_rows[group] <= 1 + 1e-12
-            ),
+            "std": pa.array(moments.std[group, axis], mask=~census.several[group]),
             "min": moments.min[group, axis],
             "q1": q1,
             "median": median,

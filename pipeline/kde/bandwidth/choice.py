@@ -85,7 +85,7 @@ def _no_bandwidth(survey: Survey, quartiles: Floats) -> DataError:
     constant = survey.spread(quartiles[..., 0], quartiles[..., 2]).constant[group]
     example = '"10km"' if settings.sphere else "0.5"
     remedy = f"Give one yourself, such as estimate.bandwidth: {example}."
-    if census.effective_rows[group] <= 1 + 1e-12:
+    if not census.several[group]:
         cause = "the rows amount to 1 sample or less"
     elif settings.sphere:
         cause = "every row is at the same place"

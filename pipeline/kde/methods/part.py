@@ -74,9 +74,7 @@ class Stamp(Part):
             order, _ = order_by_label(
                 band + points.per_row(np.arange(groups) * bands), groups * bands
             )
-            points = points.with_columns([column.take(order) for column in points.columns])
-            if points.weights is not None:
-                points = points.with_weights(points.weights.take(order))
+            points = points.take(order)
         self.stamp(state, points)
 
     @abstractmethod

@@ -25,7 +25,7 @@ from pipeline.kde.methods.sphere_nodes import SphereCells, add_nodes, half_width
 from pipeline.kde.methods.sphere_stamp import SphereStamp
 from pipeline.kde.points import Points
 from pipeline.kde.profiles import value_at
-from pipeline.kde.quadrature import gauss_legendre, nodes_for_corners
+from pipeline.kde.quadrature import gauss_legendre
 
 _PANEL = 45.0  # Keeps the sphere's own curvature within what one rule can follow.
 _COSINE, _BASE, _LENGTH, _TOTAL = range(4)  # The rows of the scratch space.
@@ -107,7 +107,7 @@ def _stamper(profile: int) -> Callable[..., None]:
         starts: Ints,
         slots: Ints,
         bandwidth: Floats,
-        masses: Floats,
+        scales: Floats,
         ring_rule: Floats,
         rule: Floats,
         cells: SphereCells,
@@ -166,7 +166,7 @@ def _stamper(profile: int) -> Callable[..., None]:
                         )
                         for node in range(nodes):
                             cell = at + int(along[0, node]) * columns + column
-                            state[cell] += weight / masses[group] * scratch[_TOTAL, node]
+                            state[cell] += weight * scales[group] * scratch[_TOTAL, node]
 
     return stamp
 
@@ -199,7 +199,7 @@ class RimStamp(SphereStamp):
             self._stamp_curved(state, points.take(np.flatnonzero(~flat)))
 
     def _stamp_curved(self, state: Floats, points: Points) -> None:
-        model, nodes = self.model, nodes_for_corners(self.model.tolerance)
+        model, nodes = self.model, self.nodes
         # A chord grows as a square root from the rim; this change of variable makes that smooth.
         places, shares = gauss_legendre(nodes + 2)
         ring_rule = np.array([places**2 * (3 - 2 * places), 6 * places * (1 - places) * shares])
@@ -210,7 +210,7 @@ class RimStamp(SphereStamp):
             points.starts,
             self.slots,
             h,
-            model.kernel.sphere_mass(np.radians(h)),
+            self.scales,
             ring_rule,
             rule,
             sphere_cells(model.grid),

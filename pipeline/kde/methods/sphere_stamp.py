@@ -153,6 +153,7 @@ class SphereStamp(Stamp):
                 np.radians(h) / nearly_flat(tolerance),
                 nodes_for_gaussian(PANEL, tolerance / 4),
             )
+        self.scales = scale
         self.kernels = np.column_stack([h, model.reach * h, PANEL * h, scale, flat_from])
 
     def stamp(self, state: Floats, points: Points) -> None:

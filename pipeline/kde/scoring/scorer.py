@@ -11,7 +11,7 @@ from pipeline.kde.costs import map_cost, pairs_cost, spline_cost
 from pipeline.kde.estimation import Fit
 from pipeline.kde.planner import FINEST_LATTICE
 from pipeline.kde.points import Points, order_by_label
-from pipeline.kde.reduction import Scanner
+from pipeline.kde.reduction import Scanner, spare_tasks
 from pipeline.kde.scoring.exact import ExactSums, log_sums
 from pipeline.kde.scoring.sphere_spline import SphereSpline, map_for
 from pipeline.kde.scoring.spline import ORDER, SplineSums
@@ -20,7 +20,6 @@ from pipeline.kde.scoring.whitening import Whitening
 _EXACT = 1e-12  # The share of a sum that may be skipped when the tolerance is 0.
 _QUERY_VALUES = 1 << 20  # In one task: coordinates of query points.
 _PAIRS_PER_TASK = 2e7
-_TASKS = 8  # Queries are cut finer than memory needs only until there are this many tasks.
 
 _NOT_WORTH_IT = "A spline would cost more time than exact sums, or too much memory."
 
@@ -34,7 +33,7 @@ class Scorer:
         self.scanner, self.settings, self.census = scanner, survey.settings, survey.census
         self.smoothing, self.leave_one_out = smoothing, leave_one_out
         self.whitening = Whitening(smoothing, np.clip(0.0, self.census.min, self.census.max))
-        self.weight = np.where(self.census.present, self.census.weight, 1.0)
+        self.weight = self.census.divisor
         self.by_spline = self.by_exact_sums = 0
         self.spline: SplineSums | SphereSpline | None = None
         self._fit, self._queries, self.reason = fit, queries, self._why_no_spline()
@@ -164,9 +163,7 @@ class Scorer:
         )[order]
 
         pairs = float(np.diff(starts).astype(float) @ self.census.rows)
-        for_cores = min(
-            _TASKS // (self.census.rows.sum() // (1 << 20) + 1), pairs // _PAIRS_PER_TASK
-        )
+        for_cores = min(spare_tasks(int(self.census.rows.sum())), pairs // _PAIRS_PER_TASK)
         chunks = int(min(max(for_cores, queries.size // _QUERY_VALUES + 1), len(queries)))
         cuts = [len(queries) * chunk // chunks for chunk in range(chunks + 1)]
         negligible = max(self.settings.tolerance, _EXACT) / self.weight

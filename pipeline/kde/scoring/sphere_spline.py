@@ -18,7 +18,7 @@ from pipeline.kde.planner import FINEST_LATTICE, make_plan
 from pipeline.kde.points import Points, read_only
 from pipeline.kde.reduction import Scanner
 from pipeline.kde.scoring.spline import ORDER, interpolate
-from pipeline.kde.sphere import widest_cosine
+from pipeline.kde.sphere import widest_cosine, wrap_longitude
 
 MAX_CELLS = 1 << 23  # Over all groups.
 
@@ -45,13 +45,8 @@ def map_for(queries: Points, fit: Fit) -> Model | None:
         spare = _SPARE + 2 * ORDER
         west, east = west - spare * width, east + spare * width
         west, east = (-180.0, 180.0) if east - west > 360 else (west, east)
-        west, east = (
-            (west - 360, east - 360)
-            if west >= 180
-            else (west + 360, east + 360)
-            if west < -180
-            else (west, east)
-        )
+        turns = west - wrap_longitude(np.array(west))
+        west, east = west - turns, east - turns
         south, north = max(south - spare * height, -90.0), min(north + spare * height, 90.0)
         size = math.ceil((east - west) / width), math.ceil((north - south) / height)
         if math.prod(size) * len(h) <= MAX_CELLS and min(size) > 2 * _SPARE + ORDER:

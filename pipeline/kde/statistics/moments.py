@@ -118,4 +118,15 @@ class Moments:
             self.effective_rows: Floats = np.where(self.present, effective, 0.0)
             n = self.effective_rows[:, None]
             variance = np.maximum(fields[_SQUARES], 0) / self.weight[:, None] * (n / (n - 1))
-            self.std: Floats = np.where(n > 1 + 1e-12, np.sqrt(variance), 0.0)
+            self.several: Flags = self.effective_rows > 1 + 1e-12  # Else there is no spread.
+            self.std: Floats = np.where(self.several[:, None], np.sqrt(variance), 0.0)
+
+    @property
+    def groups(self) -> Ints:
+        """Those that have rows."""
+        return np.flatnonzero(self.present)
+
+    @property
+    def divisor(self) -> Floats:
+        """The weight, or 1 where there is none to divide by."""
+        return np.where(self.present, self.weight, 1.0)
