@@ -12,9 +12,9 @@ from pipeline.engine.folding import Folder
 from pipeline.engine.opening import open_dataset, read_partitions
 from pipeline.engine.scanner import DaskScanner
 from pipeline.kde import estimation, sampling
+from pipeline.kde.fit import Fit
 from pipeline.kde.grid import check_requested
-from pipeline.kde.scoring.scorer import Scorer
-from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.finished import Estimates, FinishedRun
 from pipeline.outputs.manifest import fingerprints
 from pipeline.outputs.point_tables import write_samples, write_scores
 from pipeline.outputs.publishing import Draft
@@ -57,7 +57,7 @@ def run_job(
             if config.sample:
                 stage("sample", lambda: draft.write(_sample, config, scanner, fit, dataset))
         run = FinishedRun(
-            config, dataset, +scanner.dropped, scanner.scans, fit, on_grid, scoring, timings
+            config, dataset, fit, +scanner.dropped, scanner.scans, on_grid, scoring, timings
         )
         return stage("publish", lambda: draft.publish(run, progress))
 
@@ -65,7 +65,7 @@ def run_job(
 def _open_tables(config: Config, folder: Folder) -> tuple[Dataset, QueryTable | None]:
     """Both at the start, so that a mistake in the table to score costs no wait."""
     source, score = config.input, config.score
-    dataset = open_dataset(list_files(source.path, config.output.path), source, folder)
+    dataset = open_dataset(list_files(source.path, config.output.path), config, folder)
     if config.sample:
         sampling.check_draws(config.sample.rows, len(dataset.group_rows), len(source.coordinates))
     if score is None:
@@ -79,18 +79,18 @@ def _open_tables(config: Config, folder: Folder) -> tuple[Dataset, QueryTable | 
 
 
 def _score(
-    config: Config, scanner: DaskScanner, fit: estimation.Fit, queries: QueryTable, folder: Path
+    config: Config, scanner: DaskScanner, fit: Fit, queries: QueryTable, folder: Path
 ) -> dict[str, object]:
-    scorer = Scorer(scanner, fit, queries.rows, bool(config.score and config.score.leave_one_out))
+    scorer = estimation.scorer(
+        scanner, fit, queries.rows, bool(config.score and config.score.leave_one_out)
+    )
     return {
         "inputs": fingerprints(queries.partitions),
         **write_scores(queries, scorer, config, folder),
     }
 
 
-def _sample(
-    config: Config, scanner: DaskScanner, fit: estimation.Fit, dataset: Dataset, folder: Path
-) -> None:
+def _sample(config: Config, scanner: DaskScanner, fit: Fit, dataset: Dataset, folder: Path) -> None:
     assert config.sample is not None
     draws = sampling.draw(scanner, fit, config.sample.rows, config.sample.seed)
-    write_samples(draws, fit.summary.survey.census.groups, dataset.keys, config, folder)
+    write_samples(draws, Estimates(config, dataset, fit), folder)

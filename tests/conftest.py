@@ -46,7 +46,20 @@ def write(tmp_path):
 
 SECTIONS = {
     "input": ("columns", "lon", "lat", "weight", "weight_kind", "group_by", "on_invalid"),
-    "estimate": ("kernel", "product", "covariance", "bandwidth", "adjust", "quantity", "tolerance"),
+    "estimate": (
+        "kernel",
+        "product",
+        "covariance",
+        "bandwidth",
+        "adjust",
+        "quantity",
+        "tolerance",
+        "method",
+        "neighbors",
+        "shared_bandwidth",
+        "transform",
+        "support",
+    ),
     "grid": ("bounds", "size", "cell", "value"),
     "output": ("formats", "statistics", "rename"),
     "cluster": ("address", "workers", "threads", "timeout"),

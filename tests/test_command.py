@@ -22,7 +22,7 @@ def test_the_world_example(tmp_path):
     assert done.returncode == 0
     for text in ("34,003 used, 3 dropped", "100 km", "100.00%", str(result.path), "density.png"):
         assert text in done.stdout
-    assert "Summing kernels: done" in done.stderr and "\x1b" not in done.stderr
+    assert "Reading rows: done" in done.stderr and "\x1b" not in done.stderr
     people = result.to_xarray()
     assert people.sel(lon=139.7, lat=35.7, method="nearest") > 500  # Tokyo
     assert people.sel(lon=-130, lat=-40, method="nearest") == 0  # The South Pacific

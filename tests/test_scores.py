@@ -7,6 +7,7 @@ from reference import RADIAL, SHAPES, log_density, sphere_log_density
 
 import pipeline
 from pipeline.engine import scanner
+from pipeline.kde.scoring import queries as query_chunks
 from pipeline.kde.scoring import scorer, spline
 from pipeline.sources import queries
 
@@ -23,7 +24,7 @@ def columns(rows):
 def small_pieces(monkeypatch):
     """As if neither the rows nor the queries fitted in memory."""
     monkeypatch.setattr(scanner, "_LEAST_ROWS", 100)
-    monkeypatch.setattr(scorer, "_QUERY_VALUES", 700)
+    monkeypatch.setattr(query_chunks, "QUERY_VALUES", 700)
     monkeypatch.setattr(queries, "_BYTES_AT_A_TIME", 10_000)
 
 

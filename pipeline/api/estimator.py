@@ -9,13 +9,14 @@ import numpy as np
 
 from pipeline.api.conventions import Estimator, NotFittedError, as_matrix, feature_names
 from pipeline.api.fitting import as_table, scanning, settings_from
+from pipeline.config.estimate import Estimate
 from pipeline.config.values import suggest
 from pipeline.errors import ConfigError, DataError
 from pipeline.kde import estimation, sampling
 from pipeline.kde.arrays import Floats
+from pipeline.kde.fit import Fit
 from pipeline.kde.kernel import Kernel
 from pipeline.kde.points import BATCH_ROWS, Points
-from pipeline.kde.scoring.scorer import Scorer
 from pipeline.kde.settings import Settings
 from pipeline.kde.sphere import RADIUS_KM, wrap_longitude
 from pipeline.sources.memory import as_numbers
@@ -34,16 +35,18 @@ class KernelDensity(Estimator):
     Parameters
     ----------
     bandwidth : number, sequence, matrix or str
-        A number, one per feature, a covariance matrix, or a rule: "silverman", "scott", "normal"
-        or "auto". Rules scale with the data.
+        A number, one per feature, a covariance matrix, or a rule: "silverman", "scott", "normal",
+        "auto", "sheather_jones" or "cv". Rules scale with the data.
     kernel : str
         "gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine", "quartic",
         "triweight" or "boxcar".
     metric : str
         "euclidean", "manhattan", "chebyshev" or "haversine". The last takes (lat, lon) and the
         bandwidth in radians, and gives density per steradian.
-    product, covariance, adjust, tolerance
+    product, covariance, adjust, support, tolerance
         As in a config's `estimate` section, but exact by default.
+    transformation
+        The config's `transform`; scikit-learn keeps that name for a method.
     weight_kind : "count" or "importance"
         How a rule reads `sample_weight`. A fixed bandwidth gives the same estimate for both.
     rtol : float
@@ -70,6 +73,8 @@ class KernelDensity(Estimator):
         product: bool = False,
         covariance: str = "diagonal",
         adjust: float = 1.0,
+        transformation: Any = None,
+        support: Any = None,
         tolerance: float = 0.0,
         weight_kind: str = "importance",
         rtol: float = 0.0,
@@ -83,12 +88,16 @@ class KernelDensity(Estimator):
         self.product, self.covariance, self.adjust = product, covariance, adjust
         self.tolerance, self.weight_kind, self.rtol, self.atol = tolerance, weight_kind, rtol, atol
         self.algorithm, self.breadth_first, self.leaf_size = algorithm, breadth_first, leaf_size
-        self.metric_params = metric_params
+        self.metric_params, self.support, self.transformation = (
+            metric_params,
+            support,
+            transformation,
+        )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Keep a copy of the rows, and choose the bandwidth."""
         matrix, names = as_matrix(X), feature_names(X)
-        settings = self._settings(names or [f"x{k}" for k in range(matrix.shape[1])])
+        settings, estimate = self._settings(names or [f"x{k}" for k in range(matrix.shape[1])])
         if sample_weight is not None:
             sample_weight = as_numbers(sample_weight, "sample_weight").copy()
             if sample_weight.ndim == 0:
@@ -96,7 +105,7 @@ class KernelDensity(Estimator):
             if np.isnan(sample_weight).any() or not sample_weight.any():
                 raise DataError("sample_weight must hold no NaN, and at least one non-zero weight.")
         columns = dict(zip(settings.names, _columns(matrix, settings.sphere), strict=True))
-        table = as_table(columns, sample_weight, settings.sphere)
+        table = as_table(columns, sample_weight, settings.sphere, estimate)
         with scanning(table) as scanner:
             self._fit = estimation.fit(estimation.summarise(scanner, settings))
         self._table = table
@@ -113,7 +122,8 @@ class KernelDensity(Estimator):
         return self
 
     def score_samples(self, X: Any) -> Floats:
-        """The log density at each row: finite however far out, or -inf beyond a compact kernel."""
+        """The log density at each row: finite however far out, or -inf beyond a compact kernel,
+        the support or the transform's domain."""
         sphere, matrix = self._fitted().smoothing.sphere, as_matrix(X)
         names, fitted_names = feature_names(X), list(getattr(self, "feature_names_in_", ()))
         if names and fitted_names and names != fitted_names:
@@ -126,12 +136,15 @@ class KernelDensity(Estimator):
                 f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
+        columns, scores = _columns(matrix, sphere), np.full(len(matrix), -np.inf)
+        (inside,) = self._table.check.in_domain(columns).nonzero()
         batches = [
-            Points(tuple(_columns(rows, sphere)), None, np.array([0, len(rows)]), 0)
-            for rows in np.split(matrix, range(BATCH_ROWS, len(matrix), BATCH_ROWS))
+            Points(tuple(column[rows] for column in columns), None, np.array([0, len(rows)]), 0)
+            for rows in np.split(inside, range(BATCH_ROWS, len(inside), BATCH_ROWS))
         ]
         with scanning(self._table) as scanner:
-            scores = np.concatenate(Scorer(scanner, self._fit, len(matrix)).score(batches))
+            scorer = estimation.scorer(scanner, self._fit, len(inside))
+            scores[inside] = np.concatenate(scorer.score(batches))
         return scores + 2 * math.log(RADIUS_KM) if sphere else scores
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -156,7 +169,7 @@ class KernelDensity(Estimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_table")
 
-    def _fitted(self) -> estimation.Fit:
+    def _fitted(self) -> Fit:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fit
@@ -175,7 +188,7 @@ class KernelDensity(Estimator):
             raise ConfigError("metric_params takes only p of 1, 2 or inf, for metric='minkowski'.")
         return metric
 
-    def _settings(self, names: list[str]) -> Settings:
+    def _settings(self, names: list[str]) -> tuple[Settings, Estimate]:
         metric, bandwidth = self._metric(), self.bandwidth
         sphere = metric == "haversine"
         if sphere and len(names) != 2:
@@ -185,13 +198,17 @@ class KernelDensity(Estimator):
         keywords = {
             **{name: getattr(self, name) for name in ("kernel", "product", "covariance", "adjust")},
             "bandwidth": bandwidth,
+            "transform": self.transformation,
+            "support": self.support,
             "tolerance": self.tolerance or min(self.rtol / 10, 1e-2),
         }
-        settings = settings_from(
+        settings, estimate = settings_from(
             keywords, names[::-1] if sphere else names, sphere, self.weight_kind, with_grid=False
         )
+        if estimate.compares:
+            raise ConfigError("adjust takes one number here. pipeline.density compares several.")
         if metric in ("euclidean", "haversine"):
-            return settings
+            return settings, estimate
         if (
             self.product
             or self.covariance == "full"
@@ -202,9 +219,8 @@ class KernelDensity(Estimator):
                 f"The {metric} metric cannot be combined with product, boxcar or a full "
                 "covariance. Use the euclidean metric for those."
             )
-        return replace(
-            settings, kernel=Kernel.named(settings.kernel.profile.name, len(names), metric)
-        )
+        kernel = Kernel.named(settings.kernel.profile.name, len(names), metric)
+        return replace(settings, kernel=kernel), estimate
 
 
 def _columns(matrix: Floats, sphere: bool) -> list[Floats]:

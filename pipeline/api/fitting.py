@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeline.config import Cluster
+from pipeline.config.estimate import Estimate
 from pipeline.config.loading import load_keywords
 from pipeline.config.translation import estimate_settings
 from pipeline.engine.executors import open_executors
@@ -26,20 +27,24 @@ def settings_from(
     sphere: bool,
     weight_kind: str,
     with_grid: bool,
-) -> Settings:
+) -> tuple[Settings, Estimate]:
     if weight_kind not in ("importance", "count"):
         raise ConfigError(f"weight_kind is {weight_kind!r}; choose 'importance' or 'count'.")
     estimate, grid = load_keywords(keywords, len(names), sphere, with_grid)
-    return estimate_settings(estimate, grid, names, sphere, weight_kind)
+    return estimate_settings(estimate, grid, names, sphere, weight_kind), estimate
 
 
 def as_table(
-    columns: Mapping[str, Floats], weights: Any, sphere: bool, on_invalid: str = "error"
+    columns: Mapping[str, Floats],
+    weights: Any,
+    sphere: bool,
+    estimate: Estimate,
+    on_invalid: str = "error",
 ) -> Arrays:
     if on_invalid not in ("error", "drop"):
         raise ConfigError(f"on_invalid is {on_invalid!r}; choose 'error' or 'drop'.")
     weight = () if weights is None else (as_numbers(weights, "The weights"),)
-    check = RowCheck(list(columns), sphere, "weights" if weight else None, on_invalid)
+    check = RowCheck(list(columns), sphere, "weights" if weight else None, on_invalid, estimate)
     return Arrays((*columns.values(), *weight), check)
 
 

@@ -1,14 +1,19 @@
 """`density` and `density_map`."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from pipeline.api.fitting import as_table, scanning, settings_from
 from pipeline.kde import estimation
 from pipeline.kde.arrays import Floats
 from pipeline.kde.grid import Grid
+from pipeline.kde.shape import Sampled
+from pipeline.outputs.wording import caption
 from pipeline.sources.memory import as_columns, as_numbers
 
 if TYPE_CHECKING:
@@ -17,23 +22,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Density:
-    """An estimate on a grid: `values[i, j]` is at `axes[0][i]`, `axes[1][j]`."""
+    """An estimate on a grid: `values[i, j]` is at `axes[0][i]`, `axes[1][j]`.
+
+    A list under `adjust` adds a first axis to `values`, `axes`, `bandwidth` and `mass_in_grid`.
+    """
 
     values: Floats = field(repr=False)
     names: tuple[str, ...]
-    bandwidth: float | Floats  # One number for one column or the sphere (km); else one per column.
+    # One number for one column or the sphere (km); else one per column. A histogram's bin width.
+    bandwidth: float | Floats | None
     bandwidth_matrix: Floats | None = field(repr=False)  # Where the kernel slants.
-    kernel: str
+    method: str
+    kernel: str | None
+    transform: list[dict[str, Any] | None] | None  # Each column's, with its parameters.
     quantity: str
     value: str  # "center" or "mean".
     rows: int  # Those used.
-    mass_in_grid: float
+    mass_in_grid: float | Floats
     grid: Grid = field(repr=False)
+    adjust: tuple[float, ...] | None
+    _caption: Callable[[], str] = field(repr=False)
+    _rows: Sampled | None = field(repr=False)
 
     @property
     def axes(self) -> tuple[Floats, ...]:
         """Cell centres. Longitudes are in [-180, 180), as in a run's table."""
-        return tuple(self.grid.coordinates(axis) for axis in range(self.values.ndim))
+        own = tuple(map(self.grid.coordinates, range(len(self.names))))
+        return (np.array(self.adjust), *own) if self.adjust else own
 
     def plot(self, figure: "Figure | None" = None, crop: bool = True) -> "Figure":
         """Draw the picture that a job would, on a new pyplot figure unless one is given.
@@ -41,16 +56,21 @@ class Density:
         With `crop`, margins that hold next to no mass are left out.
         """
         import matplotlib.pyplot as plt
-        import numpy as np
 
-        from pipeline.outputs.closing import bandwidth_text
         from pipeline.outputs.slide import Slide, draw_slide
 
-        text = bandwidth_text(
-            np.reshape(self.bandwidth, (-1, 1)).tolist(), self.names, self.grid.sphere
+        slide = Slide(
+            self.grid,
+            self.values.reshape(-1, *self.grid.size),
+            self.names,
+            self.quantity,
+            self._caption(),
+            crop,
+            by="adjust" * bool(self.adjust),
+            labels=[f"{factor:g}" for factor in self.adjust or ()] or [""],
+            rows=[self._rows] if self._rows else [],
+            stepped=self.method == "histogram",
         )
-        caption = f"{self.rows:,} rows · {self.kernel} kernel, bandwidth {text}"
-        slide = Slide(self.grid, self.values[None], self.names, self.quantity, caption, crop)
         return draw_slide(slide, figure=figure or plt.figure())
 
 
@@ -96,27 +116,42 @@ def _estimate(
     on_invalid: str,
     keywords: Mapping[str, Any],
 ) -> Density:
-    settings = settings_from(keywords, list(columns), sphere, weight_kind, with_grid=True)
-    with scanning(as_table(columns, weights, sphere, on_invalid)) as scanner:
+    settings, estimate = settings_from(keywords, list(columns), sphere, weight_kind, with_grid=True)
+    with scanning(as_table(columns, weights, sphere, estimate, on_invalid)) as scanner:
         fit = estimation.fit(estimation.summarise(scanner, settings))
         on_grid = estimation.evaluate(fit)
-    smoothing, mass = fit.smoothing, float(on_grid.mass_in_grid[0])
-    if mass < 0.97 and on_grid.model.tolerance and not (settings.grid and settings.grid.bounds):
+    mass, given_bounds = on_grid.mass_in_grid, settings.grid and settings.grid.bounds
+    if mass.min() < 0.97 and settings.tolerance and settings.method != "knn" and not given_bounds:
         warnings.warn(
-            f"The automatic grid holds {mass:.1%} of the mass. Give `bounds` to cover more.",
+            f"The automatic grid holds {mass.min():.1%} of the mass. Give `bounds` to cover more.",
             stacklevel=3,
         )
+
+    def each(values: Floats) -> Any:
+        return values if estimate.compares else values[0] if values.ndim > 1 else float(values[0])
+
+    one_bandwidth = len(columns) == 1 or (sphere and fit.smoothings)
+    slanted = fit.smoothings and fit.smoothing.correlation is not None
+    warp, rows = fit.summary.warped.warp, int(fit.census.rows[0])
+    transforms = warp.describe() if warp else None
     return Density(
-        values=on_grid.values[0],
+        values=each(on_grid.values),
         names=settings.names,
-        bandwidth=float(smoothing.bandwidth[0, 0])
-        if sphere or len(columns) == 1
-        else smoothing.bandwidth[0],
-        bandwidth_matrix=None if smoothing.correlation is None else smoothing.matrix[0],
-        kernel=settings.kernel.profile.name,
-        quantity="intensity" if settings.intensity else "density",
-        value="mean" if on_grid.model.cell_means else "center",
-        rows=int(on_grid.model.rows[0]),
-        mass_in_grid=mass,
-        grid=on_grid.model.grid,
+        bandwidth=each(fit.bandwidth[:, 0] if one_bandwidth else fit.bandwidth)
+        if fit.source
+        else None,
+        bandwidth_matrix=each(np.array([s.matrix[0] for s in fit.smoothings])) if slanted else None,
+        method=settings.method,
+        kernel=estimate.kernel if fit.smoothings else None,
+        transform=transforms,
+        quantity=estimate.quantity,
+        value="mean" if on_grid.cell_means else "center",
+        rows=rows,
+        mass_in_grid=each(mass),
+        grid=on_grid.grid,
+        adjust=settings.adjust if estimate.compares else None,
+        _caption=partial(
+            caption, estimate, rows, fit.bandwidth, settings.names, sphere, transforms
+        ),
+        _rows=Sampled.of(fit, 0) if len(columns) == 1 else None,
     )

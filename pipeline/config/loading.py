@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from pipeline.config.estimate import Estimate, GridOptions, check_estimate
+from pipeline.config.checks import check_estimate
+from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.schema import Config
 from pipeline.config.values import ExplainedError, listed, suggest
 from pipeline.errors import ConfigError

@@ -11,7 +11,8 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config.estimate import Estimate, GridOptions, check_estimate
+from pipeline.config.checks import check_estimate
+from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.section import Section
 from pipeline.config.values import (
     AnyCase,
@@ -138,12 +139,16 @@ class Config(Section):
     @property
     def key_names(self) -> list[str]:
         """The group keys, as the output tables name them."""
-        return [self.output.rename.get(name, name) for name in self.input.group_by]
+        return [self.output.rename.get(name, name) for name in self.input.group_by] + self._own_keys
+
+    @property
+    def _own_keys(self) -> list[str]:
+        return ["adjust"] * self.estimate.compares
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        source = self.input
-        check_estimate(self.estimate, self.grid, len(source.coordinates), source.sphere)
+        source, tables = self.input, [name for name in ("score", "sample") if getattr(self, name)]
+        check_estimate(self.estimate, self.grid, len(source.coordinates), source.sphere, tables)
         if not (self.grid or self.score or self.sample or self.output.statistics):
             raise ExplainedError(
                 "with `grid: false` there is nothing to do; add `score` or `sample`"
@@ -159,9 +164,12 @@ class Config(Section):
                 f"output.rename: {min(strangers)!r} is not in input.columns, input.group_by or "
                 "score.keep"
             )
-        values = VALUE_COLUMNS if self.grid else ()
-        _check_table(source.coordinates + source.group_by, self.axis_names + self.key_names, values)
-        _check_table(source.group_by, self.key_names, SUMMARY_COLUMNS)
+        keys, estimate = self.key_names[: len(source.group_by)], self.estimate
+        values = [*(VALUE_COLUMNS if self.grid else ()), *self._own_keys]
+        _check_table(source.coordinates + source.group_by, self.axis_names + keys, values)
+        optional = ["transform", "transform_parameters"] * bool(estimate.transform)
+        optional += ["cv_curve"] * (estimate.bandwidth == "cv")
+        _check_table(source.group_by, keys, [*SUMMARY_COLUMNS, *optional])
         _check_table(keep, [rename.get(name, name) for name in keep], ("log_density",))
 
 

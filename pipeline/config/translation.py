@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.schema import Config
-from pipeline.config.values import kilometres
+from pipeline.config.values import kilometres, listed
 from pipeline.errors import ConfigError
 from pipeline.kde.arrays import Floats
 from pipeline.kde.kernel import Kernel
@@ -20,7 +20,7 @@ def job_settings(config: Config) -> Settings:
     settings = estimate_settings(
         config.estimate, config.grid, source.coordinates, source.sphere, source.weight_kind
     )
-    return replace(settings, statistics=config.output.statistics)
+    return replace(settings, statistics=config.output.statistics, described=True)
 
 
 def estimate_settings(
@@ -39,6 +39,9 @@ def estimate_settings(
         bandwidth, correlation = _split_matrix(np.array(estimate.bandwidth))
     else:
         bandwidth = _per_axis(estimate.bandwidth, axes)
+    exponents = [e["boxcox"] if isinstance(e, dict) else e for e in estimate.transform or [None]]
+    exponents = ["log" if entry == 0 else entry for entry in exponents]
+    warped = any(exponents) or estimate.support
     return Settings(
         names=tuple(names),
         sphere=sphere,
@@ -46,12 +49,17 @@ def estimate_settings(
         bandwidth=bandwidth,
         correlation=correlation,
         covariance=estimate.covariance,
-        adjust=estimate.adjust,
+        adjust=tuple(listed(estimate.adjust)),
         tolerance=estimate.tolerance,
         intensity=estimate.quantity == "intensity",
         weights_are_counts=weight_kind == "count",
         statistics=False,
         grid=_grid_settings(grid, axes, sphere) if grid else None,
+        method=estimate.method,
+        neighbours=estimate.neighbors,
+        shared_bandwidth=estimate.shared_bandwidth,
+        transforms=_per_axis(exponents, axes) if warped else (),
+        support=tuple(estimate.limits(axes)) if warped else (),
     )
 
 

@@ -1,9 +1,11 @@
 """The kinds of value in a config, in the spellings that users write them."""
 
 import difflib
+import math
 import os
 import re
 from collections.abc import Sequence
+from numbers import Real
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo
@@ -22,13 +24,13 @@ def suggest(word: object, choices: Sequence[str]) -> str:
     return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(choices)}."
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """NumPy's arrays and scalars as Python's."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def listed(value: Any) -> Any:
-    value = _plain(value)
+    value = plain(value)
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -75,7 +77,7 @@ def sizes(value: Any, words: Sequence[str]) -> str | list[float]:
 
 
 def bandwidth(value: Any, rules: Sequence[str]) -> str | list[float] | list[list[float]]:
-    rows = [_plain(row) for row in listed(value)]
+    rows = [plain(row) for row in listed(value)]
     if not any(isinstance(row, list | tuple) for row in rows):
         return sizes(value, rules)
     try:
@@ -94,9 +96,39 @@ def one_of(word: str, choices: Sequence[str]) -> str:
 
 def pairs(value: Any) -> Any:
     """One column's bounds may be written without the outer list."""
-    value = [_plain(pair) for pair in listed(value)]
+    value = [plain(pair) for pair in listed(value)]
     bare = not any(isinstance(v, list | tuple) for v in value)
     return [value] if bare else value
+
+
+def transforms(value: Any, names: Sequence[str]) -> list[str | dict[str, float] | None]:
+    """Names, nulls, and Box-Cox exponents as {boxcox: 0.3}."""
+    found: list[str | dict[str, float] | None] = []
+    for entry in map(_lower, listed(value)):
+        if isinstance(entry, dict) and [_lower(key) for key in entry] == ["boxcox"]:
+            (exponent,) = entry.values()
+            if not isinstance(_not_a_flag(exponent), Real | None) or not abs(exponent or 0) <= 20:
+                raise ValueError("the Box-Cox exponent must be a number from -20 to 20")
+            found.append("boxcox" if exponent is None else {"boxcox": float(exponent)})
+        else:
+            found.append(None if entry in (None, "none") else one_of(str(entry), names))
+    return found
+
+
+def limits(value: Any) -> Any:
+    """Pairs in which an infinite end, a null end and a null pair all mean no limit."""
+    entries = listed(value)
+    whole = [[None, None] if entry is None else entry for entry in entries]
+    nested = any(isinstance(plain(entry), list | tuple) for entry in entries)
+    return [
+        [
+            None if end == open_end else end
+            for end, open_end in zip(pair, (-math.inf, math.inf), strict=True)
+        ]
+        if isinstance(pair, list | tuple) and len(pair) == 2
+        else pair
+        for pair in pairs(whole if nested else entries)
+    ]
 
 
 def scheduler_address(address: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from dask.task_spec import Task, TaskRef
 
 from pipeline.engine.executors import Executor
-from pipeline.progress import Progress
+from pipeline.progress import Progress, Silence
 
 Value = TypeVar("Value")
 
@@ -29,7 +29,8 @@ class Folder:
     ) -> Value:
         """Merging in a fixed tree of pairs holds few states at a time, and always rounds alike."""
         executor = self.local if locally else self.workers
-        with self.progress.step(label, len(lots)) as advance:
+        progress = self.progress if label else Silence()
+        with progress.step(label, len(lots)) as advance:
             if len(lots) == 1 and executor is self.local:
                 return work(lots[0])
             token = uuid.uuid4().hex

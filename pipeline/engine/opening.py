@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from pipeline.config import Input
+from pipeline.config import Config, Input
 from pipeline.engine.folding import Folder
 from pipeline.engine.scanner import rows_per_task
 from pipeline.errors import DataError
@@ -30,9 +30,10 @@ def read_partitions(
     return partitions
 
 
-def open_dataset(listing: Listing, source: Input, folder: Folder) -> Dataset:
+def open_dataset(listing: Listing, config: Config, folder: Folder) -> Dataset:
+    source = config.input
     partitions = read_partitions(listing, source, folder)
-    dataset = Dataset(listing, partitions, Reader(partitions, source))
+    dataset = Dataset(listing, partitions, Reader(partitions, source, config.estimate))
     if not dataset.rows:
         raise DataError(f"The input has no rows: its {len(partitions)} file(s) are empty.")
     if source.group_by:

@@ -2,8 +2,8 @@
 
 import bisect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,12 +50,18 @@ class GridChooser:
     widest: Floats
     margin: Floats
     fine: Floats
+    domain: Floats | None = None  # Hard limits, as a row of lows and a row of highs.
 
     @classmethod
-    def of(cls, settings: Settings, smoothing: Smoothing, present: Flags) -> "GridChooser":
+    def of(
+        cls, settings: Settings, smoothings: Sequence[Smoothing], present: Flags
+    ) -> "GridChooser":
         assert settings.grid is not None
-        kernel, deviation = smoothing.kernel, smoothing.kernel.deviation
-        least, most = smoothing.thinnest[present].min(axis=0), smoothing.h[present].max(axis=0)
+        kernel, deviation = settings.kernel, settings.kernel.deviation
+        least = (
+            smoothings[settings.adjust.index(min(settings.adjust))].thinnest[present].min(axis=0)
+        )
+        most = smoothings[settings.adjust.index(max(settings.adjust))].h[present].max(axis=0)
         # Past these, an unbounded kernel has under 1e-4 of its mass on one side.
         margin = (
             kernel.profile.support if kernel.profile.compact else 4 if kernel.is_gaussian else 12
@@ -68,7 +74,7 @@ class GridChooser:
         return cls(
             settings.grid,
             settings.sphere,
-            int(present.sum()),
+            int(present.sum()) * len(smoothings),
             least * deviation,
             most * deviation,
             most * margin,
@@ -79,8 +85,11 @@ class GridChooser:
         assert self.settings.bounds is not None
         return self._fill(self.settings.bounds, self.narrowest)
 
-    def choose(self, extent: Callable[[], Span], bulk: Callable[[], Span]) -> Grid:
-        """Cover all rows if that is comfortable, else the bulk, else as much of it as fits."""
+    def choose(
+        self, extent: Callable[[], Span], bulk: Callable[[], Span], shrink: bool = False
+    ) -> Grid:
+        """Cover all rows if that is comfortable, else the bulk, else as much of it as fits. Given
+        cells cover the whole bulk, unless told to `shrink`."""
         narrowest, widest = self.narrowest, self.widest
         if self.settings.bounds is not None:
             return self.on_given_bounds()
@@ -102,7 +111,7 @@ class GridChooser:
         width = narrowest
         while self._cells(span, width) > self._comfortable and (width < widest).any():
             width = np.minimum(width * 1.25, widest)
-        if self.settings.cell is None and self.settings.cell_km is None:
+        if shrink or (self.settings.cell is None and self.settings.cell_km is None):
             span = self._shrink(span, width)
         return self._cover(span, width)
 
@@ -144,9 +153,7 @@ class GridChooser:
     def _pad(self, span: Span) -> Bounds:
         margin = self.margin
         if not self.sphere:
-            return tuple(
-                zip((span.low - margin).tolist(), (span.high + margin).tolist(), strict=True)
-            )
+            return self._within_domain(np.array([span.low - margin, span.high + margin]))
         furthest = max(-span.low[1], span.high[1])
         sideways = math.degrees(longitude_reach(np.radians(margin[1]), np.radians(furthest)))
         west, east = float(span.low[0] - sideways), float(span.high[0] + sideways)
@@ -159,6 +166,10 @@ class GridChooser:
             ),
         )
 
+    def _within_domain(self, ends: Floats) -> Bounds:
+        ends = ends if self.domain is None else ends.clip(*self.domain)
+        return tuple(map(tuple, ends.T.tolist()))
+
     def _cover(self, span: Span, width: Floats) -> Grid:
         bounds = self._pad(span)
         check_resolution(bounds, width)
@@ -170,7 +181,7 @@ class GridChooser:
                 self.sphere,
             )
         if self.settings.cell is not None:
-            return self._snap(bounds, self.settings.cell)
+            return self._snap(bounds, self.settings.cell, exact_cell=True)
         if self.settings.cell_km is not None:
             return self._fill(self._snap(bounds, self._round_cell(bounds, width / 2)).bounds, width)
         return self._snap(bounds, self._fine_cell(bounds, width))
@@ -213,8 +224,8 @@ class GridChooser:
         widest = 1.0 if self.groups <= 256 else 30.0
         return _round_down(min(stretched, widest)), _round_down(min(width[1], widest))
 
-    def _snap(self, bounds: Bounds, cell: tuple[float, ...]) -> Grid:
-        """The grid whose edges are multiples of the cell."""
+    def _snap(self, bounds: Bounds, cell: tuple[float, ...], exact_cell: bool = False) -> Grid:
+        """The grid whose edges are multiples of the cell, or lie on the hard limits."""
         edges = [
             (
                 (low / width + 1e-9) // 1 * width,
@@ -227,4 +238,8 @@ class GridChooser:
             if east - west >= 360 - 1e-9:
                 west, east = -180.0, 180.0
             edges = [(west, east), (max(south, -90.0), min(north, 90.0))]
-        return grid_of_cells(tuple(edges), cell, self.sphere)
+        if self.domain is None:
+            return grid_of_cells(tuple(edges), cell, self.sphere)
+        grid = grid_of_cells(self._within_domain(np.array(edges).T), cell, self.sphere)
+        fitted = self._within_domain(np.array(grid.bounds).T)
+        return grid if exact_cell else replace(grid, bounds=fitted)

@@ -30,7 +30,7 @@ LEAST_LATTICE_COST = 400_000  # Weighing the options, and a lattice's fixed cost
 def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Floats:
     """`detail` is the width, in degrees, of the finest feature of a kernel on the sphere."""
     storage, nodes = layout.storage(order), layout.intervals + order
-    size, cell = np.array(model.grid.size), model.grid.cell
+    size, cell = np.array(model.grid.size), model.typical_cell
     misses = np.clip(storage / _CACHED_NODES, 1, 3)
     cost = model.rows * _SPREAD[len(size)][order] * misses + storage * _PER_NUMBER_HELD
     span = 2 * model.reach * model.bandwidth + cell * model.cell_means
@@ -57,7 +57,7 @@ def stamp_cost(model: Model, reach: Floats | None = None, panel: Floats | None =
     grid = model.grid
     reach = model.reach * model.bandwidth if reach is None else reach
     stretch = [1 / _typical_cosine(model), 1] if grid.sphere else 1
-    touched = np.minimum(2 * reach * stretch / grid.cell + 1, grid.size)
+    touched = np.minimum(2 * reach * stretch / model.typical_cell + 1, grid.size)
     held = grid.cells * _PER_NUMBER_HELD
     if not grid.sphere:
         if not model.factors:

@@ -106,7 +106,7 @@ def check_requested(settings: Settings, groups: int) -> None:
     """Refuse a grid that the settings alone put past the limits, before any row is read."""
     if settings.grid is None:
         return
-    bounds = settings.grid.bounds
+    bounds, groups = settings.grid.bounds, groups * len(settings.adjust)
     if grid := bounds and grid_within(bounds, settings.grid, settings.sphere):
         check_grid(grid, groups)
     elif settings.grid.size:

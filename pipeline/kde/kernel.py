@@ -80,6 +80,15 @@ class Kernel:
             share * math.exp(_log_moment(self.profile, d + 2) - _log_moment(self.profile, d))
         )
 
+    def log_at(self, gaps: Floats) -> Floats:
+        """With the peak at 1, for offsets in bandwidths whose last axis is the columns."""
+        if self.metric == "product":
+            return self.along_axis.log_at(gaps[..., None]).sum(axis=-1)
+        norm = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}[self.metric]
+        r = np.linalg.norm(gaps, norm, axis=-1)
+        inside = r * r < self.profile.edge
+        return np.where(inside, self.profile.log_at(r * inside), -np.inf)
+
     def reach(self, tolerance: float) -> float:
         """The distance, in bandwidths, beyond which all points together are negligible.
 

@@ -8,8 +8,13 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.grid import Grid
 from pipeline.kde.kernel import Kernel, resolving_cell
+from pipeline.kde.marks import Marks
 from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.sphere import widest_cosine
+from pipeline.kde.transforms.mirrors import Mirrors
+from pipeline.kde.transforms.warp import Warp
+
+FURTHEST = 700.0  # In bandwidths: past this any kernel underflows.
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,11 @@ class Model:
     cell_means: bool  # Or the values at cell centres.
     tolerance: float
     rows: Ints  # Per group; they decide only which method is the cheapest.
-    low: Floats  # Where the rows lie, per group and axis; infinite until they have been read.
+    low: (
+        Floats  # Where the rows lie in the kernel's units, per group and axis; infinite until read.
+    )
     high: Floats
+    warp: Warp | None = None
 
     @property
     def kernel(self) -> Kernel:
@@ -28,7 +36,7 @@ class Model:
 
     @property
     def bandwidth(self) -> Floats:
-        """Per group and axis, in the grid's units."""
+        """Per group and axis, in the kernel's units."""
         return self.smoothing.h
 
     @property
@@ -38,7 +46,45 @@ class Model:
 
     @cached_property
     def reach(self) -> float:
-        return self.kernel.reach(self.tolerance)
+        """A transform's slope can magnify a tail beside the peak, a slow tail most of all."""
+        steep = self.warp and self.warp.transformed
+        return self.kernel.reach(
+            self.tolerance * (1e-3 ** (1 + self.kernel.heavy_tailed) if steep else 1)
+        )
+
+    @cached_property
+    def marks(self) -> Marks:
+        if self.warp is None:
+            return Marks(self.grid)
+        room = (FURTHEST if self.kernel.heavy_tailed else 2 * self.reach) * self.bandwidth
+        return Marks.through(self.grid, self.warp, self.low - room, self.high + room)
+
+    @cached_property
+    def mirrors(self) -> Mirrors | None:
+        reach = self.reach * self.bandwidth
+        return self.warp.mirrors(reach, self.kernel.heavy_tailed) if self.warp else None
+
+    @cached_property
+    def extent(self) -> tuple[Floats, Floats]:
+        """Where the rows lie, with those of their images that are in reach."""
+        if (mirrors := self.mirrors) is None:
+            return self.low, self.high
+        reach = self.reach * self.bandwidth
+        with np.errstate(invalid="ignore"):
+            below, above = self.low - mirrors.low < reach, mirrors.high - self.high < reach
+        return (
+            np.where(below, mirrors.low - reach, self.low),
+            np.where(above, mirrors.high + reach, self.high),
+        )
+
+    @cached_property
+    def typical_cell(self) -> Floats:
+        """In the kernel's units, among the rows."""
+        if self.warp is None or not self.warp.transformed:
+            return self.grid.cell
+        middle = self.warp.inverse((self.low + self.high) / 2)
+        steps = self.warp.forward(middle + self.grid.cell) - self.warp.forward(middle)
+        return np.maximum(steps, 1e-9 * self.bandwidth)
 
     def centres_misstate_mass(self) -> bool:
         """Whether summing centre values could miss or overstate one point's mass by 2%.
@@ -49,6 +95,15 @@ class Model:
         """
         grid, kernel, present = self.grid, self.kernel, self.rows > 0
         cell, h = grid.cell, self.smoothing.thinnest[present]
+        uneven: Floats | float = 0.0
+        if not self.marks.even:
+            near = 2 * kernel.deviation * self.bandwidth
+            widths, misses = self.marks.worst_between(self.low - near, self.high + near)
+            # A point on a limit has twice the peak.
+            cell, uneven = (
+                widths[present],
+                (misses[present] / h).sum(axis=1) * 0.8 / kernel.deviation,
+            )
         if grid.sphere:
             cell = cell * [widest_cosine(*np.radians(grid.bounds[1])), 1.0]
         if kernel.is_gaussian:
@@ -64,4 +119,4 @@ class Model:
                 error += step**2 / 24 * np.exp(-0.5 * gap**2)
             else:  # Round a pole the rings act as one axis, along which errors do not cancel.
                 error += (gap < kernel.reach(1.0)) & (step > resolving_cell(kernel.along_axis) / 2)
-        return bool(error.max() > 0.02)
+        return bool((error + uneven).max() > 0.02)

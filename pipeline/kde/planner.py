@@ -20,6 +20,7 @@ from pipeline.kde.methods.sphere_stamp import AntipodeStamp, SphereStamp
 from pipeline.kde.methods.spline import ORDERS
 from pipeline.kde.methods.sweep import Sweep, can_sweep
 from pipeline.kde.model import Model
+from pipeline.kde.points import Points
 from pipeline.kde.reduction import Scanner, Together, spare_tasks
 
 FINEST_LATTICE = 1e-8
@@ -33,9 +34,15 @@ class Plan(Together):
 
     parts: tuple[Part, ...]
 
-    def __init__(self, reason: str, *parts: Part) -> None:
+    def __init__(self, model: Model, reason: str, *parts: Part) -> None:
         super().__init__(*parts)
-        self.reason = reason
+        self.reason, self.warp, self.mirrors = reason, model.warp, model.mirrors
+
+    def add(self, state: list[Any], points: Points) -> None:
+        points = self.warp(points) if self.warp else points
+        super().add(state, points)
+        for image, _ in self.mirrors.images(points) if self.mirrors else ():
+            super().add(state, image)
 
     def shares(self, model: Model) -> int:
         """Tasks to cut each stretch of rows among. Rows too few to fill the cores with tasks of
@@ -55,6 +62,8 @@ class Plan(Together):
         values = np.zeros((len(model.rows), *model.grid.size))
         for part, own in zip(self.parts, state, strict=True):
             scanner.run("Filling the grid", list(part.jobs(own, model, values)))
+        if not model.cell_means:
+            model.marks.apply_slopes(values)
         return values
 
 
@@ -75,9 +84,9 @@ def make_plan(model: Model) -> Plan:
         reason = (
             "The kernel is a polynomial over many cells, so running sums cost less than stamps."
         )
-        return Plan(reason, Sweep(model, model.rows > 0))
+        return Plan(model, reason, Sweep(model, model.rows > 0))
     if obstacle := _why_no_lattice(model):
-        return Plan(obstacle, _stamp(model, model.rows > 0))
+        return Plan(model, obstacle, _stamp(model, model.rows > 0))
     return _build(model, min(_options(model, model), key=lambda option: option.cost))
 
 
@@ -181,4 +190,4 @@ def _build(model: Model, option: _Option) -> Plan:
         if option.on_lattice.any()
         else "A lattice this fine would cost more time than stamping the rows, or too much memory."
     )
-    return Plan(reason, *parts)
+    return Plan(model, reason, *parts)

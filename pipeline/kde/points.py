@@ -53,6 +53,18 @@ class Points(NamedTuple):
         return self._replace(starts=self.starts[[0, -1]])
 
 
+def join(batches: Sequence[Points]) -> tuple[Points, Ints]:
+    """As one batch, and each of its rows' place among the batches laid end to end."""
+    groups = np.arange(len(batches[0].starts) - 1)
+    labels = np.concatenate([groups.repeat(np.diff(batch.starts)) for batch in batches])
+    order, starts = order_by_label(labels, len(groups))
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    joined = Points((), None, starts, 0).with_columns([np.concatenate(c)[order] for c in columns])
+    if weights := [batch.weights for batch in batches if batch.weights is not None]:
+        joined = joined.with_weights(np.concatenate(weights)[order])
+    return joined, order
+
+
 def read_only(values: Floats) -> Floats:
     """Arrow's arrays are read-only; making all of them so spares Numba a second compilation."""
     view = np.ascontiguousarray(values, dtype=np.float64).view()

@@ -41,7 +41,8 @@ class Scanner(Protocol):
         """Each in tasks of its own, all at once."""
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
-        """Run jobs that share this process's memory, in any order."""
+        """Run jobs that share this process's memory, in any order. With no label, they are not
+        reported."""
 
 
 class Together:
@@ -94,21 +95,33 @@ def scan_in_shares(scanner: Scanner, label: str, reduction: Reduction[State], sh
 
 
 @dataclass(frozen=True)
-class PooledScanner:
-    """All rows of another scanner as one group."""
+class ViewedScanner:
+    """Another scanner's rows, through a change of columns."""
 
-    grouped: Scanner
+    source: Scanner
+    view: Callable[[Points], Points]
 
     @property
     def group_rows(self) -> Ints:
-        return self.grouped.group_rows.sum(keepdims=True)
+        return self.source.group_rows
 
     def scan(self, label: str, reduction: Reduction[State]) -> State:
         return self.scan_each(label, [reduction])[0]
 
     def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
-        views = [Viewed(Points.pooled, reduction) for reduction in reductions]
-        return [state for (state,) in self.grouped.scan_each(f"{label}, all groups", views)]
+        views = [Viewed(self.view, reduction) for reduction in reductions]
+        return [state for (state,) in self.source.scan_each(label, views)]
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
-        self.grouped.run(label, jobs)
+        self.source.run(label, jobs)
+
+
+@dataclass(frozen=True)
+class PooledScanner(ViewedScanner):
+    """All rows of another scanner as one group."""
+
+    view: Callable[[Points], Points] = Points.pooled
+
+    @property
+    def group_rows(self) -> Ints:
+        return self.source.group_rows.sum(keepdims=True)

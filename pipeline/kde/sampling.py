@@ -7,11 +7,13 @@ import numpy as np
 
 from pipeline.errors import ConfigError
 from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.estimation import Fit
+from pipeline.kde.fit import Fit
 from pipeline.kde.kernel import Kernel, outer_radius
 from pipeline.kde.points import Points
 from pipeline.kde.reduction import Scanner
+from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.sphere import wrap_longitude
+from pipeline.kde.transforms.mirrors import fold
 
 MAX_VALUES = 1 << 27  # Draws times columns, over all groups. They are held in memory.
 
@@ -68,10 +70,10 @@ def check_draws(count: int, groups: int, columns: int) -> None:
 
 
 def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
-    """`count` points for each group that has rows: by group, draw and column."""
-    census, smoothing = fit.summary.survey.census, fit.smoothing
+    """`count` points for each estimate that has rows: by estimate, draw and column."""
+    census, warp = fit.census, fit.summary.warped.warp
     present = census.groups
-    check_draws(count, len(present), smoothing.kernel.dimensions)
+    check_draws(count, len(present) * len(fit.smoothings), fit.smoothing.kernel.dimensions)
     rate = (count + 7 * np.sqrt(count) + 25) / np.where(census.present, census.weight, np.inf)
     for attempt in range(1, 100):  # Too few picks happen about once in 1e11 groups.
         parts = scanner.scan("Sampling", _PickRows(rate * attempt, (seed, attempt)))
@@ -82,10 +84,24 @@ def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
     firsts = (picks.cumsum() - picks)[present, None]
     centres = rows[np.lexsort((ranks, groups))[firsts + np.arange(count)]]
 
+    centres = warp.forward(centres, present) if warp else centres
     rng = np.random.default_rng([seed, 0])
+    draws = np.stack([_scatter(centres, each, present, rng) for each in fit.smoothings], axis=1)
+    if warp:
+        low, high = (limit[present, None, None] for limit in warp.limits)
+        draws = warp.inverse(fold(draws, low, high), present)
+    return draws.reshape(len(present) * len(fit.smoothings), *centres.shape[1:])
+
+
+def _scatter(
+    centres: Floats, smoothing: Smoothing, present: Ints, rng: np.random.Generator
+) -> Floats:
     if smoothing.sphere:
+        centres = centres.copy()
         for own, h in zip(centres, np.radians(smoothing.h[present, 1]), strict=True):
-            own[:] = _travel(own, h * _distances(smoothing.kernel, rng.random(count), h), rng)
+            own[:] = _travel(
+                own, h * _distances(smoothing.kernel, rng.random(centres.shape[1:2]), h), rng
+            )
         return centres
     noise = _unit_noise(smoothing.kernel, centres.shape, rng)
     if smoothing.correlation is None:

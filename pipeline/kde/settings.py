@@ -25,9 +25,23 @@ class Settings:
     bandwidth: str | tuple[float, ...]  # A rule, or one number per axis (km on the sphere).
     correlation: Floats | None  # Of a bandwidth that was given as a matrix.
     covariance: str  # How a rule treats several columns.
-    adjust: float
+    adjust: tuple[float, ...]  # One estimate is made for each.
     tolerance: float
     intensity: bool
     weights_are_counts: bool
     statistics: bool
     grid: GridSettings | None
+    method: str = "kde"
+    neighbours: int = 10
+    shared_bandwidth: bool = False
+    transforms: tuple[str | float | None, ...] = ()  # Per column; a number is a Box-Cox exponent.
+    support: tuple[tuple[float, float], ...] = ()  # Per column. Both are empty if neither is given.
+    described: bool = False  # Whether the summary's shape columns are wanted.
+
+    @property
+    def rule(self) -> str | None:
+        return self.bandwidth if isinstance(self.bandwidth, str) else None
+
+    @property
+    def fits_transforms(self) -> bool:
+        return any(name in ("boxcox", "student_t") for name in self.transforms)

@@ -144,6 +144,16 @@ def float_from_bits(typing: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def bits_of_float(typing: Any, value: Any) -> Any:
+    """A float64's bit pattern."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.IntType(64))
+
+    return types.int64(types.float64), generate
+
+
+@intrinsic
 def smaller(typing: Any, first: Any, second: Any) -> Any:
     """The lesser of two numbers that are not NaN. Unlike `min`, it lets a loop vectorise."""
 

@@ -19,6 +19,11 @@ class Smoothing:
     bandwidth: Floats  # Per group and axis, as the user would write it: km on the sphere.
     correlation: Floats | None = None  # Per group; None where the axes are independent.
 
+    def of(self, group: int) -> "Smoothing":
+        """One group's alone."""
+        correlation = None if self.correlation is None else self.correlation[group, None]
+        return Smoothing(self.kernel, self.sphere, self.bandwidth[group, None], correlation)
+
     @cached_property
     def h(self) -> Floats:
         """The bandwidth in the coordinates' units: degrees of arc on the sphere."""

@@ -9,18 +9,20 @@ import numpy as np
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats
 from pipeline.kde.auto_grid import Span
-from pipeline.kde.bandwidth.rounding import rounding_step
-from pipeline.kde.bandwidth.rules import Spread
 from pipeline.kde.reduction import Reduction, Scanner, Together, Viewed
 from pipeline.kde.settings import Settings
-from pipeline.kde.sphere import RADIUS_KM
 from pipeline.kde.statistics.centre import LocalFrame, Locate, longitude_span
-from pipeline.kde.statistics.correlation import CountProducts, correlation_from
 from pipeline.kde.statistics.moments import CountMoments, Moments
 from pipeline.kde.statistics.quantiles import QuantileSearch, sample_rates
 from pipeline.kde.statistics.thinning import DrawSample, SortedDraws, sort_draws
 
 QUARTILES = (0.25, 0.5, 0.75)
+
+Pad = Callable[[Floats, Floats], Sequence[Floats]]  # Widens lows and highs, per group and column.
+
+
+def unpadded(low: Floats, high: Floats) -> Sequence[Floats]:
+    return low, high
 
 
 class Survey:
@@ -37,10 +39,11 @@ class Survey:
         self._rates = sample_rates(scanner.group_rows, self._columns)
 
         second: Reduction[Any] = Together()
-        if self.wants_quartiles or (settings.grid and settings.grid.bounds is None):
+        drawn = settings.grid and axes == 1  # Its picture shows the rows under the curve.
+        if self.wants_quartiles or drawn or (settings.grid and settings.grid.bounds is None):
             second = Locate(groups) if settings.sphere else DrawSample(self._rates)
         counted, self._first_findings, self.rider_state = scanner.scan(
-            "Counting rows" if rider is None else "Summing kernels",
+            "Reading rows",
             Together(CountMoments(groups, axes), second, rider or Together()),
         )
         self.census = Moments(counted, settings.weights_are_counts)
@@ -53,68 +56,73 @@ class Survey:
 
     @property
     def wants_quartiles(self) -> bool:
-        return isinstance(self.settings.bandwidth, str) or self.settings.statistics
+        settings, grid = self.settings, self.settings.grid
+        if settings.method != "kde":  # They serve to choose the cells.
+            return settings.statistics or bool(
+                grid and not (grid.size or grid.cell or grid.cell_km)
+            )
+        return bool(settings.rule) or settings.statistics or settings.fits_transforms
 
     @property
     def moments(self) -> Moments:
         return self._sampled[0]
 
-    @cached_property
-    def correlation(self) -> Floats:
-        return correlation_from(
-            self.scanner.scan("Correlating columns", CountProducts(self.census.mean))
-        )
+    @property
+    def sample(self) -> SortedDraws:
+        """Column c of group g is slot `c * groups + g`."""
+        return self._sampled[1]
+
+    @property
+    def sample_is_whole(self) -> bool:
+        return bool((self._rates >= 1).all())
 
     def search(self, probabilities: Sequence[float]) -> QuantileSearch:
         return QuantileSearch(probabilities, *self._sampled, self._rates)
 
-    def refine(self, search: QuantileSearch, rider: Reduction[Any] | None = None) -> Any:
-        """Scan until the search is done. Returns the state of the rider, which joins one scan."""
-        rider_state = None
+    def refine(
+        self,
+        search: QuantileSearch,
+        framed: Reduction[Any] | None = None,
+        rider: Reduction[Any] | None = None,
+    ) -> list[Any]:
+        """Scan until the search is done. Two more reductions may join the first of those scans,
+        and their states are returned: one sees the columns that the statistics are of."""
+        states: list[Any] = []
         while not search.done:
             sift = search.next_scan()
-            (sifted,), ridden = self.scanner.scan(
-                "Finding quantiles" if rider is None else "Finding quantiles, summing kernels",
-                Together(self._in_frame(sift), rider or Together()),
+            (sifted, seen), ridden = self.scanner.scan(
+                "Finding quantiles",
+                Together(self.in_frame(sift, framed or Together()), rider or Together()),
             )
             search.absorb(sift, sifted)
-            if rider is not None:
-                rider, rider_state = None, ridden
-        return rider_state
+            states, framed, rider = states or [seen, ridden], None, None
+        return states
 
-    def spread(self, q1: Floats, q3: Floats) -> Spread:
-        """The rules' input. On the sphere east and north are pooled, as there is one bandwidth."""
-        n, std, iqr = self.moments.effective_rows[:, None], self.moments.std, np.maximum(q3 - q1, 0)
-        if not self.settings.sphere:
-            return Spread(n, std, iqr, np.maximum(np.abs(q1), np.abs(q3)), self._rounding)
-
-        def pooled(km: Floats) -> Floats:
-            return np.repeat(np.sqrt(np.mean(km[:, 2:] ** 2, axis=1, keepdims=True)), 2, axis=1)
-
-        return Spread(n, pooled(std), pooled(iqr), np.full(2, 2 * np.pi * RADIUS_KM), np.zeros(2))
-
-    def extent(self) -> Span:
+    def extent(self, pad: Pad = unpadded) -> Span:
         """The span of all rows."""
         census = self.census
-        low, high = census.min[census.present].min(axis=0), census.max[census.present].max(axis=0)
+        lows, highs = pad(census.min, census.max)
+        low, high = lows[census.present].min(axis=0), highs[census.present].max(axis=0)
         if self.settings.sphere:
             low[0], high[0] = longitude_span(self._first_findings)
         return Span(low, high, (low + high) / 2)
 
-    def bulk(self) -> Span:
+    def bulk(self, pad: Pad = unpadded) -> Span:
         """A span with at least 99% of every group's weight."""
         axes = len(self.settings.names)
         tail = 0.004 / axes
         search = self.search((tail, 0.5, 1 - tail))
         self.refine(search)
-        quantiles = search.quantiles()[self.census.present, :axes]
+        quantiles = search.quantiles()[:, :axes]
+        quantiles[..., 0], quantiles[..., 2] = pad(quantiles[..., 0], quantiles[..., 2])
+        quantiles = quantiles[self.census.present]
         middle = quantiles[self.census.weight[self.census.present].argmax(), :, 1].copy()
         if self.settings.sphere:
             quantiles[:, 0] -= 360 * np.round((quantiles[:, 0, 1:2] - middle[0]) / 360)
         return Span(quantiles[..., 0].min(axis=0), quantiles[..., 2].max(axis=0), middle)
 
     @cached_property
-    def _in_frame(self) -> Callable[..., Together]:
+    def in_frame(self) -> Callable[..., Together]:
         if not self.settings.sphere:
             return Together
         frame = LocalFrame.around(self._first_findings, self.census.weight)
@@ -127,18 +135,7 @@ class Survey:
         if self.settings.sphere:
             counted, draws = self.scanner.scan(
                 "Measuring the spread",
-                self._in_frame(CountMoments(groups, self._columns), DrawSample(self._rates)),
+                self.in_frame(CountMoments(groups, self._columns), DrawSample(self._rates)),
             )
             moments = Moments(counted, self.settings.weights_are_counts)
         return moments, sort_draws(draws, groups * self._columns)
-
-    @cached_property
-    def _rounding(self) -> Floats:
-        """Per group and column. Only `auto` heeds it."""
-        sample, groups = self._sampled[1], len(self._rates)
-        steps = np.zeros((groups, self._columns))
-        if self.settings.bandwidth == "auto":
-            for slot in np.flatnonzero(np.diff(sample.starts) >= 6):
-                values = sample.values[sample.starts[slot] : sample.starts[slot + 1]]
-                steps[slot % groups, slot // groups] = rounding_step(values)
-        return steps

@@ -1,24 +1,10 @@
 """The few lines that close a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from pipeline.outputs.layout import MANIFEST
 from pipeline.outputs.result import Result
-
-
-def value_range(values: Sequence[float], spec: str) -> str:
-    """One value, or "least to greatest" if they differ as written."""
-    return " to ".join(dict.fromkeys(format(value, spec) for value in (min(values), max(values))))
-
-
-def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], sphere: bool) -> str:
-    """From each axis's bandwidths over the groups."""
-    if len(axes) > 3:
-        return value_range([value for values in bandwidths for value in values], ".4g")
-    ranges = [value_range(values, ",.5g" if max(values) >= 1e4 else ".4g") for values in bandwidths]
-    if sphere or len(axes) == 1:
-        return ranges[0] + (" km" if sphere else "")
-    return ", ".join(f"{text} for {axis}" for text, axis in zip(ranges, axes, strict=True))
+from pipeline.outputs.wording import bandwidth_text, transform_text, value_range
 
 
 def _dropped(reasons: Mapping[str, int]) -> str:
@@ -34,16 +20,21 @@ def closing_summary(result: Result) -> str:
         list(dict.fromkeys(summary["column"])),
     )
     groups = f" in {manifest['groups']['count']:,} groups" if manifest["groups"]["keys"] else ""
-    per_axis = [summary["bandwidth"][k :: len(axes)] for k in range(len(axes))]
-    bandwidth = bandwidth_text(per_axis, axes, sphere=bool(config["input"]["lon"]))
-    lines = [
-        ("Rows", f"{rows['used']:,} used{groups}, {_dropped(rows['dropped'])}"),
-        ("Bandwidth", f"{bandwidth} ({', '.join(dict.fromkeys(summary['bandwidth_from']))})"),
-    ]
+    lines = [("Rows", f"{rows['used']:,} used{groups}, {_dropped(rows['dropped'])}")]
+    if (method := config["estimate"]["method"]) == "knn":
+        lines.append(("Neighbours", f"{config['estimate']['neighbors']:,}"))
+    else:
+        per_axis = [summary["bandwidth"][k :: len(axes)] for k in range(len(axes))]
+        text = bandwidth_text(per_axis, axes, sphere=bool(config["input"]["lon"]))
+        sources = ", ".join(dict.fromkeys(summary["bandwidth_from"]))
+        lines.append(("Bandwidth" if method == "kde" else "Bin width", f"{text} ({sources})"))
+    if transforms := manifest.get("transform"):
+        lines.append(("Transform", ", ".join(map(transform_text, transforms))))
     if grid := manifest["grid"]:
         lines.append(
             ("Grid", f"{' x '.join(map(str, grid['size']))} cells, {grid['value']} values")
         )
+    if grid and method != "knn":
         lines.append(("Mass in grid", value_range(summary["mass_in_grid"], ".2%")))
     if score := manifest["score"]:
         lines.append(("Scores", f"{score['scored']:,} rows, {_dropped(score['dropped'])}"))
@@ -52,4 +43,5 @@ def closing_summary(result: Result) -> str:
     files = dict.fromkeys(name.split("/")[0] for name in (*manifest["checksums"], MANIFEST))
     lines += [("Output", str(result.path)), ("", ", ".join(files))]
     lines += [("Warning", warning) for warning in manifest["warnings"]]
+    lines += [("Hint", hint) for hint in manifest.get("hints", ())]
     return "\n".join(f"{label:<14}{text}" for label, text in lines)

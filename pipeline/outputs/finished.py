@@ -2,36 +2,51 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from pipeline.config import Config
-from pipeline.kde.arrays import Ints
-from pipeline.kde.estimation import Fit, GridValues
-from pipeline.kde.statistics.moments import Moments
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.fit import Fit, GridValues
 from pipeline.sources.dataset import Dataset
 
 
 @dataclass(frozen=True)
-class FinishedRun:
+class Estimates:
+    """Arrays have an entry for each group and each `adjust`."""
+
     config: Config
     dataset: Dataset
+    fit: Fit
+
+    @cached_property
+    def keys(self) -> list[pa.Array]:
+        group_of = self.fit.group_of
+        keys = [own.take(group_of) for own in self.dataset.keys]
+        if self.config.estimate.compares:
+            keys.append(pa.array(np.resize(self.fit.settings.adjust, len(group_of))))
+        return keys
+
+    @cached_property
+    def published(self) -> Ints:
+        """A group whose rows were all dropped is as if it had none."""
+        return np.flatnonzero(self.rows)
+
+    @cached_property
+    def rows(self) -> Ints:
+        return self.fit.census.rows[self.fit.group_of]
+
+    @cached_property
+    def weight(self) -> Floats:
+        return self.fit.census.weight[self.fit.group_of]
+
+
+@dataclass(frozen=True)
+class FinishedRun(Estimates):
     dropped: Mapping[str, int]  # Rows, by reason.
     scans: int
-    fit: Fit
     on_grid: GridValues | None
     scoring: Mapping[str, object] | None  # The manifest's account of it.
     timings: Mapping[str, float]  # Seconds, by stage.
-
-    @property
-    def keys(self) -> list[pa.Array]:
-        return self.dataset.keys
-
-    @property
-    def census(self) -> Moments:
-        return self.fit.summary.survey.census
-
-    @property
-    def groups(self) -> Ints:
-        """The groups to publish: one whose rows were all dropped is as if it had none."""
-        return self.census.groups

@@ -2,7 +2,7 @@
 
 import hashlib
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import __version__
-from pipeline.kde.estimation import GridValues
+from pipeline.kde.fit import Fit, GridValues
+from pipeline.outputs.advice import hints, warnings
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.layout import FORMAT_VERSION
 from pipeline.sources.parquet import Partition
@@ -21,6 +22,7 @@ def describe_run(
 ) -> dict[str, Any]:
     """The manifest of a folder that holds all of the run's other files."""
     dataset, config, on_grid = run.dataset, run.config, run.on_grid
+    warp = run.fit.summary.warped.warp
     timings = {**run.timings, "publish": seconds_writing}
     return {
         "format_version": FORMAT_VERSION,
@@ -33,22 +35,26 @@ def describe_run(
         ),
         "rows": {
             "read": dataset.rows,
-            "used": int(run.census.rows.sum()),
+            "used": int(run.fit.census.rows.sum()),
             "dropped": dict(sorted(run.dropped.items())),
         },
-        "groups": {"keys": config.key_names, "count": len(run.groups)},
+        "groups": {"keys": config.key_names, "count": len(run.published)},
         "grid": on_grid and _describe_grid(run, on_grid),
         "method": {
-            "kernel": config.estimate.kernel,
+            "name": config.estimate.method,
+            "kernel": config.estimate.kernel if run.fit.smoothings else None,
             "tolerance": config.estimate.tolerance,
             "scans": run.scans,
-            "parts": [part.describe() for part in on_grid.plan.parts] if on_grid else [],
-            "reason": on_grid and on_grid.plan.reason,
+            "parts": on_grid.parts if on_grid else [],
+            "reason": on_grid and on_grid.reason,
         },
+        "bandwidth": _describe_bandwidth(run.fit),
+        "transform": warp and warp.describe(),
         "score": run.scoring,
         "versions": _versions(),
         "timings": {name: round(seconds, 4) for name, seconds in timings.items()},
-        "warnings": list(_warnings(run)),
+        "warnings": list(warnings(run)),
+        "hints": list(hints(run)),
         "checksums": {
             path.relative_to(folder).as_posix(): _checksum(path)
             for path in sorted(folder.rglob("*"))
@@ -70,16 +76,29 @@ def fingerprints(partitions: Sequence[Partition]) -> list[dict[str, object]]:
 
 
 def _describe_grid(run: FinishedRun, on_grid: GridValues) -> dict[str, object]:
-    grid = on_grid.model.grid
+    grid = on_grid.grid
     return {
         "axes": run.config.axis_names,
         "sphere": grid.sphere,
         "bounds": [list(pair) for pair in grid.bounds],
         "size": list(grid.size),
         "cell": grid.cell.tolist(),
-        "value": "mean" if on_grid.model.cell_means else "center",
+        "value": "mean" if on_grid.cell_means else "center",
         "quantity": run.config.estimate.quantity,
     }
+
+
+def _describe_bandwidth(fit: Fit) -> dict[str, object]:
+    basis = "all rows" if fit.source not in (None, "given", "grid") else None
+    described: dict[str, object] = {"from": fit.source, "basis": basis}
+    if sizes := [each.subsample for each in fit.validated.values() if each.subsample]:
+        described["basis"] = "a seeded subsample, rescaled"
+        described["subsample"] = {"groups": len(sizes), "rows": max(sizes)}
+    if fit.validated:
+        described["groups_with_ties_left_out"] = sum(
+            v.ties_left_out for v in fit.validated.values()
+        )
+    return described
 
 
 @cache
@@ -93,22 +112,3 @@ def _versions() -> dict[str, str]:
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-
-
-def _warnings(run: FinishedRun) -> Iterator[str]:
-    if ignored := run.dataset.listing.ignored:
-        yield f"Skipped {len(ignored):,} file(s) that are not Parquet, such as {ignored[0]}."
-    if borrowers := int(run.fit.borrowed.any(axis=1).sum()):
-        yield (
-            f"{borrowers:,} group(s) are too small or too constant for the rule, and took the "
-            "bandwidth of all groups together."
-        )
-    if not (run.on_grid and run.config.grid):
-        return
-    mass, model = run.on_grid.mass_in_grid[run.groups], run.on_grid.model
-    if not model.cell_means and abs(mass - 1).max() > 0.01 and model.centres_misstate_mass():
-        yield "Cells are too wide for centre values to add up to the mass; cell means would."
-    elif mass.min() < (0.99 if model.cell_means or model.kernel.is_gaussian else 0.97):
-        whose = "the mass" if len(mass) == 1 else "one group's mass"
-        remedy = "widen grid.bounds" if run.config.grid.bounds else "give grid.bounds"
-        yield f"{1 - mass.min():.1%} of {whose} lies outside the grid. To cover more, {remedy}."

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.kde.arrays import Ints
-from pipeline.kde.estimation import GridValues
-from pipeline.outputs.closing import bandwidth_text
+from pipeline.kde.fit import GridValues
+from pipeline.kde.shape import Sampled
+from pipeline.outputs.curves import NAMED_CURVES
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.layout import GROUP_PICTURES, PICTURE
 from pipeline.outputs.slide import Slide, draw_slide
+from pipeline.outputs.wording import caption
 
 MAX_CURVES = 200  # These limits keep the groups with the most weight.
 MAX_PANELS = 12
@@ -19,7 +21,7 @@ MAX_GROUP_PICTURES = 24
 
 
 def write_pictures(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    heaviest = run.groups[np.argsort(-run.census.weight[run.groups], kind="stable")]
+    heaviest = run.published[np.argsort(-run.weight[run.published], kind="stable")]
     axes = len(run.config.axis_names)
     shown = heaviest[: (MAX_CURVES, MAX_PANELS, MAX_PANELS // 3)[axes - 1]]
     note = (
@@ -43,21 +45,29 @@ def _label(run: FinishedRun, group: int) -> str:
 
 
 def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: Path) -> None:
-    config, grid = run.config, on_grid.model.grid
-    bandwidth = bandwidth_text(
-        run.fit.smoothing.bandwidth[groups].T.tolist(), config.axis_names, grid.sphere
+    config, grid, fit, warp = run.config, on_grid.grid, run.fit, run.fit.summary.warped.warp
+    owners = list(dict.fromkeys(fit.group_of[groups].tolist()))
+    words = caption(
+        config.estimate,
+        int(fit.census.rows[owners].sum()),
+        fit.bandwidth[groups],
+        config.axis_names,
+        grid.sphere,
+        warp.describe() if warp else None,
     )
-    rows = run.census.rows[groups].sum()
+    shown = owners if len(owners) == 1 else fit.group_of[groups[:NAMED_CURVES]].tolist()
     slide = Slide(
         grid,
         on_grid.values[groups],
         config.axis_names,
         config.estimate.quantity,
-        caption=f"{rows:,} rows · {config.estimate.kernel} kernel, bandwidth {bandwidth}{note}",
+        caption=words + note,
         crop=not (config.grid and config.grid.bounds),
         weight=config.input.weight,
         by=", ".join(config.key_names),
         labels=[_label(run, group) if run.keys else "" for group in groups],
+        rows=[Sampled.of(fit, group) for group in shown] if len(grid.size) == 1 else [],
+        stepped=config.estimate.method == "histogram",
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

@@ -7,14 +7,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.config import Config
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.scoring.scorer import Scorer
+from pipeline.kde.arrays import Floats
+from pipeline.kde.estimation import Scores
+from pipeline.outputs.finished import Estimates
 from pipeline.outputs.layout import SAMPLES, SCORES
 from pipeline.sources.queries import QueryBatch, QueryTable
 
 
 def write_scores(
-    queries: QueryTable, scorer: Scorer, config: Config, folder: Path
+    queries: QueryTable, scorer: Scores, config: Config, folder: Path
 ) -> dict[str, object]:
     """Streams the table through the scorer, and returns the manifest's account of it."""
     names = [config.output.rename.get(name, name) for name in queries.keep]
@@ -61,11 +62,10 @@ def _in_place(batch: QueryBatch, scores: Floats | None) -> pa.Array:
     return pa.array(scores, mask=missing if missing.any() else None)
 
 
-def write_samples(
-    draws: Floats, groups: Ints, keys: list[pa.Array], config: Config, folder: Path
-) -> None:
-    """`draws` is by group, draw and column."""
-    columns = [own.take(groups.repeat(draws.shape[1])) for own in keys]
+def write_samples(draws: Floats, estimates: Estimates, folder: Path) -> None:
+    """`draws` is by published estimate, draw and column."""
+    config = estimates.config
+    columns = [own.take(estimates.published.repeat(draws.shape[1])) for own in estimates.keys]
     columns += [draws[:, :, axis].ravel() for axis in range(draws.shape[2])]
     table = pa.table(columns, names=config.key_names + config.axis_names)
     pq.write_table(table, folder / SAMPLES, use_dictionary=config.key_names)

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pipeline.errors import ConfigError, PipelineError, TransientError, is_passing_fault
-from pipeline.kde.estimation import GridValues
+from pipeline.kde.fit import GridValues
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.layout import FORMAT_VERSION, LATEST_LINK, LATEST_POINTER, MANIFEST, RUNS
 from pipeline.outputs.manifest import describe_run
 from pipeline.outputs.result import Result
-from pipeline.outputs.tables import write_density, write_summary
+from pipeline.outputs.summary_table import write_summary
+from pipeline.outputs.tables import write_density
 from pipeline.progress import Progress
 
 Value = TypeVar("Value")

@@ -2,16 +2,19 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.figure import Figure
 
 from pipeline.kde.arrays import Floats
 from pipeline.kde.grid import Grid
-from pipeline.outputs.drawing import Panel, draw_curves, draw_images
+from pipeline.kde.shape import Sampled
+from pipeline.outputs.curves import draw_curves
+from pipeline.outputs.images import Panel, draw_images
 
 _STYLE: Any = {
     "font.size": 12,
@@ -34,6 +37,8 @@ class Slide:
     weight: str | None = None
     by: str = ""
     labels: Sequence[str] = ("",)
+    rows: Sequence[Sampled] = ()  # Behind the curves of one column.
+    stepped: bool = False
 
     @property
     def title(self) -> str:
@@ -65,18 +70,21 @@ class Slide:
 def draw_slide(slide: Slide, path: Path | None = None, figure: Figure | None = None) -> Figure:
     """Draw on the figure, or on a new one outside pyplot, and save it if there is a path."""
     grid, axes, figure = slide.grid, len(slide.names), figure or Figure()
+    if (infinite := np.isinf(slide.values)).any():
+        peak = slide.values[~infinite].max(initial=0.0)
+        slide = replace(slide, values=np.where(infinite, peak, slide.values))
     with mpl.rc_context(_STYLE):
         if axes == 1:
             draw_curves(
                 figure,
-                grid.centres(0),
+                grid.edges(0),
                 slide.values,
                 slide.labels,
                 slide.by,
-                slide.names[0],
-                slide.unit,
+                slide.rows,
+                slide.stepped,
                 slide.crop,
-            )
+            ).set(xlabel=slide.names[0], ylabel=slide.unit)
         else:
             draw_images(
                 figure, slide.panels(), grid.sphere, slide.unit, slide.crop, same_axes=axes == 2

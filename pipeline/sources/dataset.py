@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.config import Input
+from pipeline.config.estimate import Estimate
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Ints
 from pipeline.kde.points import Points, order_by_label, read_only
@@ -75,10 +76,13 @@ def split(partitions: Sequence[Partition], rows_per_task: int) -> list[list[Piec
 class Reader:
     """Reads pieces; small enough to send to every worker."""
 
-    def __init__(self, partitions: Sequence[Partition], source: Input) -> None:
+    def __init__(self, partitions: Sequence[Partition], source: Input, estimate: Estimate) -> None:
+        self.estimate = estimate
         self.numbers, self.keys = number_columns(source), source.group_by
         self.key_types = [key_type(partitions, name) for name in self.keys]
-        self.check = RowCheck(source.coordinates, source.sphere, source.weight, source.on_invalid)
+        self.check = RowCheck(
+            source.coordinates, source.sphere, source.weight, source.on_invalid, estimate
+        )
         self.groups: Groups | None = None
 
     def has_all_columns(self, partition: Partition) -> bool:

@@ -31,7 +31,7 @@ class QueryTable:
         self.partitions, self.keep = partitions, keep
         self.rows = sum(partition.rows for partition in partitions)
         self.kept_types = [common_type(partitions, name) for name in keep]
-        self.reader = Reader([*fitted.partitions, *partitions], source)
+        self.reader = Reader([*fitted.partitions, *partitions], source, fitted.reader.estimate)
         self.reader.groups = fitted.reader.groups
         self.dropped: Counter[str] = Counter()
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from pipeline.config.estimate import Estimate
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
@@ -15,6 +16,10 @@ from pipeline.kde.points import Points, read_only
 
 _LARGEST = sys.float_info.max
 _SMALLEST = 5e-324
+_DOMAINS: dict[str | None, tuple[float, str]] = {
+    **dict.fromkeys(("log", "boxcox"), (_SMALLEST, "x > 0")),
+    **dict.fromkeys(("sqrt", "square"), (0.0, "x >= 0")),
+}
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -45,26 +50,50 @@ class _Range:
     role: str
     low: float = -_LARGEST
     high: float = _LARGEST
+    limit: str = ""  # What sets the range of a flat column.
 
     def complaint(self, value: float) -> str:
         if np.isinf(value):
             return "is infinite."
         if self.role == "weight":
             return "is a negative weight."
+        if self.role == "flat":
+            return f"is outside {self.limit}."
         problem = f"is outside [{self.low:g}, {self.high:g}]."
         if self.role == "lat" and -180 <= value <= 360:
             return f"{problem} Are lon and lat swapped?"
         return f"{problem} Is it in degrees? Projected coordinates go under input.columns."
 
 
+def _flat_range(name: str, transform: str | None, low: float, high: float) -> _Range:
+    least, needs = _DOMAINS.get(transform, (-_LARGEST, ""))
+    limits = [f"the domain of the {transform} transform ({needs})"] * bool(needs)
+    limits += [f"estimate.support, [{low:g}, {high:g}]"] * bool(np.isfinite([low, high]).any())
+    return _Range(name, "flat", max(low, least), min(high, _LARGEST), " or ".join(limits))
+
+
 class RowCheck:
     """Judges the coordinates and then the weight, if there is one."""
 
     def __init__(
-        self, coordinates: Sequence[str], sphere: bool, weight: str | None, on_invalid: str
+        self,
+        coordinates: Sequence[str],
+        sphere: bool,
+        weight: str | None,
+        on_invalid: str,
+        estimate: Estimate,
     ) -> None:
         self.drop_invalid, self.weighted = on_invalid == "drop", weight is not None
-        self.ranges = [_Range(name, "flat") for name in coordinates]
+        axes = len(coordinates)
+        domains = zip(
+            coordinates, estimate.transform_names(axes), estimate.limits(axes), strict=True
+        )
+        self.ranges = [
+            _flat_range(name, transform, *limits)
+            if transform or estimate.support
+            else _Range(name, "flat")
+            for name, transform, limits in domains
+        ]
         if sphere:
             lon, lat = coordinates
             self.ranges = [_Range(lon, "lon", -180.0, 360.0), _Range(lat, "lat", -90.0, 90.0)]
@@ -75,6 +104,10 @@ class RowCheck:
         if self.weighted:
             return Points(tuple(columns[:-1]), columns[-1], starts, position)
         return Points(tuple(columns), None, starts, position)
+
+    def in_domain(self, coordinates: Sequence[Floats]) -> Flags:
+        pairs = zip(coordinates, self.ranges, strict=False)
+        return np.all([(x >= own.low) & (x <= own.high) for x, own in pairs], axis=0)
 
     def usable(
         self, columns: Sequence[Floats], dropped: Counter[str], path: str, first_row: int

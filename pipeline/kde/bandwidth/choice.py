@@ -1,34 +1,53 @@
-"""From the settings and the survey to each group's bandwidth."""
+"""From the settings and the summary to each group's bandwidth."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.bandwidth.cross_validation import Validated
 from pipeline.kde.bandwidth.rules import RULES
-from pipeline.kde.reduction import PooledScanner
+from pipeline.kde.bandwidth.selectors import SELECTORS
+from pipeline.kde.kernel import Kernel
 from pipeline.kde.settings import Settings
 from pipeline.kde.smoothing import Smoothing
-from pipeline.kde.survey import QUARTILES, Survey
+from pipeline.kde.summary import Summary
+from pipeline.kde.warped import Warped
 
 _COLLINEAR = 1e-12  # A correlation matrix with an eigenvalue below this has lost a dimension.
 
 
+class Choice(NamedTuple):
+    smoothing: Smoothing  # Before `adjusted`.
+    borrowed: Flags  # Per group and axis: where the bandwidth is that of all groups together.
+    validated: dict[int, Validated]
+
+
 def given_smoothing(settings: Settings, groups: int) -> Smoothing:
-    bandwidth = np.array([settings.bandwidth]).repeat(groups, axis=0) * settings.adjust
+    bandwidth = np.array([settings.bandwidth]).repeat(groups, axis=0)
     correlation = (
         None if settings.correlation is None else np.tile(settings.correlation, (groups, 1, 1))
     )
     return Smoothing(settings.kernel, settings.sphere, bandwidth, correlation)
 
 
-def by_rule(survey: Survey, q1: Floats, q3: Floats) -> tuple[Smoothing, Flags]:
-    """The rule's bandwidths, and per group and axis where it has none."""
-    settings, present = survey.settings, survey.census.present[:, None]
-    assert isinstance(settings.bandwidth, str)
-    spread = survey.spread(q1, q3)
-    bandwidth, failed, correlation = RULES[settings.bandwidth](spread), spread.constant, None
+def adjusted(smoothing: Smoothing, settings: Settings) -> list[Smoothing]:
+    """For each `adjust`. A rule's Gaussian becomes the user's kernel, with the same variance."""
+    unit = 1 / settings.kernel.deviation if settings.rule else 1.0
+    return [
+        replace(smoothing, kernel=settings.kernel, bandwidth=smoothing.bandwidth * (factor * unit))
+        for factor in settings.adjust
+    ]
+
+
+def by_rule(warped: Warped, q1: Floats, q3: Floats) -> tuple[Smoothing, Flags]:
+    """The closed-form rule's Gaussian, and per group and axis where it has none. Selectors start
+    from `auto`."""
+    settings, present = warped.survey.settings, warped.survey.census.present[:, None]
+    spread, rule = warped.spread(q1, q3), RULES.get(str(settings.rule), RULES["auto"])
+    bandwidth, failed, correlation = rule(spread), spread.constant, None
     if settings.covariance != "diagonal" and spread.dimensions > 1:
         # One scale for all columns: in their own units, or after whitening.
         unit = (
@@ -43,46 +62,51 @@ def by_rule(survey: Survey, q1: Floats, q3: Floats) -> tuple[Smoothing, Flags]:
         )
         failed = failed | failed.any(axis=1, keepdims=True)
         if settings.covariance == "full":
-            failed |= np.linalg.eigvalsh(survey.correlation)[:, :1] < _COLLINEAR
+            failed |= np.linalg.eigvalsh(warped.correlation)[:, :1] < _COLLINEAR
             correlation = np.where(
-                failed[:, :, None], np.eye(spread.dimensions), survey.correlation
+                failed[:, :, None], np.eye(spread.dimensions), warped.correlation
             )
-    bandwidth = bandwidth * (settings.adjust / settings.kernel.deviation)
     # A group with no rows needs only some bandwidth that is valid.
-    bandwidth = np.where(present, bandwidth, bandwidth.max(axis=0))
-    return Smoothing(settings.kernel, settings.sphere, bandwidth, correlation), failed & present
+    bandwidth = np.where(present, bandwidth, bandwidth[present[:, 0]].max(axis=0))
+    gaussian = Kernel.named("gaussian", spread.dimensions)
+    return Smoothing(gaussian, settings.sphere, bandwidth, correlation), failed & present
 
 
-def choose_smoothing(survey: Survey, quartiles: Floats | None) -> tuple[Smoothing, Flags]:
-    """Also marks, per group and axis, where the bandwidth is that of all groups together."""
-    settings, present = survey.settings, survey.census.present
-    if not isinstance(settings.bandwidth, str):
+def choose_smoothing(summary: Summary) -> Choice:
+    settings, present = summary.survey.settings, summary.survey.census.present
+    if not settings.rule:
         smoothing = given_smoothing(settings, len(present))
-        return smoothing, np.zeros(smoothing.bandwidth.shape, bool)
+        return Choice(smoothing, np.zeros(smoothing.bandwidth.shape, bool), {})
+    quartiles = summary.warped_quartiles
     assert quartiles is not None
-    own, failed = by_rule(survey, quartiles[..., 0], quartiles[..., 2])
+    own, failed = by_rule(summary.warped, quartiles[..., 0], quartiles[..., 2])
+    if failed.any() and present.sum() == 1:
+        raise _no_bandwidth(summary.warped, quartiles)
+    if settings.shared_bandwidth and len(present) > 1:
+        failed = np.ones_like(failed)
+    validated: dict[int, Validated] = {}
+    if selector := SELECTORS.get(settings.rule):
+        failed = failed | failed.any(axis=1, keepdims=True)  # It judges all columns at once.
+        own, validated = selector(summary, own, np.flatnonzero(present & ~failed[:, 0]).tolist())
     if not failed.any():
-        return own, failed
-    if present.sum() == 1:
-        raise _no_bandwidth(survey, quartiles)
-    pooled = Survey(PooledScanner(survey.scanner), settings)
-    search = pooled.search(QUARTILES)
-    pooled.refine(search)
-    overall, _ = choose_smoothing(pooled, search.quantiles())
+        return Choice(own, failed, validated)
+    overall, _, shared = choose_smoothing(summary.pooled)
     own = replace(
-        own, bandwidth=np.where(failed | ~present[:, None], overall.bandwidth, own.bandwidth)
+        own,
+        bandwidth=np.where(failed | ~present[:, None], overall.bandwidth, own.bandwidth),
+        correlation=None
+        if own.correlation is None or overall.correlation is None
+        else np.where(failed[:, :, None], overall.correlation, own.correlation),
     )
-    if own.correlation is not None and overall.correlation is not None:
-        own = replace(
-            own, correlation=np.where(failed[:, :, None], overall.correlation, own.correlation)
-        )
-    return own, failed
+    if shared:
+        validated |= dict.fromkeys(np.flatnonzero(failed[:, 0] & present).tolist(), shared[0])
+    return Choice(own, failed, validated)
 
 
-def _no_bandwidth(survey: Survey, quartiles: Floats) -> DataError:
-    settings, census = survey.settings, survey.census
+def _no_bandwidth(warped: Warped, quartiles: Floats) -> DataError:
+    settings, census = warped.survey.settings, warped.survey.census
     group = census.present.argmax()
-    constant = survey.spread(quartiles[..., 0], quartiles[..., 2]).constant[group]
+    constant = warped.spread(quartiles[..., 0], quartiles[..., 2]).constant[group]
     example = '"10km"' if settings.sphere else "0.5"
     remedy = f"Give one yourself, such as estimate.bandwidth: {example}."
     if not census.several[group]:
@@ -93,7 +117,7 @@ def _no_bandwidth(survey: Survey, quartiles: Floats) -> DataError:
         axis = constant.argmax()
         cause = f"column {settings.names[axis]!r} is constant ({census.min[group, axis]:g})"
     else:
-        values, vectors = np.linalg.eigh(survey.correlation[group])
+        values, vectors = np.linalg.eigh(warped.correlation[group])
         involved = np.abs(vectors[:, values < 2 * _COLLINEAR]).max(axis=1) > 1e-4
         names = ", ".join(
             repr(name) for name, used in zip(settings.names, involved, strict=True) if used

@@ -18,7 +18,7 @@ class Spread:
     std: Floats
     iqr: Floats
     magnitude: Floats  # The size of the values near the quartiles, against which noise is judged.
-    rounding: Floats  # The step that values are rounded to; 0 unless the rule is `auto`.
+    rounding: Floats  # The step that values are rounded to; 0 unless the rule heeds it.
 
     @property
     def dimensions(self) -> int:
@@ -34,6 +34,14 @@ class Spread:
         """Where no rule can give a bandwidth."""
         return self.std <= _NOISE * self.magnitude
 
+    @property
+    def tied(self) -> Flags:
+        """Where the quartiles coincide."""
+        return self.iqr <= _NOISE * self.magnitude
+
+    def robust_scale(self, normal_iqr: float) -> Floats:
+        return np.where(self.tied, self.std, np.minimum(self.std, self.iqr / normal_iqr))
+
 
 def _scott(spread: Spread) -> Floats:
     return spread.std * np.maximum(spread.n, 1) ** (-1 / (spread.dimensions + 4))
@@ -45,9 +53,9 @@ def _normal(spread: Spread) -> Floats:
 
 
 def _silverman(spread: Spread) -> Floats:
-    tied = spread.iqr <= _NOISE * spread.magnitude
-    scale = np.where(tied, spread.std, np.minimum(spread.std, spread.iqr / 1.34))
-    return 0.9 * scale * np.maximum(spread.n, 1) ** (-1 / (spread.dimensions + 4))
+    return (
+        0.9 * spread.robust_scale(1.34) * np.maximum(spread.n, 1) ** (-1 / (spread.dimensions + 4))
+    )
 
 
 def _auto(spread: Spread) -> Floats:

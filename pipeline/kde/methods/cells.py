@@ -3,11 +3,12 @@
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.grid import Grid
 from pipeline.kde.jit import jit
+from pipeline.kde.marks import Marks
 
-# Each axis's lower edge, cell width, cell count, and edges or centres. There are always three
-# axes: a grid with fewer gets leading ones of a single cell round 0, so one loop nest serves all.
+# Each axis's lower edge, cell width (0 if uneven) and cell count, and the edges or centres by group
+# and axis, with one entry if all groups share them. There are always three axes: a grid with fewer
+# gets leading ones of a single cell round 0, so one loop nest serves all.
 FlatCells = tuple[Floats, Floats, Ints, Floats]
 
 
@@ -18,14 +19,15 @@ def padded_line(cells: int) -> int:
     return (cells + 7) // 8 * 8 | 8
 
 
-def flat_cells(grid: Grid, edges: bool) -> FlatCells:
-    pad = 3 - len(grid.size)
-    origin, cell, marks = np.full(3, -0.5), np.ones(3), np.zeros((3, max(grid.size) + 8))
-    origin[pad:], cell[pad:] = grid.low, grid.cell
-    for axis in range(len(grid.size)):
-        own = grid.edges(axis) if edges else grid.centres(axis)
-        marks[pad + axis, : len(own)] = own
-    return origin, cell, np.array((1, 1, *grid.size)[-3:]), marks
+def flat_cells(marks: Marks, edges: bool) -> FlatCells:
+    grid, pad = marks.grid, 3 - len(marks.grid.size)
+    origin, cell = np.full(3, -0.5), np.ones(3)
+    origin[pad:], cell[pad:] = grid.low, grid.cell * marks.even
+    places = [(marks.edges if edges else marks.centres)(axis) for axis in range(3 - pad)]
+    table = np.zeros((max(map(len, places)), 3, max(grid.size) + 8))
+    for axis, own in enumerate(places):
+        table[:, pad + axis, : own.shape[1]] = own
+    return origin, cell, np.array((1, 1, *grid.size)[-3:]), table
 
 
 def table_pieces(tolerance: float) -> int:
@@ -41,6 +43,35 @@ def cells_touched(
     first = min(max(np.floor((low - origin) * (1 / cell)), 0.0), size)
     last = min(max(np.floor((high - origin) * (1 / cell)) + 1, 0.0), size)
     return int(first), int(last - first)
+
+
+@jit(inline=True)
+def _marks_below(marks: Floats, axis: int, first: int, count: int, value: float) -> int:
+    below = 0
+    while count:
+        half = count >> 1
+        passed = marks[np.uint64(axis), np.uint64(first + below + half)] < value
+        below, count = (below + half + 1, count - half - 1) if passed else (below, half)
+    return below
+
+
+@jit(inline=True)
+def marks_touched(
+    low: float,
+    high: float,
+    origin: float,
+    cell: float,
+    size: int,
+    marks: Floats,
+    axis: int,
+    edges: bool,
+) -> tuple[int, int]:
+    """As `cells_touched`, for an axis of `FlatCells`, which may be uneven."""
+    if cell:
+        return cells_touched(low, high, origin, cell, size)
+    slack = 1e-9 * (high - low)  # A centre on the kernel's very edge may count.
+    first = _marks_below(marks, axis, int(edges), size, low - slack)
+    return first, _marks_below(marks, axis, first, size - first, high + slack)
 
 
 def padded_matrices(matrices: Floats) -> Floats:

@@ -7,10 +7,8 @@ same ratio between the two however far it is, so its stamp must reach the grid a
 import numpy as np
 
 from pipeline.kde.arrays import Floats
-from pipeline.kde.model import Model
+from pipeline.kde.model import FURTHEST, Model
 from pipeline.kde.points import Points
-
-FURTHEST = 700.0  # In bandwidths: past this the kernel underflows.
 
 
 def distances_to_grid(points: Points, model: Model) -> Floats | None:
@@ -34,7 +32,7 @@ def distances_to_grid(points: Points, model: Model) -> Floats | None:
 
 def _in_flat_space(points: Points, model: Model, group: np.ndarray) -> tuple[Floats, Floats]:
     rows = np.column_stack(points.columns)
-    gaps = rows - np.clip(rows, model.grid.low, model.grid.high)
+    gaps = rows - np.clip(rows, *(points.per_row(end) for end in model.marks.ends))
     most = np.linalg.norm(np.einsum("nij,nj->ni", model.smoothing.whitening[group], gaps), axis=1)
     return np.abs(gaps / model.bandwidth[group]).max(axis=1), most
 

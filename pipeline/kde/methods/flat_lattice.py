@@ -17,9 +17,10 @@ from pipeline.kde.points import Points
 def flat_layout(model: Model, order: int) -> Layout:
     margin = model.reach * model.bandwidth
     axes = len(model.grid.size)
+    (low, high), (least, most) = model.marks.ends, model.extent
     return Layout(
-        np.maximum(model.grid.low - margin, model.low),
-        np.minimum(model.grid.high + margin, model.high),
+        np.maximum(low - margin, least),
+        np.minimum(high + margin, most),
         model.smoothing.thinnest * step_for(order, SPLINE_SHARE * model.tolerance / axes),
     )
 
@@ -32,16 +33,18 @@ def _kernel_rows(
 
     Lengths are in steps from node 0. A cell whose ends coincide is a point; others are averaged.
     """
-    band = min(nodes, math.ceil(highs[0] - lows[0] + 2 * reach * h) + 2)
+    band = min(nodes, math.ceil(min((highs - lows).max(), nodes) + 2 * reach * h) + 2)
     first = np.empty(len(lows), np.int64)
     rows = np.empty((len(lows), band + 2 * spare))
     for cell in range(len(lows)):
         low, high = lows[cell], highs[cell]
         first[cell] = int(min(max(np.floor(low - reach * h), 0.0), nodes - band))
         start = first[cell] - spare
-        if high - low < 1e-5 * h:  # Here the mean is the centre's value, and safe from cancelling.
+        if high - low < 0.03 * h:  # Here a short series is good to 1e-9, and safe from cancelling.
+            bend = ((high - low) / h) ** 2 / 24
             for k in range(rows.shape[1]):
-                rows[cell, k] = bell(((low + high) / 2 - (start + k)) / h) / h
+                z = min(abs((low + high) / 2 - (start + k)) / h, 100.0)
+                rows[cell, k] = bell(z) * (1 + bend * (z * z - 1)) / h
         else:
             for k in range(rows.shape[1]):
                 a, b = (low - (start + k)) / h, (high - (start + k)) / h
@@ -70,6 +73,12 @@ def contract(source: Floats, first: Ints, rows: Floats) -> Floats:
                     for b in range(inner):
                         result[a, cell, b] += weight * flat[np.uint64(at + k * inner + b)]
     return result
+
+
+def _runs_of_like_width(widths: Floats) -> list[slice]:
+    """So that one vast cell does not lengthen every other's row."""
+    cuts = (np.flatnonzero(np.diff(np.log2(widths + 8).astype(int))) + 1).tolist()
+    return list(map(slice, [0, *cuts], [*cuts, None]))
 
 
 def _blur_by_the_rest(nodes: Floats, model: Model, group: int, step: Floats) -> tuple[Floats, Ints]:
@@ -103,17 +112,22 @@ class FlatLattice(Lattice):
             sums, margins = _blur_by_the_rest(sums, model, group, self.layout.step[group])
             before += margins
         for axis in range(sums.ndim):
-            if model.cell_means:
-                edges = grid.edges(axis)
-                lows, highs = edges[:-1], edges[1:]
-            else:
-                lows = highs = grid.centres(axis)
+            places = (model.marks.edges if model.cell_means else model.marks.centres)(axis)
+            places = places[min(group, len(places) - 1)]
+            lows, highs = (places[:-1], places[1:]) if model.cell_means else (places, places)
             cells = band if axis == 0 else slice(None)
             origin, step = self.layout.low[group, axis], self.layout.step[group, axis]
             lows, highs = ((end[cells] - origin) / step + before[axis] for end in (lows, highs))
             shape, h = sums.shape, model.smoothing.thinnest[group, axis] / step
-            first, rows = _kernel_rows(lows, highs, h, model.reach, shape[axis], len(taps) // 2)
-            source = sums.reshape(math.prod(shape[:axis]), shape[axis], -1)
-            sums = contract(source, first, sharpen(rows, taps / step))
+            source, parts = sums.reshape(math.prod(shape[:axis]), shape[axis], -1), []
+            uneven = model.cell_means and not model.marks.even
+            for run in _runs_of_like_width((highs - lows) / h) if uneven else [slice(None)]:
+                first, rows = _kernel_rows(
+                    lows[run], highs[run], h, model.reach, shape[axis], len(taps) // 2
+                )
+                if uneven:  # The same mass, over the cell's width in the data's units.
+                    rows *= (highs - lows)[run, None] * (step / grid.cell[axis])
+                parts.append(contract(source, first, sharpen(rows, taps / step)))
+            sums = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
             sums = sums.reshape(*shape[:axis], -1, *shape[axis + 1 :])
         out[band] += sums

@@ -9,7 +9,7 @@ from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.elementary import exp_of_minus
 from pipeline.kde.jit import jit
 from pipeline.kde.kernel import mass_table
-from pipeline.kde.methods.cells import FlatCells, cells_touched, flat_cells, table_pieces
+from pipeline.kde.methods.cells import FlatCells, flat_cells, marks_touched, table_pieces
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
@@ -62,22 +62,25 @@ def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
         sums: Floats,
     ) -> None:
         """With a table of masses the sums are of each cell's mass; with none, of centre values."""
-        origin, cell, size, marks = cells
-        factors = np.ones((3, marks.shape[1]))
-        lone_bell = profile == _GAUSSIAN and len(columns) == 1 and len(masses) == 0
+        origin, cell, size, all_marks = cells
+        factors, edges = np.ones((3, all_marks.shape[2])), len(masses) > 0
+        lone_bell = profile == _GAUSSIAN and len(columns) == 1 and cell[2] > 0 and not edges
         scratch = np.empty(2 * _LANES)
         first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
+            marks = all_marks[min(group, len(all_marks) - 1)]
             for row in range(starts[group], starts[group + 1]):
                 weight = 1.0 if weights is None else weights[row]
                 for axis in range(len(columns)):
                     x, h, a = columns[axis][row], bandwidth[group, axis], axis + 3 - len(columns)
                     if heavy_tailed:  # From outside, it acts as a lighter point on the edge.
-                        edge = min(max(x, origin[a]), origin[a] + size[a] * cell[a])
+                        edge = min(max(x, marks[a, 0]), marks[a, size[a] - 1 + edges])
                         x, weight = edge, weight * exp_of_minus(abs(x - edge) / h)
-                    at, n = cells_touched(x - reach * h, x + reach * h, origin[a], cell[a], size[a])
+                    at, n = marks_touched(
+                        x - reach * h, x + reach * h, origin[a], cell[a], size[a], marks, a, edges
+                    )
                     per_h = 1 / h
                     # Far from 0, rounding leaves the cell centres unevenly spaced.
                     if lone_bell and n > 4 * _LANES and abs(x) < 1e4 * h:
@@ -113,7 +116,7 @@ def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
 class FlatStamp(Stamp):
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
-        self.cells = flat_cells(model.grid, edges=model.cell_means)
+        self.cells = flat_cells(model.marks, edges=model.cell_means)
         self.masses = np.empty((0, 4))
         if model.cell_means:
             self.masses = mass_table(

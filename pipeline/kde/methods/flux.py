@@ -14,7 +14,7 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.kernel import Kernel, mass_table
-from pipeline.kde.methods.cells import FlatCells, cells_touched, table_pieces
+from pipeline.kde.methods.cells import FlatCells, marks_touched, table_pieces
 from pipeline.kde.quadrature import PANEL, gauss_legendre, look_up, nodes_for_corners
 
 Radial = tuple[Floats, float, Floats]  # A `mass_table`, its reach, and a quadrature rule.
@@ -138,23 +138,26 @@ def _frame(
     point: Floats,
     low: Floats,
     high: Floats,
+    half: Floats,
     cells: FlatCells,
+    marks: Floats,
     first: Ints,
     count: Ints,
     edges: Floats,
 ) -> bool:
     """Find the cells that a box of offsets touches, and their edges as offsets from the point.
 
-    Returns whether one cell encloses it, as is usual when cells are wide.
+    Returns whether one cell encloses it, as is usual when cells are wide. An edge far beyond the
+    kernel's `half` width is drawn in, which changes no mass and keeps the angles' digits.
     """
-    origin, cell, size, marks = cells
+    origin, cell, size, _ = cells
     enclosed = True
     for a in range(3):
-        first[a], count[a] = cells_touched(
-            point[a] + low[a], point[a] + high[a], origin[a], cell[a], size[a]
+        first[a], count[a] = marks_touched(
+            point[a] + low[a], point[a] + high[a], origin[a], cell[a], size[a], marks, a, True
         )
         for k in range(count[a] + 1):
-            edges[a, k] = marks[a, first[a] + k] - point[a]
+            edges[a, k] = min(max(marks[a, first[a] + k] - point[a], -2 * half[a]), 2 * half[a])
         enclosed &= count[a] == 1 and edges[a, 0] <= low[a] and edges[a, 1] >= high[a]
     return enclosed
 
@@ -174,15 +177,16 @@ def stamp_masses(
 ) -> None:
     """`stretch` widens each row's kernel along the last axis, and where it is 0 skips the row.
     `line` is the length of a line of `sums`."""
-    _, _, size, marks = cells
+    _, _, size, all_marks = cells
     outer = 3 - len(columns)
     first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
     point, half, low, high = np.zeros(3), np.zeros(3), np.zeros(3), np.zeros(3)
-    edges, masses, sheet = np.zeros(marks.shape), np.empty(0), np.empty(0)
+    edges, masses, sheet = np.zeros(all_marks.shape[1:]), np.empty(0), np.empty(0)
     for group in range(len(starts) - 1):
         if slots[group] < 0:
             continue
         matrix, reach = matrices[group].copy(), radial[1]
+        marks = all_marks[min(group, len(all_marks) - 1)]
         slanted = matrix[outer, outer + 1] != 0 or matrix[outer, 2] != 0
         for row in range(starts[group], starts[group + 1]):
             if stretch is not None:
@@ -193,7 +197,7 @@ def stamp_masses(
             for a in range(outer, 3):
                 point[a], half[a] = columns[a - outer][row], reach * math.sqrt(matrix[a, a])
                 low[a], high[a] = -half[a], half[a]
-            enclosed = _frame(point, low, high, cells, first, count, edges)
+            enclosed = _frame(point, low, high, half, cells, marks, first, count, edges)
             # A slanting kernel fills little of its box, so it is taken a slab at a time.
             by_slab, first_slab = slanted and not enclosed, first[outer]
             for slab in range(first_slab, first_slab + (count[outer] if by_slab else 1)):
@@ -202,13 +206,14 @@ def stamp_masses(
                         marks[outer, slab] - point[outer],
                         marks[outer, slab + 1] - point[outer],
                     )
+                    near, far = max(near, -2 * half[outer]), min(far, 2 * half[outer])
                     low[outer] = high[outer] = (near + far) / 2
                     for a in range(outer + 1, 3):
                         lean = matrix[a, outer] / matrix[outer, outer]
                         width = reach * math.sqrt(matrix[a, a] - lean * matrix[a, outer])
                         low[a] = max(min(lean * near, lean * far) - width, -half[a])
                         high[a] = max(min(max(lean * near, lean * far) + width, half[a]), low[a])
-                    _frame(point, low, high, cells, first, count, edges)
+                    _frame(point, low, high, half, cells, marks, first, count, edges)
                 touched = count[0] * count[1] * count[2]
                 if touched > len(masses):
                     masses, sheet = np.empty(2 * touched), np.empty(2 * touched)

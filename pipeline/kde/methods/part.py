@@ -66,8 +66,9 @@ class Stamp(Part):
         """Rows are taken band by band, so that the cells in use stay in the cache."""
         grid, groups, axis = self.model.grid, len(self.chosen), self.outer_axis
         bands = min(grid.cells // _CELLS_PER_BAND, points.starts[-1] // groups // 16)
-        if bands >= 16:
-            low, high = grid.bounds[axis]
+        if bands >= 16 and np.less(*self.model.marks.ends).all():
+            lows, highs = self.model.marks.ends
+            low, high = lows[:, axis].min(), highs[:, axis].max()
             band = (
                 (points.columns[axis].clip(low, high) - low) * ((bands - 1) / (high - low))
             ).astype(np.int64)
@@ -83,7 +84,11 @@ class Stamp(Part):
     def serves(self, model: Model) -> bool:
         own, theirs = self.model, model.smoothing
         same_cells = own.grid == model.grid and own.cell_means == model.cell_means
-        return same_cells and np.array_equal(own.smoothing.root, theirs.root)
+        return (
+            same_cells
+            and own.warp == model.warp
+            and np.array_equal(own.smoothing.root, theirs.root)
+        )
 
     def jobs(self, state: Floats, model: Model, values: Floats) -> Iterator[Job]:
         """The state holds each cell's mass, or centre values with the kernel's peak at 1."""

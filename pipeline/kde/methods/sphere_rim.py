@@ -19,6 +19,7 @@ from pipeline.kde.elementary import (
 )
 from pipeline.kde.grid import Grid
 from pipeline.kde.jit import jit
+from pipeline.kde.marks import Marks
 from pipeline.kde.methods.cells import cells_touched, flat_cells, padded_matrices
 from pipeline.kde.methods.flux import radial_tables, stamp_masses
 from pipeline.kde.methods.sphere_nodes import SphereCells, add_nodes, half_width, sphere_cells
@@ -191,7 +192,7 @@ class RimStamp(SphereStamp):
                 self.slots,
                 padded_matrices(model.smoothing.matrix),
                 radial_tables(model.kernel, 1.0, model.tolerance),
-                flat_cells(Grid(grid.bounds[::-1], grid.size[::-1], False), edges=True),
+                flat_cells(Marks(Grid(grid.bounds[::-1], grid.size[::-1], False)), edges=True),
                 grid.size[0],
                 state,
             )

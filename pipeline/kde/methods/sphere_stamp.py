@@ -10,7 +10,7 @@ from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees, squared_arcs
 from pipeline.kde.jit import jit
 from pipeline.kde.methods import antipode
-from pipeline.kde.methods.far_rows import FURTHEST, distances_to_grid
+from pipeline.kde.methods.far_rows import distances_to_grid
 from pipeline.kde.methods.nearly_flat import bell_tables, nearly_flat, stamp_nearly_flat
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.methods.sphere_nodes import (
@@ -20,7 +20,7 @@ from pipeline.kde.methods.sphere_nodes import (
     ring_nodes,
     sphere_cells,
 )
-from pipeline.kde.model import Model
+from pipeline.kde.model import FURTHEST, Model
 from pipeline.kde.points import Points
 from pipeline.kde.profiles import value_at
 from pipeline.kde.quadrature import (

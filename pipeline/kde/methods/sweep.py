@@ -40,6 +40,7 @@ def power_of(profile: Profile) -> int | None:
 def can_sweep(model: Model) -> bool:
     grid, kernel = model.grid, model.kernel
     plain = not (grid.sphere or model.cell_means) and model.smoothing.correlation is None
+    plain = plain and model.marks.even
     if (
         not plain
         or power_of(kernel.profile) is None
@@ -101,7 +102,7 @@ def _sweeper(power: int, edge: float) -> Callable[..., None]:
         sums: Floats,
     ) -> None:
         """Lines run along z. Places are in cells from the first centre."""
-        _, cell, size, marks = cells
+        cell, size, marks = cells[1], cells[2], cells[3][0]
         running, opens, closes = (
             np.empty(_LANES),
             np.empty(len(z), np.int64),
@@ -208,6 +209,6 @@ class Sweep(Stamp):
             points.starts,
             self.slots,
             bandwidth,
-            flat_cells(model.grid, edges=False),
+            flat_cells(model.marks, edges=False),
             state,
         )

@@ -8,7 +8,7 @@ from pipeline.kde.jit import jit
 from pipeline.kde.kernel import METRICS, Kernel
 
 # For a product kernel the distance is the largest gap, which tells whether a row is in reach.
-_SQUARES, _MANHATTAN, _CHEBYSHEV, PRODUCT, _ARC = range(len(METRICS) + 1)
+SQUARES, _MANHATTAN, _CHEBYSHEV, PRODUCT, _ARC = range(len(METRICS) + 1)
 
 
 def distance_code(kernel: Kernel, sphere: bool) -> int:

@@ -17,6 +17,7 @@ class ExactSums:
     starts: Ints
     negligible: Floats  # Per group: the share of a sum that may be skipped, over the total weight.
     leave_out: bool
+    twins: Floats  # If queries are mirror images of rows left out, those rows; otherwise empty.
 
     @property
     def size(self) -> int:
@@ -38,6 +39,7 @@ class ExactSums:
             np.radians(smoothing.h[:, -1]),
             self.negligible,
             self.leave_out,
+            self.twins,
             state,
         )
 
@@ -50,8 +52,8 @@ class ExactSums:
         return merged
 
 
-def log_sums(state: Floats, own_weights: Floats) -> Floats:
-    """Rows on the query count with the kernel's peak, less the weight that is left out."""
+def log_sums(state: Floats, own_weights: Floats, log_kernel: Floats | float) -> Floats:
+    """The rows that were set apart count with `log_kernel`, less the weight that is left out."""
     with np.errstate(divide="ignore"):
-        twins = np.log(np.maximum(state[:, COINCIDENT] - own_weights, 0))
+        twins = np.log(np.maximum(state[:, COINCIDENT] - own_weights, 0)) + log_kernel
         return np.logaddexp(np.log(state[:, TOTAL]) - state[:, SHIFT], twins)

@@ -55,14 +55,18 @@ def _add_block(
     count: int,
     arc_h: float,
     apart: bool,
+    twins: Floats,
     values: Floats,
+    to_twin: Floats,
     state: Floats,
 ) -> None:
     measure(code, queries, query, rows, begin, count, arc_h, values)
     least = _least(values, count)
-    if apart and least == 0:
+    if len(twins):
+        measure(code, twins, query, rows, begin, count, arc_h, to_twin)
+    if len(twins) or (apart and least == 0):
         for k in range(count):
-            if values[k] == 0:
+            if (to_twin[k] if len(twins) else values[k]) == 0:
                 state[query, COINCIDENT] += rows[len(rows) - 1, begin + k]
                 values[k] = NO_SHIFT
         least = _least(values, count)
@@ -105,14 +109,16 @@ def _summer(profile: int, edge: float, code: int) -> Callable[..., None]:
         arc_h: Floats,
         negligible: Floats,
         apart: bool,
+        twins: Floats,
         state: Floats,
     ) -> None:
         """`rows` is by column, with the weight last, and is reordered.
 
         Rows are skipped where the kernel is below the group's `negligible` share of a query's sum.
-        With `apart`, rows on the query itself are weighed and not summed.
+        With `apart`, rows on the query itself are weighed and not summed; or, if there are
+        `twins`, rows on the query's twin.
         """
-        values = np.empty(_BLOCK)
+        values, to_twin = np.empty(_BLOCK), np.empty(_BLOCK)
         for group in range(len(starts) - 1):
             first, last = query_starts[group], query_starts[group + 1]
             begin, end = starts[group], starts[group + 1]
@@ -168,7 +174,9 @@ def _summer(profile: int, edge: float, code: int) -> Callable[..., None]:
                                 count,
                                 arc_h[group],
                                 apart,
+                                twins,
                                 values,
+                                to_twin,
                                 state,
                             )
 

@@ -8,18 +8,17 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.costs import map_cost, pairs_cost, spline_cost
-from pipeline.kde.estimation import Fit
+from pipeline.kde.fit import Fit
 from pipeline.kde.planner import FINEST_LATTICE
-from pipeline.kde.points import Points, order_by_label
-from pipeline.kde.reduction import Scanner, spare_tasks
+from pipeline.kde.points import Points, join
+from pipeline.kde.reduction import Scanner, ViewedScanner
 from pipeline.kde.scoring.exact import ExactSums, log_sums
+from pipeline.kde.scoring.queries import QUERY_VALUES, chunks_of_queries, weight_left_out
 from pipeline.kde.scoring.sphere_spline import SphereSpline, map_for
 from pipeline.kde.scoring.spline import ORDER, SplineSums
 from pipeline.kde.scoring.whitening import Whitening
 
 _EXACT = 1e-12  # The share of a sum that may be skipped when the tolerance is 0.
-_QUERY_VALUES = 1 << 20  # In one task: coordinates of query points.
-_PAIRS_PER_TASK = 2e7
 
 _NOT_WORTH_IT = "A spline would cost more time than exact sums, or too much memory."
 
@@ -29,10 +28,14 @@ class Scorer:
         self, scanner: Scanner, fit: Fit, queries: int, leave_one_out: bool = False
     ) -> None:
         """`queries` is about how many points will be scored in all."""
-        survey, smoothing = fit.summary.survey, fit.smoothing
-        self.scanner, self.settings, self.census = scanner, survey.settings, survey.census
+        warped, smoothing = fit.summary.warped, fit.smoothing
+        self.warp, self.settings, self.census = warped.warp, fit.settings, fit.census
+        self.scanner: Scanner = ViewedScanner(scanner, self.warp) if self.warp else scanner
+        reach = smoothing.kernel.reach(self.settings.tolerance) * smoothing.h
+        endless = not smoothing.kernel.profile.compact
+        self.mirrors = self.warp.mirrors(reach, endless) if self.warp else None
         self.smoothing, self.leave_one_out = smoothing, leave_one_out
-        self.whitening = Whitening(smoothing, np.clip(0.0, self.census.min, self.census.max))
+        self.whitening = Whitening(smoothing, np.clip(0.0, warped.min, warped.max))
         self.weight = self.census.divisor
         self.by_spline = self.by_exact_sums = 0
         self.spline: SplineSums | SphereSpline | None = None
@@ -47,6 +50,23 @@ class Scorer:
 
     def score(self, batches: Sequence[Points]) -> list[Floats]:
         """NaN where there is no estimate: the group has no rows, or none but the one left out."""
+        if not (self.warp and self.warp.transformed):
+            return self._score(batches)
+        warp, warped = self.warp, list(batches)
+
+        def transform(k: int) -> None:
+            warped[k] = warp(batches[k])
+
+        def add_jacobian(k: int) -> None:
+            reached = scores[k] > -np.inf  # Elsewhere even an infinite slope changes nothing.
+            np.add(scores[k], warp.log_jacobian(batches[k]), out=scores[k], where=reached)
+
+        self.scanner.run("", [partial(transform, k) for k in range(len(batches))])
+        scores = self._score(warped)
+        self.scanner.run("", [partial(add_jacobian, k) for k in range(len(batches))])
+        return scores
+
+    def _score(self, batches: Sequence[Points]) -> list[Floats]:
         if self.reason is None and any(batch.starts[-1] for batch in batches):
             self.reason = self._try_map(batches) if self.settings.sphere else self._try_spline()
         scores = [np.empty(batch.starts[-1]) for batch in batches]
@@ -77,27 +97,32 @@ class Scorer:
 
     def _try_spline(self) -> str:
         fit, queries = self._fit, self._queries
-        census, quartiles, rows = self.census, fit.summary.quartiles, self.census.rows
-        groups, axes = census.mean.shape
+        warped, quartiles, rows = fit.summary.warped, fit.summary.warped_quartiles, self.census.rows
+        groups, axes = warped.mean.shape
 
         def whitened(places: Floats) -> Floats:
             points = Points(tuple(places.T), None, np.arange(groups + 1), 0)
             return np.column_stack(self.whitening(points).columns)
 
         corners = [
-            whitened(np.where(up, census.max, census.min))
+            whitened(np.where(up, warped.max, warped.min))
             for up in itertools.product((0, 1), repeat=axes)
         ]
-        middle = whitened(census.mean if quartiles is None else quartiles[..., 1])
+        middle = whitened(warped.mean if quartiles is None else quartiles[..., 1])
         spline = SplineSums(
-            np.min(corners, axis=0), middle, np.max(corners, axis=0), rows, self.settings.tolerance
+            np.min(corners, axis=0),
+            middle,
+            np.max(corners, axis=0),
+            rows,
+            self.settings.tolerance,
+            self.mirrors,
         )
         asked = queries * rows / rows.sum()
         exactly, interpolated = (
             pairs_cost(rows, asked, axes),
             spline_cost(rows, asked, spline.layout, ORDER),
         )
-        chosen: Flags = spline.fits & census.present & (interpolated < exactly)
+        chosen: Flags = spline.fits & self.census.present & (interpolated < exactly)
         if not chosen.any():
             return _NOT_WORTH_IT
         spline.gather(self.scanner, self.whitening, self.weight, chosen)
@@ -122,20 +147,12 @@ class Scorer:
         self.spline = SphereSpline(self.scanner, model, self.weight, tolerance)
         return "A spline of a fine map is the cheaper. Points in sparse places are summed exactly."
 
-    def _left_out(self, points: Points) -> Floats:
-        """A count stands for so many rows, of which only one is left out."""
-        if not self.leave_one_out or points.weights is None:
-            return np.array([float(self.leave_one_out)])
-        return (
-            np.minimum(points.weights, 1.0) if self.settings.weights_are_counts else points.weights
-        )
-
     def _interpolate(self, queries: Points, scores: Floats) -> tuple[Ints, Points]:
         """Fill in the scores that are sure, and for the rest all but the log of the kernel sum.
 
-        Returns the rest: their places, and their whitened points with the weight to leave out.
+        Returns the rest: their places, and their points with the weight to leave out.
         """
-        left_out = self._left_out(queries)
+        left_out = weight_left_out(queries, self.leave_one_out, self.settings.weights_are_counts)
         weight = queries.per_row(self.census.weight) - left_out
         with np.errstate(divide="ignore", invalid="ignore"):
             scores[:] = np.where(weight > 0, -np.log(weight), np.nan) - queries.per_row(
@@ -149,32 +166,38 @@ class Scorer:
                 sums[rows] = 1.0
                 scores += np.log(sums, out=sums)
         own = np.broadcast_to(left_out, len(scores))[rows]
-        return rows, self.whitening(queries.take(rows)).with_weights(own)
+        return rows, queries.take(rows).with_weights(own)
 
     def _sum_exactly(self, batches: Sequence[Points]) -> Floats:
-        groups = len(self.weight)
-        labels = np.concatenate(
-            [np.arange(groups).repeat(np.diff(batch.starts)) for batch in batches]
-        )
-        order, starts = order_by_label(labels, groups)
-        queries = np.concatenate([np.column_stack(batch.columns) for batch in batches])[order]
-        left_out = np.concatenate(
-            [batch.weights for batch in batches if batch.weights is not None]
-        )[order]
+        """Reflecting the queries gives the same sums as reflecting the rows."""
+        queries, order = join(batches)
+        logs = np.full(len(order), -np.inf)
+        images = self.mirrors.images(queries) if self.mirrors else ()
+        lot, held = [], 0
+        for image, rows in itertools.chain([(queries, np.arange(len(order)))], images):
+            lot.append((image, rows))
+            if (held := held + len(rows) * len(image.columns)) > 8 * QUERY_VALUES:
+                self._add_sums(lot, queries, logs)
+                lot, held = [], 0
+        if lot:
+            self._add_sums(lot, queries, logs)
+        in_place = np.empty(len(order))
+        in_place[order] = logs
+        return in_place
 
-        pairs = float(np.diff(starts).astype(float) @ self.census.rows)
-        for_cores = min(spare_tasks(int(self.census.rows.sum())), pairs // _PAIRS_PER_TASK)
-        chunks = int(min(max(for_cores, queries.size // _QUERY_VALUES + 1), len(queries)))
-        cuts = [len(queries) * chunk // chunks for chunk in range(chunks + 1)]
+    def _add_sums(self, lot: Sequence[tuple[Points, Ints]], queries: Points, logs: Floats) -> None:
+        images, order = join([image for image, _ in lot])
+        rows = np.concatenate([rows for _, rows in lot])[order]
+        at, starts = np.column_stack(self.whitening(images).columns), images.starts
+        twins, log_kernel = at[:0], np.zeros(1)
+        if self.leave_one_out and self.mirrors:
+            twins = np.column_stack(self.whitening(queries).columns)[rows]
+            log_kernel = self.smoothing.kernel.log_at(at - twins)
         negligible = max(self.settings.tolerance, _EXACT) / self.weight
         reductions = [
-            ExactSums(
-                self.whitening, queries[a:b], starts.clip(a, b) - a, negligible, self.leave_one_out
-            )
-            for a, b in itertools.pairwise(cuts)
+            ExactSums(self.whitening, at[own], part, negligible, self.leave_one_out, twins[own])
+            for own, part in chunks_of_queries(starts, at.shape[1], self.census.rows)
         ]
-        logs = np.empty(len(queries))
-        logs[order] = log_sums(
-            np.concatenate(self.scanner.scan_each("Summing exactly", reductions)), left_out
-        )
-        return logs
+        state = np.concatenate(self.scanner.scan_each("Summing exactly", reductions))
+        assert images.weights is not None
+        np.logaddexp.at(logs, rows, log_sums(state, images.weights, log_kernel))

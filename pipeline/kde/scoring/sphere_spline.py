@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.estimation import Fit
+from pipeline.kde.fit import Fit
 from pipeline.kde.grid import Grid
 from pipeline.kde.methods.antipode import corner_matters
 from pipeline.kde.methods.spline import sharpen, sharpening_taps, step_for
@@ -27,7 +27,7 @@ _SPARE = len(sharpening_taps(ORDER)) // 2  # Cells that the prefilter uses up at
 
 def map_for(queries: Points, fit: Fit) -> Model | None:
     """A map of as many of the queries as fits, or None if there is no accurate one."""
-    census, h = fit.summary.survey.census, fit.smoothing.h[:, 1]
+    census, h = fit.census, fit.smoothing.h[:, 1]
     if corner_matters(np.radians(h), FINEST_LATTICE).any():
         return None
     ratio = step_for(ORDER, FINEST_LATTICE / 2)

@@ -21,6 +21,7 @@ from pipeline.kde.points import Points
 from pipeline.kde.reduction import Scanner, Viewed
 from pipeline.kde.scoring.whitening import Whitening
 from pipeline.kde.simd import plus_row, polynomials_at
+from pipeline.kde.transforms.mirrors import Mirrors
 
 ORDER = 8
 MAX_NODES = 1 << 22  # Over all groups. Rows beyond such a lattice are few, and are summed exactly.
@@ -102,7 +103,13 @@ class SplineSums:
     """Sums with the kernel's peak at 1, in whitened coordinates."""
 
     def __init__(
-        self, low: Floats, middle: Floats, high: Floats, rows: Ints, tolerance: float
+        self,
+        low: Floats,
+        middle: Floats,
+        high: Floats,
+        rows: Ints,
+        tolerance: float,
+        mirrors: Mirrors | None,
     ) -> None:
         """Lays out a lattice for each group's box of rows, or for as much round the middle as
         fits."""
@@ -113,9 +120,11 @@ class SplineSums:
         self.step = 2 * math.pi * share ** (1 / ORDER) / math.sqrt(self.far**2 + ORDER * axes)
         self.reach = math.sqrt(self.far**2 - 2 * math.log(share))
         self.peak_error = 4 * axes * (self.step * math.sqrt(ORDER) / (2 * math.pi)) ** ORDER + 1e-15
-        self.tolerance = tolerance
+        self.tolerance, self.mirrors = tolerance, mirrors
 
-        low, high, steps = low - self.far, high + self.far, np.full(low.shape, self.step)
+        # A sum beyond `far` is never sure by itself, but an image's may be part of one that is.
+        margin = self.reach if mirrors else self.far
+        low, high, steps = low - margin, high + margin, np.full(low.shape, self.step)
         radius = np.maximum(high - middle, middle - low).max(axis=1, keepdims=True)
         most = MAX_NODES * (4 if axes == 3 else 1)
         room = most * np.maximum(rows / rows.sum(), 1 / groups)
@@ -125,7 +134,8 @@ class SplineSums:
                 np.minimum(high, middle + radius),
             )
             # Where the box was cut, the rows just outside it must be on the lattice too.
-            cut_low, cut_high = self.reach * (self.low > low), self.reach * (self.high < high)
+            self.cut = np.array([self.low > low, self.high < high])
+            cut_low, cut_high = self.reach * self.cut
             self.layout = Layout(self.low - cut_low, self.high + cut_high, steps)
             with np.errstate(over="ignore"):
                 self.fits: Flags = self.layout.storage(ORDER) <= room
@@ -159,11 +169,31 @@ class SplineSums:
 
     def at(self, queries: Points, left_out: Floats) -> tuple[Floats, Flags]:
         """The sums less `left_out`, and where they are sure."""
-        queries = self.whitening(queries)
-        lattice, sums = self.lattice, np.zeros(queries.starts[-1])
+        whitened, copies = self.whitening(queries), 1.0
+        sums, sure = self._at(whitened)
+        if self.mirrors:
+            own, copies = left_out, self.mirrors.most_images
+            left_out = np.broadcast_to(own, len(sums)).copy()
+            for image, rows in self.mirrors.images(queries):
+                image = self.whitening(image)
+                more, known = self._at(image)
+                sums[rows] += more
+                sure[rows] &= known
+                if own.any():
+                    gaps = np.array(image.columns) - np.array(whitened.take(rows).columns)
+                    kernel = np.exp(self.whitening.smoothing.kernel.log_at(gaps.T))
+                    left_out[rows] += np.broadcast_to(own, len(sums))[rows] * kernel
+        if left_out.any():
+            sums -= left_out
+        least = queries.per_row(self.weight * (copies * math.exp(-0.5 * self.far**2)))
+        return sums, sure & (sums > least + left_out * (self.peak_error / self.tolerance))
+
+    def _at(self, whitened: Points) -> tuple[Floats, Flags]:
+        """The sums, and where no row that matters is missing from the lattice."""
+        lattice, sums = self.lattice, np.zeros(whitened.starts[-1])
         interpolate(
-            queries.columns,
-            queries.starts,
+            whitened.columns,
+            whitened.starts,
             self.layout.low,
             self.step,
             lattice.intervals,
@@ -171,11 +201,13 @@ class SplineSums:
             self.splines,
             sums,
         )
-        if left_out.any():
-            sums -= left_out
-        least = queries.per_row(self.weight * math.exp(-0.5 * self.far**2))
-        sure = sums > least + left_out * (self.peak_error / self.tolerance)
-        for axis, column in enumerate(queries.columns):
-            sure &= column >= queries.per_row(self.low[:, axis])
-            sure &= column <= queries.per_row(self.high[:, axis])
-        return sums, sure
+        known = np.ones(len(sums), bool)
+        for axis, column in enumerate(whitened.columns):
+            if self.cut[:, :, axis].any():
+                known &= column >= whitened.per_row(
+                    np.where(self.cut[0], self.low, -np.inf)[:, axis]
+                )
+                known &= column <= whitened.per_row(
+                    np.where(self.cut[1], self.high, np.inf)[:, axis]
+                )
+        return sums, known

@@ -11,14 +11,14 @@ from pipeline.kde.simd import smaller
 
 # The mean is an anchor near the data plus a small offset, so that a column like 1e9 ± 1 keeps all
 # the digits of its spread through every merge.
-_ROWS, _WEIGHT, _WEIGHT2, _ANCHOR, _OFFSET, _SQUARES, _MIN, _MAX = range(8)
-_FIELDS = 8
+_ROWS, _WEIGHT, _WEIGHT2, _ANCHOR, _OFFSET, _SQUARES, _CUBES, _MIN, _MAX = range(9)
+_FIELDS = 9
 _BLOCK = 2048  # Read twice, so it should stay in the first-level cache.
 
 
 @jit()
 def _absorb(total: Floats, part: Floats) -> None:
-    """Chan's update."""
+    """Chan's update, and Pébay's for the cubes."""
     if part[_ROWS] == 0:
         return
     if total[_ROWS] == 0:
@@ -27,6 +27,10 @@ def _absorb(total: Floats, part: Floats) -> None:
         return
     share = part[_WEIGHT] / (total[_WEIGHT] + part[_WEIGHT])
     gap = (part[_ANCHOR] - total[_ANCHOR]) + (part[_OFFSET] - total[_OFFSET])
+    total[_CUBES] += part[_CUBES] + gap * (
+        gap * gap * total[_WEIGHT] * share * (1 - 2 * share)
+        + 3 * ((1 - share) * part[_SQUARES] - share * total[_SQUARES])
+    )
     total[_SQUARES] += part[_SQUARES] + gap * gap * total[_WEIGHT] * share
     if share > 0.5:  # The heavier side's anchor is the nearer to the new mean.
         total[_ANCHOR] = part[_ANCHOR]
@@ -51,15 +55,17 @@ def _describe(values: Floats, weights: Floats | None, begin: int, end: int, part
         low, negated_high = smaller(low, values[i]), smaller(negated_high, -values[i])
     high = -negated_high
     anchor = min(max(total / weight, low), high)
-    first = second = 0.0
+    first = second = third = 0.0
     for i in range(np.uint64(begin), np.uint64(end)):
         w = 1.0 if weights is None else weights[i]
         deviation = values[i] - anchor
         first += w * deviation
         second += w * deviation * deviation
+        third += w * deviation * deviation * deviation
     part[_ROWS], part[_WEIGHT], part[_WEIGHT2] = end - begin, weight, weight2
     part[_ANCHOR], part[_OFFSET] = anchor, first / weight
     part[_SQUARES], part[_MIN], part[_MAX] = second - first * (first / weight), low, high
+    part[_CUBES] = third - (first / weight) * (3 * second - 2 * first * (first / weight))
 
 
 @jit()
@@ -120,11 +126,20 @@ class Moments:
             variance = np.maximum(fields[_SQUARES], 0) / self.weight[:, None] * (n / (n - 1))
             self.several: Flags = self.effective_rows > 1 + 1e-12  # Else there is no spread.
             self.std: Floats = np.where(self.several[:, None], np.sqrt(variance), 0.0)
+            squares = fields[_SQUARES]
+            self.skewness: Floats = (
+                fields[_CUBES] / squares / np.sqrt(squares / self.weight[:, None])
+            )  # Not finite where there is no spread.
 
     @property
     def groups(self) -> Ints:
         """Those that have rows."""
         return np.flatnonzero(self.present)
+
+    @property
+    def stand_ins(self) -> Ints:
+        """Each group itself or, if it has no rows, one that has."""
+        return np.where(self.present, np.arange(len(self.rows)), self.present.argmax())
 
     @property
     def divisor(self) -> Floats:

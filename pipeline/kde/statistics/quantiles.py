@@ -6,7 +6,7 @@ is sampled again, and one that missed is replaced, so chance affects only the nu
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -26,10 +26,14 @@ from pipeline.kde.statistics.thinning import SortedDraws, sort_draws
 
 KEPT_VALUES = 1 << 22  # Values held between scans, unless there are very many brackets.
 KEPT_PER_BRACKET = 1 << 11  # Enough to narrow one severalfold.
+_LEAST_DRAWS = 1 << 17  # Enough for a smooth histogram in a picture.
 
 # What is known of one order statistic: the cumulative weight it lies at, the bracket to try next
 # with a guess of the rows and the weight in it, and the bracket it is sure to be in.
 _TARGET, _LOW, _HIGH, _ROWS, _WEIGHT, _SURE_LOW, _SURE_HIGH, _SURE_ROWS = range(8)
+
+# A map of values by group, rank and column that keeps their order, and so the order statistics.
+Increasing = Callable[[Floats], Floats]
 
 
 def sample_rates(group_rows: Ints, columns: int) -> Floats:
@@ -40,7 +44,7 @@ def sample_rates(group_rows: Ints, columns: int) -> Floats:
     rows = np.maximum(group_rows, 1)
     if rows.sum() * columns <= KEPT_VALUES // 8:
         return np.ones(len(rows))
-    draws = np.maximum(2 * rows ** (2 / 3), KEPT_PER_BRACKET)
+    draws = np.maximum(2 * rows ** (2 / 3), max(KEPT_PER_BRACKET, _LEAST_DRAWS / len(rows)))
     draws = draws * min(1.0, KEPT_VALUES / columns / draws.sum())
     return np.minimum(1.0, np.maximum(draws, KEPT_PER_BRACKET) / rows)
 
@@ -211,20 +215,23 @@ class QuantileSearch:
         tallies, draws = state
         self._learn(scan.ends, tallies, sort_draws(draws, scan.rates.size), scan.rates.ravel())
 
-    def brackets(self) -> tuple[Floats, Floats]:
+    def brackets(self, through: Increasing | None = None) -> tuple[Floats, Floats]:
         """The likely least and greatest of each quantile, per group, column and probability."""
-        return self._interpolate(_LOW), self._interpolate(_HIGH)
+        return self._interpolate(_LOW, through), self._interpolate(_HIGH, through)
 
-    def quantiles(self) -> Floats:
+    def quantiles(self, through: Increasing | None = None) -> Floats:
         """Per group, column and probability, once the search is done."""
-        return self._interpolate(_SURE_LOW)
+        return self._interpolate(_SURE_LOW, through)
 
     @property
     def _open(self) -> Flags:
         return self._searches[..., _SURE_LOW] < self._searches[..., _SURE_HIGH]
 
-    def _interpolate(self, field: int) -> Floats:
-        lower, upper = self._searches[:, :, 0::2, field], self._searches[:, :, 1::2, field]
+    def _interpolate(self, field: int, through: Increasing | None) -> Floats:
+        values = self._searches[..., field]
+        if through:
+            values = through(values.transpose(1, 2, 0)).transpose(2, 0, 1)
+        lower, upper = values[..., 0::2], values[..., 1::2]
         return np.asarray(lower + (upper - lower) * self._fraction).transpose(1, 0, 2)
 
     def _learn(self, ends: Floats, tallies: Floats, draws: SortedDraws, rates: Floats) -> None:

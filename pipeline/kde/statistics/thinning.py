@@ -31,6 +31,11 @@ class SortedDraws(NamedTuple):
     stands_for: Floats
     starts: Ints
 
+    def of(self, slot: int) -> tuple[Floats, Floats | None]:
+        """One slot's values and, if rows have weights, the weight that each stands for."""
+        run = slice(self.starts[slot], self.starts[slot + 1])
+        return self.values[run], np.abs(self.stands_for[run]) if len(self.stands_for) else None
+
 
 @jit(inline=True)
 def _uniform(counter: int) -> float:

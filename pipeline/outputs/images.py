@@ -1,11 +1,10 @@
-"""Drawing curves and images, on scales that show their structure."""
+"""Drawing images, on scales that show their structure."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
@@ -13,10 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from pipeline.kde.arrays import Floats
+from pipeline.outputs.framing import SLIDE, occupied
 
-_SLIDE = (12.8, 7.2)  # Inches, 16:9.
 _PIXELS = 1600  # A larger image is averaged down to about this.
-_NAMED_CURVES = 20
 
 Range = tuple[float, float]
 
@@ -27,60 +25,6 @@ class Panel:
     bounds: tuple[Range, Range]
     names: tuple[str, str]
     title: str
-
-
-def _occupied(profile: Floats, tail: float) -> slice:
-    """The cells between two tails of the mass, and a margin. Far outliers would squash the rest."""
-    share = np.cumsum(profile)
-    if not share[-1] > 0:
-        return slice(0, len(profile))
-    first, last = np.searchsorted(share, np.array([tail, 1 - tail]) * share[-1]).tolist()
-    margin = (last - first) // 8 + 2
-    return slice(max(first - margin, 0), min(last + margin + 1, len(profile)))
-
-
-def draw_curves(
-    figure: Figure,
-    x: Floats,
-    curves: Floats,
-    labels: Sequence[str],
-    legend: str,
-    name: str,
-    unit: str,
-    crop: bool,
-) -> None:
-    figure.set_size_inches(_SLIDE)
-    axes = figure.subplots()
-    if crop:
-        cells = _occupied(curves.sum(axis=0), 0.01 if len(curves) > 1 else 0.005)
-        # A long tail that lies flat on the axis would only squash the peak.
-        (visible,) = (curves >= 0.002 * curves.max(axis=1, keepdims=True)).any(axis=0).nonzero()
-        spare, bulk = (visible[-1] - visible[0]) // 8 + 2, _occupied(curves.sum(axis=0), 0.05)
-        first = min(max(cells.start, visible[0] - spare), bulk.start)
-        last = max(min(cells.stop, visible[-1] + spare), bulk.stop)
-        x, curves = x[first:last], curves[:, first:last]
-    paired = mpl.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
-    named = len(curves) if len(curves) <= _NAMED_CURVES else 10
-    axes.plot(x, curves[named:].T, color="0.8", linewidth=0.6)
-    lines = [
-        axes.plot(x, curve, color=colour, linewidth=2 if rank < 10 else 1.3, zorder=30 - rank)[0]
-        for rank, (curve, colour) in enumerate(zip(curves[:named], paired, strict=False))
-    ]
-    if len(curves) == 1:
-        axes.fill_between(x, curves[0], color=paired[0], alpha=0.15, linewidth=0)
-    if labels[0]:
-        axes.legend(
-            lines,
-            labels[:named],
-            title=legend,
-            frameon=False,
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-        )
-    axes.set(xlabel=name, ylabel=unit)
-    axes.set_ylim(bottom=0)
-    axes.margins(x=0)
-    axes.grid(axis="y", color="0.92")
 
 
 def _colour_scale(images: Sequence[Floats]) -> Normalize:
@@ -103,7 +47,7 @@ def _prepare(panel: Panel, whole: Floats | None) -> Panel:
     values, bounds = panel.values, []
     for axis, (low, high) in enumerate(panel.bounds):
         size = values.shape[axis]
-        cells = slice(0, size) if whole is None else _occupied(whole.sum(axis=1 - axis), 0.002)
+        cells = slice(0, size) if whole is None else occupied(whole.sum(axis=1 - axis), 0.002)
         bounds.append(
             (low + (high - low) * cells.start / size, low + (high - low) * cells.stop / size)
         )
@@ -149,11 +93,11 @@ def draw_images(
     shape = shape if true_shape else 1.4
 
     def panel_height(columns: int) -> float:
-        return min(_SLIDE[0] / columns / shape, _SLIDE[1] / math.ceil(len(panels) / columns))
+        return min(SLIDE[0] / columns / shape, SLIDE[1] / math.ceil(len(panels) / columns))
 
     columns = max(range(1, len(panels) + 1), key=panel_height) if same_axes else 3
     rows = math.ceil(len(panels) / columns)
-    figure.set_size_inches(_SLIDE if same_axes else (_SLIDE[0], 1.6 + 3.2 * rows))
+    figure.set_size_inches(SLIDE if same_axes else (SLIDE[0], 1.6 + 3.2 * rows))
     cells = list(figure.subplots(rows, columns, squeeze=False).ravel())
     scale = _colour_scale([panel.values for panel in panels])
     for index, (panel, axes) in enumerate(zip(panels, cells, strict=False)):

@@ -1,0 +1,100 @@
+"""The checks between the `estimate` and `grid` keys and the columns."""
+
+from collections.abc import Collection
+
+from pipeline.config.compatibility import check_compatible
+from pipeline.config.estimate import Estimate, GridOptions
+from pipeline.config.values import ExplainedError, kilometres
+
+MAX_GRID_COLUMNS = 3
+MAX_COLUMNS = 1024
+
+
+def check_estimate(
+    estimate: Estimate,
+    grid: GridOptions | None,
+    axes: int,
+    sphere: bool,
+    tables: Collection[str] = (),
+) -> None:
+    """`tables` names the sections that ask for points: "score" and "sample"."""
+    if grid and axes > MAX_GRID_COLUMNS:
+        raise ExplainedError(
+            f"a grid has at most {MAX_GRID_COLUMNS} columns, not {axes}. For more, set `grid: "
+            "false` and use `score` or `sample`, or use pipeline.KernelDensity. An array must "
+            "have a row for each point"
+        )
+    if axes > MAX_COLUMNS:
+        raise ExplainedError(f"{axes:,} columns is past the limit of {MAX_COLUMNS:,}")
+    if sphere and not isinstance(estimate.bandwidth, str):
+        raise ExplainedError(
+            "estimate.bandwidth: on the sphere a bare number has no unit. Write it as a length, "
+            'such as "50km" or "300m"'
+        )
+    if estimate.is_matrix:
+        if len(estimate.bandwidth) != axes:
+            raise ExplainedError(
+                f"estimate.bandwidth: a matrix for {axes} column(s) must be {axes} x {axes}"
+            )
+    else:
+        _check_per_axis("estimate.bandwidth", estimate.bandwidth, axes, sphere)
+    _check_per_axis("estimate.transform", estimate.transform, axes, sphere)
+    _check_per_axis("estimate.support", estimate.support, axes, sphere)
+    check_compatible(estimate, grid, axes, sphere, tables)
+    if estimate.support:
+        _check_support(estimate, axes)
+    if grid:
+        _check_grid(grid, axes, sphere)
+
+
+def _check_support(estimate: Estimate, axes: int) -> None:
+    for (low, high), name in zip(
+        estimate.limits(axes), estimate.transform_names(axes), strict=True
+    ):
+        if not low < high:
+            raise ExplainedError(f"estimate.support: [{low:g}, {high:g}] must run from low to high")
+        if high <= 0 and name not in (None, "student_t"):
+            raise ExplainedError(
+                f"estimate.support ends at {high:g}, but the {name} transform needs positive values"
+            )
+
+
+def _check_per_axis(key: str, value: object, axes: int, sphere: bool) -> None:
+    if isinstance(value, list) and len(value) not in (1, axes):
+        raise ExplainedError(
+            f"{key} has {len(value)} values for {axes} column(s); give one, or one for each"
+        )
+    if isinstance(value, str) and not sphere and kilometres(value):
+        raise ExplainedError(
+            f"{key}: {value!r} is a length, which needs input.lon and input.lat. For "
+            "input.columns, give a number in the columns' own units"
+        )
+
+
+def _check_grid(grid: GridOptions, axes: int, sphere: bool) -> None:
+    if grid.size and grid.cell:
+        raise ExplainedError("give grid.size or grid.cell, not both")
+    _check_per_axis("grid.size", grid.size, axes, sphere)
+    _check_per_axis("grid.cell", grid.cell, axes, sphere)
+    if grid.bounds is None:
+        return
+    if len(grid.bounds) != axes:
+        raise ExplainedError(
+            f"grid.bounds needs one [low, high] pair for each of the {axes} column(s)"
+        )
+    for low, high in grid.bounds[sphere:]:
+        if not 0 < high - low < 1e300:
+            raise ExplainedError(f"grid.bounds: [{low:g}, {high:g}] must run from low to high")
+    if sphere:
+        (west, east), (south, north) = grid.bounds
+        if south < -90 or north > 90:
+            raise ExplainedError(
+                f"grid.bounds: latitudes [{south:g}, {north:g}] are outside [-90, 90]. The order "
+                "is [[west, east], [south, north]]"
+            )
+        span = east - west if east > west else east - west + 360
+        if min(west, east) < -180 or max(west, east) > 360 or west == east or not 0 < span <= 360:
+            raise ExplainedError(
+                f"grid.bounds: longitudes [{west:g}, {east:g}] must lie in [-180, 360], and span "
+                "more than 0 and at most 360 degrees"
+            )

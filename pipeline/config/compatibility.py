@@ -1,0 +1,158 @@
+"""Which methods, kernels, spaces and options go together.
+
+Any two features may be combined unless a row of `CONFLICTS` parts them. The refusals, the table in
+docs/config.md and the tests of every pair all come from here.
+"""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from pipeline.config.estimate import Estimate, GridOptions
+from pipeline.config.values import ExplainedError
+
+
+class Request(NamedTuple):
+    estimate: Estimate
+    grid: GridOptions | None
+    axes: int
+    sphere: bool
+    tables: Collection[str]
+
+    @property
+    def slanted(self) -> bool:
+        """Whether the kernel may lie askew to the columns."""
+        by_rule = isinstance(self.estimate.bandwidth, str) and self.estimate.covariance == "full"
+        return self.axes > 1 and (self.estimate.is_matrix or by_rule)
+
+    def transforms_with(self, *names: str) -> bool:
+        return any(name in names for name in self.estimate.transform_names(self.axes))
+
+
+FEATURES: dict[str, Callable[[Request], object]] = {
+    "the sphere": lambda r: r.sphere,
+    "several columns": lambda r: r.axes > 1 and not r.sphere,
+    "`method: kde`": lambda r: r.estimate.method == "kde",
+    "`method: histogram`": lambda r: r.estimate.method == "histogram",
+    "`method: knn`": lambda r: r.estimate.method == "knn",
+    "`neighbors`": lambda r: r.estimate.neighbors != 10,
+    "`kernel`": lambda r: r.estimate.kernel != "gaussian",
+    "the `boxcar` kernel": lambda r: r.estimate.kernel == "boxcar",
+    "`product`": lambda r: r.estimate.product,
+    "a non-Gaussian `product`": lambda r: r.estimate.product and r.estimate.kernel != "gaussian",
+    "`bandwidth`": lambda r: r.estimate.bandwidth != "auto",
+    "`sheather_jones`": lambda r: r.estimate.bandwidth == "sheather_jones",
+    "`covariance`": lambda r: r.estimate.covariance != "diagonal",
+    "a bandwidth matrix or `covariance: full`": lambda r: r.slanted,
+    "`adjust`": lambda r: r.estimate.adjust != 1,
+    "a list under `adjust`": lambda r: r.estimate.compares,
+    "`shared_bandwidth`": lambda r: r.estimate.shared_bandwidth,
+    "`transform`": lambda r: any(r.estimate.transform or ()),
+    "`sqrt`, `square` or `boxcox`": lambda r: r.transforms_with("sqrt", "square", "boxcox"),
+    "`support`": lambda r: r.estimate.support,
+    "`tolerance` below 1e-8": lambda r: r.estimate.tolerance < 1e-8 and r.estimate.method == "kde",
+    "`value: mean`": lambda r: r.grid and r.grid.value == "mean",
+    "`grid: false`": lambda r: r.grid is None,
+    "`score`": lambda r: "score" in r.tables,
+    "`sample`": lambda r: "sample" in r.tables,
+}
+
+
+class Conflict(NamedTuple):
+    feature: str
+    refuses: tuple[str, ...]
+    reason: str
+    remedy: str
+
+
+_SLANT = "a bandwidth matrix or `covariance: full`"
+_OF_KERNELS = (
+    *("`kernel`", "`product`", "`bandwidth`", "`covariance`", "`adjust`", "`shared_bandwidth`"),
+    *("`transform`", "`support`"),
+)
+
+CONFLICTS = (
+    Conflict(
+        "the sphere",
+        ("the `boxcar` kernel", "`product`", _SLANT, "`transform`", "`support`"),
+        "it has no straight axes",
+        "Use a round kernel such as `tophat` with none of those options, or project the points and "
+        "give them as `input.columns`",
+    ),
+    Conflict(
+        "`sheather_jones`",
+        ("several columns", "the sphere"),
+        "it is defined for one column",
+        "Use `bandwidth: cv`",
+    ),
+    Conflict(
+        _SLANT,
+        ("the `boxcar` kernel", "a non-Gaussian `product`"),
+        "those kernels lie along the columns' axes",
+        "Use a radial kernel, or a bandwidth per column",
+    ),
+    Conflict(
+        _SLANT,
+        ("`support`", "`sqrt`, `square` or `boxcox`"),
+        "a mirror would turn a slanting kernel the other way",
+        "Use a bandwidth per column, or the `log` transform",
+    ),
+    Conflict(
+        "a list under `adjust`",
+        ("`score`",),
+        "a row has one score",
+        "Run one job for each factor",
+    ),
+    Conflict(
+        "`tolerance` below 1e-8",
+        ("`value: mean`",),
+        "exact sums give cell centres only",
+        "Leave out `grid.value`, or raise the tolerance",
+    ),
+    Conflict(
+        "`method: histogram`",
+        _OF_KERNELS,
+        "its bins are the grid's cells",
+        "Set `grid.cell`, `grid.size` or `grid.bounds`",
+    ),
+    Conflict(
+        "`method: histogram`",
+        ("`grid: false`", "`score`", "`sample`"),
+        "it exists only on its grid",
+        "Use `method: kde`, whose `boxcar` kernel is a sliding bin",
+    ),
+    Conflict(
+        "`method: knn`",
+        _OF_KERNELS,
+        "it has no kernel",
+        "Set its smoothness with `neighbors`",
+    ),
+    Conflict(
+        "`method: knn`",
+        ("`sample`", "`value: mean`"),
+        "it does not integrate to 1",
+        "Use `method: kde`",
+    ),
+    Conflict(
+        "`neighbors`",
+        ("`method: kde`", "`method: histogram`"),
+        "only `knn` counts neighbours",
+        "Set `method: knn`",
+    ),
+)
+
+
+def check_compatible(
+    estimate: Estimate, grid: GridOptions | None, axes: int, sphere: bool, tables: Collection[str]
+) -> None:
+    request = Request(estimate, grid, axes, sphere, tables)
+    for feature, refuses, reason, remedy in CONFLICTS:
+        if FEATURES[feature](request):
+            for other in refuses:
+                if FEATURES[other](request):
+                    raise ExplainedError(f"{feature} cannot go with {other}: {reason}. {remedy}")
+
+
+def as_markdown() -> str:
+    rows = [("this", "cannot go with", "because"), ("---",) * 3]
+    rows += [(each.feature, "; ".join(each.refuses), each.reason) for each in CONFLICTS]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)

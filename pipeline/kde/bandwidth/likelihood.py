@@ -1,0 +1,101 @@
+"""One group's leave-one-out likelihood, as a function of factors on a reference bandwidth."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats
+from pipeline.kde.bandwidth.neighbour_sums import neighbour_summer
+from pipeline.kde.points import Points
+from pipeline.kde.reduction import Scanner
+from pipeline.kde.scoring.distances import distance_code
+from pipeline.kde.scoring.tree import build_tree
+from pipeline.kde.scoring.whitening import Whitening
+from pipeline.kde.smoothing import Smoothing
+from pipeline.kde.statistics.binning import Cells
+
+# No row counts as less likely than this many nats below a lone neighbour's peak in a typical place,
+# so one that lies more than about 14 bandwidths from all others has no pull.
+_FLOOR = 100.0
+_SHARED_FROM_CELLS = 1500  # Fewer are summed sooner than threads can be woken.
+
+
+class Likelihood:
+    def __init__(
+        self, cells: Cells, width: Floats, reference: Smoothing, scanner: Scanner, n: float
+    ) -> None:
+        """`reference` is this group's Gaussian, and `width` the cells' own, as factors on it."""
+        self.reference, self.scanner, self.width = reference, scanner, width
+        self.exact = cells.scatter < 1e-7
+        self.cells = count = len(cells.weights)
+        points = Points(tuple(cells.places), None, np.array([0, count]), 0)
+        whitened = Whitening(reference, np.zeros(reference.h.shape))(points).columns
+        # The tree reorders its rows, and the last of them says how.
+        rows = np.array([*whitened, np.arange(count)]).clip(-1e100, 1e100)
+        nodes, boxes = build_tree(rows, 0, count)
+        is_leaf = (nodes[:, 2] == 0) & (nodes[:, 1] > 0)
+        order, self._leaves, self._boxes = rows[-1].astype(int), nodes[is_leaf], boxes[is_leaf]
+        rows[-1] = self._shares = cells.weights[order] / cells.weights.sum()
+        self._rows, self._own = rows, cells.own[order] / cells.weights.sum()
+        self._twins = np.where(self._shares > self._own * (1 + 1e-9), self._shares - self._own, 0.0)
+        self._narrowing = np.cos(np.radians(cells.places[1, order])) if reference.sphere else 1.0
+        self._depth = _FLOOR + math.log(n) + 2 * (len(width) - 1)
+        self._sums: dict[bytes, tuple[Floats, Floats]] = {}
+
+    @property
+    def has_twins(self) -> bool:
+        return bool(self._twins.any())
+
+    def floor(self, factors: Floats, apart: bool) -> float:
+        return float(np.median(self._log_densities(factors, apart, False)[0])) - self._depth
+
+    def score(self, factors: Floats, apart: bool, floor: float | None = None) -> float:
+        """The mean log density of a row without itself or, if `apart`, without its whole cell."""
+        floor = self.floor(factors, apart) if floor is None else floor
+        logs, _ = self._log_densities(factors, apart, False)
+        return float(np.logaddexp(logs, floor) @ self._shares)
+
+    def with_slopes(self, factors: Floats, apart: bool, floor: float) -> tuple[float, Floats]:
+        """The score and its slope along each factor's logarithm, in flat space."""
+        logs, slopes = self._log_densities(factors, apart, True)
+        floored = np.logaddexp(logs, floor)
+        return float(floored @ self._shares), slopes @ (self._shares * np.exp(logs - floored))
+
+    def _log_densities(self, factors: Floats, apart: bool, slopes: bool) -> tuple[Floats, Floats]:
+        smoothing = replace(self.reference, bandwidth=self.reference.bandwidth * factors)
+        others, squares = self._neighbours(factors, slopes)
+        # Without the cell, the rest of the kernel must hold all of its mass.
+        thinness = self.reference.thinnest[0] / self.reference.h[0]
+        hole = np.prod(self.width * thinness / factors / math.sqrt(2 * math.pi)) * self._narrowing
+        hole = np.minimum(hole, 0.5) if apart and not self.exact else 0.0
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sums = others if apart else np.logaddexp(others, np.log(self._twins))
+            rest = np.maximum(1 - (self._shares if apart else self._own), 1e-300)
+            logs = sums - np.log(rest * (1 - hole)) - smoothing.log_mass[0]
+            return logs, squares * np.nan_to_num(np.exp(others - sums)) - 1 / (1 - hole)
+
+    def _neighbours(self, factors: Floats, slopes: bool) -> tuple[Floats, Floats]:
+        if not slopes and (known := self._sums.get(factors.tobytes())):
+            return known
+        reference, axes = self.reference, len(self._rows) - 1
+        scale = np.broadcast_to(1 / (factors[0] if reference.sphere else factors), axes)
+        logs, squares = np.full(self.cells, -np.inf), np.zeros((axes * slopes, self.cells))
+        summer = partial(
+            neighbour_summer(distance_code(reference.kernel, reference.sphere)),
+            self._rows * np.append(scale, 1)[:, None],
+            self._leaves,
+            self._boxes * scale,
+        )
+        reach = math.sqrt(2 * self._depth + 4 * axes)
+        arc_h = math.radians(reference.h[0, -1] * factors[-1])
+        shares = 8 if self.cells >= _SHARED_FROM_CELLS else 1
+        jobs = [
+            partial(summer, np.arange(k, len(self._leaves), shares), reach, arc_h, logs, squares)
+            for k in range(shares)
+        ]
+        self.scanner.run("", jobs)
+        if not slopes:
+            self._sums[factors.tobytes()] = logs, squares
+        return logs, squares

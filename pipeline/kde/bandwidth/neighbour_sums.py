@@ -1,0 +1,87 @@
+"""For each cell, the Gaussian's sum over the other cells, and how it changes with the bandwidth."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.elementary import exp_of_minus
+from pipeline.kde.jit import jit
+from pipeline.kde.scoring.distances import measure
+from pipeline.kde.simd import smaller
+
+_APART = 1e300
+_USUAL_REACH = 7.0  # Enough for a row whose nearest neighbour's squared distance is under this:
+_LONELY = 9.0
+
+
+@jit()
+def _gather(
+    rows: Floats, leaves: Ints, boxes: Floats, leaf: int, reach: float, near: Floats
+) -> tuple[int, int]:
+    """Copy the leaves in reach of one. Returns their rows, and where that leaf's own begin."""
+    count = own = 0
+    for other in range(len(leaves)):
+        squared = 0.0
+        for axis in range(boxes.shape[2]):
+            below = boxes[other, 0, axis] - boxes[leaf, 1, axis]
+            squared += max(below, boxes[leaf, 0, axis] - boxes[other, 1, axis], 0.0) ** 2
+        if squared < reach * reach:
+            begin, end = leaves[other, 0], leaves[other, 1]
+            own = count if other == leaf else own
+            for field in range(len(rows)):
+                for k in range(end - begin):
+                    near[field, np.uint64(count + k)] = rows[field, np.uint64(begin + k)]
+            count += end - begin
+    return count, own
+
+
+@cache
+def neighbour_summer(code: int) -> Callable[..., None]:
+    @jit(reorder=True, variant=code)
+    def add_neighbours(
+        rows: Floats,
+        leaves: Ints,
+        boxes: Floats,
+        chosen: Ints,
+        reach: float,
+        arc_h: float,
+        logs: Floats,
+        squares: Floats,
+    ) -> None:
+        """`rows` is whitened and by column, with the weight last. `squares`, unless it has no
+        rows, gets each axis's mean squared gap under the kernel."""
+        axes = len(rows) - 1
+        near, values, query = np.empty(rows.shape), np.empty(rows.shape[1]), np.empty((1, axes))
+        for leaf in chosen:
+            radius = min(_USUAL_REACH, reach)
+            count, own = _gather(rows, leaves, boxes, leaf, radius, near)
+            row = leaves[leaf, 0] - 1
+            while row + 1 < leaves[leaf, 1]:
+                row += 1
+                for axis in range(axes):
+                    query[0, axis] = rows[axis, row]
+                measure(code, query, 0, near, 0, count, arc_h, values)
+                values[own + row - leaves[leaf, 0]] = least = _APART
+                for k in range(count):
+                    least = smaller(least, values[k])
+                if least > _LONELY and radius < reach:  # Try it again, with all that may matter.
+                    radius, row = reach, row - 1
+                    count, own = _gather(rows, leaves, boxes, leaf, radius, near)
+                    continue
+                if least >= _APART:
+                    continue
+                total = 0.0
+                for k in range(count):
+                    values[k] = near[np.uint64(axes), k] * exp_of_minus((values[k] - least) / 2)
+                    total += values[k]
+                logs[row] = math.log(total) - least / 2
+                for axis in range(len(squares)):
+                    at, moment = query[0, axis], 0.0
+                    for k in range(count):
+                        moment += values[k] * (near[axis, k] - at) ** 2
+                    squares[axis, row] = moment / total
+
+    return add_neighbours

@@ -1,0 +1,78 @@
+"""Sheather and Jones's solve-the-equation bandwidth, with the constants of R's `bw.SJ`."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats
+from pipeline.kde.elementary import exp_of_minus
+from pipeline.kde.jit import jit
+from pipeline.kde.statistics.binning import Cells
+from pipeline.kde.statistics.inquiry import Binned, Search
+
+_REACH = 9.0  # In pilot bandwidths. The sums cancel to a tiny share of their terms.
+_RESOLVED = 6.0  # Cells to a pilot bandwidth, from which binning moves the answer under 0.1%.
+_STEP = 1.5  # Of the ladder on which a root is bracketed.
+_FOURTH, _SIXTH = (0.0, 1.0, -6.0, 3.0), (1.0, -15.0, 45.0, -15.0)  # Hermite, in powers of z².
+
+
+@jit(reorder=True)
+def _pair_sum(x: Floats, weights: Floats, pilot: float, hermite: tuple[float, ...]) -> float:
+    """A derivative of the Gaussian over all pairs of ascending places, each with itself too."""
+    total, end, per_pilot = 0.0, 0, 1 / pilot
+    for i in range(len(x)):
+        while end < len(x) and x[end] - x[i] < _REACH * pilot:
+            end += 1
+        own = 0.0
+        for j in range(np.uint64(i + 1), np.uint64(end)):
+            z2 = ((x[j] - x[i]) * per_pilot) ** 2
+            polynomial = ((hermite[0] * z2 + hermite[1]) * z2 + hermite[2]) * z2 + hermite[3]
+            own += weights[j] * polynomial * exp_of_minus(z2 / 2)
+        total += weights[i] * (2 * own + weights[i] * hermite[3])
+    return total
+
+
+def _roughness(cells: Cells, scale: float, n: float, pilot: float, derivative: int) -> float:
+    """The integral of the square of the density's second or third derivative."""
+    shares, hermite = cells.weights / cells.weights.sum(), (_FOURTH, _SIXTH)[derivative - 2]
+    total = abs(_pair_sum(cells.places[0] / scale, shares, pilot, hermite))
+    return total * n / (n - 1) / (pilot ** (2 * derivative + 1) * math.sqrt(2 * math.pi))
+
+
+def sheather_jones(scale: float, n: float, rows: int) -> Search[float]:
+    """`scale` is the lesser of s and IQR / 1.349. Ties can give the equation several roots; this
+    is the one nearest to the oversmoothed bandwidth."""
+    from scipy.optimize import brentq
+
+    a, b = 1.24 * n ** (-1 / 7), 1.23 * n ** (-1 / 9)  # Lengths are in units of the scale.
+    width, cells = a / (32 if rows > 50_000 else 256), None
+    while cells is None:
+        width *= 2
+        cells = yield Binned(np.array([width * scale / 2]))
+    width /= 2
+    ratio = _roughness(cells, scale, n, a, 2) / _roughness(cells, scale, n, b, 3)
+
+    def pilot(h: float) -> float:
+        return float(1.357 * ratio ** (1 / 7) * h ** (5 / 7))
+
+    @cache
+    def excess(h: float) -> float:
+        assert cells is not None
+        roughness = _roughness(cells, scale, n, pilot(h), 2)
+        return float((2 * math.sqrt(math.pi) * n * roughness) ** -0.2 - h)
+
+    high, refinable = 1.144 * n**-0.2, True
+    while excess(high) > 0:
+        high *= _STEP
+    while True:
+        if refinable and cells.scatter > 1e-6 and pilot(high / _STEP) < _RESOLVED * width:
+            width /= 8
+            finer = yield Binned(np.array([width * scale]))
+            cells, refinable = finer or cells, finer is not None
+            excess.cache_clear()
+            high *= _STEP if excess(high) > 0 else 1
+        elif excess(high / _STEP) < 0:
+            high /= _STEP
+        else:
+            return scale * float(brentq(excess, high / _STEP, high, xtol=1e-7 * high))

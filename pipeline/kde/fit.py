@@ -1,0 +1,73 @@
+"""What the second and third steps of an estimate give, whatever its method.
+
+There is one estimate for each group and entry of `adjust`, in that order.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.bandwidth.cross_validation import Validated
+from pipeline.kde.grid import Grid
+from pipeline.kde.model import Model
+from pipeline.kde.settings import Settings
+from pipeline.kde.smoothing import Smoothing
+from pipeline.kde.statistics.moments import Moments
+from pipeline.kde.summary import Summary
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Arrays cover every group that was listed; `census.present` have rows."""
+
+    summary: Summary
+    grid: Grid | None
+    bandwidth: Floats  # Per estimate and column, as users write it; NaN if the method has none.
+    source: str | None  # The rule, "given", or where else the bandwidth came from.
+    borrowed: Flags  # Per group and column: where it is that of all groups together.
+    smoothings: Sequence[Smoothing] = ()  # Of a kernel estimate, for each `adjust`.
+    models: Sequence[Model] = ()
+    validated: Mapping[int, Validated] = field(default_factory=dict)  # By group, under `cv`.
+
+    @property
+    def settings(self) -> Settings:
+        return self.summary.survey.settings
+
+    @property
+    def census(self) -> Moments:
+        return self.summary.survey.census
+
+    @property
+    def smoothing(self) -> Smoothing:
+        return self.smoothings[0]
+
+    @property
+    def group_of(self) -> Ints:
+        """Each estimate's group."""
+        return np.arange(len(self.bandwidth)) // len(self.settings.adjust)
+
+
+@dataclass(frozen=True)
+class GridValues:
+    grid: Grid
+    cell_means: bool
+    values: Floats  # Per estimate, then by the grid's axes.
+    mass_in_grid: Floats
+    parts: list[dict[str, object]]  # The methods used, for the manifest.
+    reason: str
+
+    @classmethod
+    def of_sums(
+        cls, fit: Fit, cell_means: bool, sums: Floats, parts: list[dict[str, object]], reason: str
+    ) -> "GridValues":
+        """Takes over `sums`, which are weights per unit of volume."""
+        assert fit.grid is not None
+        grid, weight = fit.grid, fit.census.divisor[fit.group_of]
+        np.maximum(sums, 0.0, out=sums)
+        by_last_axis = sums.reshape(len(sums), -1, grid.size[-1]).sum(axis=1)
+        mass = (by_last_axis * grid.cell_volumes()).sum(axis=1) / weight
+        if not fit.settings.intensity:
+            sums /= weight.reshape(-1, *[1] * len(grid.size))
+        return cls(grid, cell_means, sums, mass, parts, reason)

@@ -1,0 +1,160 @@
+"""Histograms. A cell holds its lower edge; the last of an axis holds its upper edge too."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.auto_grid import GridChooser, Span
+from pipeline.kde.bins import freedman_diaconis
+from pipeline.kde.fit import Fit, GridValues
+from pipeline.kde.grid import Grid, check_grid, grid_of_cells, grid_within, requested_cell
+from pipeline.kde.jit import jit
+from pipeline.kde.points import Points
+from pipeline.kde.reduction import Scanner
+from pipeline.kde.settings import Settings
+from pipeline.kde.sphere import KM_PER_DEGREE, widest_cosine
+from pipeline.kde.summary import Summary
+
+_BLOCK = 512
+_COMB = 10  # Bins fewer rounding steps wide than this would hold visibly unequal numbers of them.
+
+
+@jit()
+def _fold_axis(
+    values: Floats, low: float, high: float, size: int, period: float, cells: Floats
+) -> None:
+    """A value within rounding of an edge is on it, so that 0.3 opens the bin [0.3, 0.4)."""
+    slack, per_cell = 1e-15 * max(abs(low), abs(high), period), size / (high - low)
+    length, per_period = high - low + 2 * slack, 1 / period if period else 0.0
+    for i in range(len(values)):
+        along = values[i] - low + slack
+        along -= period * np.floor(along * per_period)
+        inside = (along >= 0) & (along <= length) & (cells[i] >= 0)
+        cells[i] = cells[i] * size + min(np.floor(along * per_cell), size - 1) if inside else -1.0
+
+
+@jit()
+def _count(
+    columns: tuple[Floats, ...],
+    weights: Floats | None,
+    starts: Ints,
+    bounds: Floats,
+    size: Ints,
+    sphere: bool,
+    sums: Floats,
+) -> None:
+    cells = np.empty(_BLOCK)
+    for group in range(len(starts) - 1):
+        for begin in range(starts[group], starts[group + 1], _BLOCK):
+            count = min(_BLOCK, starts[group + 1] - begin)
+            cells[:count] = group
+            for axis in range(len(columns)):
+                values, period = columns[axis][begin : begin + count], 360.0 * (sphere and not axis)
+                _fold_axis(values, bounds[axis, 0], bounds[axis, 1], size[axis], period, cells)
+            for i in range(count):
+                if cells[i] >= 0:
+                    sums[np.uint64(cells[i])] += 1.0 if weights is None else weights[begin + i]
+
+
+@dataclass(frozen=True)
+class CountBins:
+    grid: Grid
+    groups: int
+
+    @property
+    def size(self) -> int:
+        return self.groups * self.grid.cells
+
+    def start(self) -> Floats:
+        return np.zeros(self.size)
+
+    def add(self, state: Floats, points: Points) -> None:
+        bounds, size = np.array(self.grid.bounds, float), np.array(self.grid.size)
+        _count(points.columns, points.weights, points.starts, bounds, size, self.grid.sphere, state)
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return first + second
+
+
+def head_start(scanner: Scanner, settings: Settings) -> CountBins | None:
+    given = settings.grid
+    grid = given and given.bounds and grid_within(given.bounds, given, settings.sphere)
+    return CountBins(grid, len(scanner.group_rows)) if grid else None
+
+
+def fit(summary: Summary) -> Fit:
+    survey, given = summary.survey, summary.survey.settings.grid
+    assert given is not None
+    grid = _choose_grid(summary)
+    check_grid(grid, len(survey.census.rows))
+    width = grid.cell * (KM_PER_DEGREE if grid.sphere else 1.0)
+    if grid.sphere:
+        width[0] *= math.cos(math.radians(sum(grid.bounds[1]) / 2))
+    source = "grid" if given.size or given.cell or given.cell_km else "freedman_diaconis"
+    widths = np.tile(width, (len(survey.census.rows), 1))
+    return Fit(summary, grid, widths, source, np.zeros(widths.shape, bool))
+
+
+def evaluate(fitted: Fit) -> GridValues:
+    summary, grid = fitted.summary, fitted.grid
+    assert grid is not None
+    early, summary.head_start = summary.head_start, None
+    counting = CountBins(grid, len(fitted.census.rows))
+    sums = early[1] if early else summary.survey.scanner.scan("Counting bins", counting)
+    sums = sums.reshape(-1, *grid.size) / grid.cell_volumes()
+    parts = [{"name": "histogram", "groups": len(fitted.census.groups)}]
+    return GridValues.of_sums(fitted, True, sums, parts, "Each row is counted in its cell.")
+
+
+def _choose_grid(summary: Summary) -> Grid:
+    survey, settings = summary.survey, summary.survey.settings
+    given, sphere = settings.grid, settings.sphere
+    assert given is not None
+    if given.bounds and (grid := grid_within(given.bounds, given, sphere)):
+        return grid
+    extent = survey.extent()
+    rows = tuple(zip(extent.low.tolist(), extent.high.tolist(), strict=True))
+    if given.size:
+        bounds = np.array([(a, b) if a < b else (a - 0.5, b + 0.5) for a, b in rows])
+        if sphere:
+            bounds[1] = bounds[1].clip(-90, 90)
+        return Grid(tuple(map(tuple, bounds.tolist())), given.size, sphere)
+    offset = np.zeros(len(rows))
+    if cell := requested_cell(given, rows):
+        width = np.array(cell)
+    else:
+        width = freedman_diaconis(summary)
+        if sphere:
+            cosine = widest_cosine(*np.radians((given.bounds or rows)[1]))
+            width = np.minimum(width / [max(cosine, 1e-3), 1], 30.0)
+        else:
+            width, offset = _whole_steps(summary, width)
+    if given.bounds:
+        return Grid(given.bounds, grid_of_cells(given.bounds, tuple(width), sphere).size, sphere)
+
+    def shifted(span: Span) -> Span:
+        # The margin gives a row on the last edge a cell of its own, as the others have.
+        return Span(span.low - offset, span.high - offset + 1e-6 * width, span.middle - offset)
+
+    cells = replace(given, cell=tuple(width.tolist()), cell_km=None)
+    chooser = GridChooser(cells, sphere, len(survey.census.groups), width, width, 0 * width, width)
+    grid = chooser.choose(lambda: shifted(extent), lambda: shifted(survey.bulk()), shrink=not cell)
+    bounds = np.array(grid.bounds) + offset[:, None]
+    if not sphere:  # Rounding must not leave the least row just outside.
+        grazed = (bounds[:, 0] > extent.low) & (bounds[:, 0] < extent.low + 1e-8 * width)
+        bounds[grazed, 0] = extent.low[grazed]
+    return replace(grid, bounds=tuple(map(tuple, bounds.tolist())))
+
+
+def _whole_steps(summary: Summary, width: Floats) -> tuple[Floats, Floats]:
+    """For rounded columns: widths of whole steps, and an edge halfway between two values."""
+    census, steps = summary.survey.census, summary.warped.rounding[0]
+    rounded = (steps > 0).T @ census.rows > census.rows.sum() / 2
+    step = np.where(rounded, np.where(steps > 0, steps, np.inf).min(axis=0), np.inf)
+    combed = np.isfinite(step) & (width < _COMB * step)
+    step = np.where(combed, step, 1.0)
+    value = census.min[steps.argmax(axis=0), np.arange(len(width))]
+    width = np.where(combed, np.maximum(np.round(width / step), 1) * step, width)
+    return width, np.where(combed, (value - step / 2) % width, 0.0)

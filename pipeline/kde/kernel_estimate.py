@@ -1,0 +1,152 @@
+"""The kernel estimate: its bandwidths, its grid, and the plans that sum its kernels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import DataError
+from pipeline.kde.arrays import Ints
+from pipeline.kde.auto_grid import GridChooser
+from pipeline.kde.bandwidth.choice import adjusted, by_rule, choose_smoothing, given_smoothing
+from pipeline.kde.bandwidth.rules import RULES
+from pipeline.kde.fit import Fit, GridValues
+from pipeline.kde.grid import Grid, check_grid
+from pipeline.kde.model import Model
+from pipeline.kde.planner import FINEST_LATTICE, Plan, make_plan, plan_for_range
+from pipeline.kde.reduction import Scanner, Together, scan_in_shares
+from pipeline.kde.settings import Settings
+from pipeline.kde.smoothing import Smoothing
+from pipeline.kde.statistics.quantiles import QuantileSearch
+from pipeline.kde.summary import Summary, given_warp
+from pipeline.kde.transforms.grid_choice import chooser_through
+from pipeline.kde.transforms.warp import Warp
+from pipeline.kde.warped import Warped
+
+
+class Plans(Together):
+    """A plan for each model, or one that serves them all."""
+
+    parts: tuple[Plan, ...]
+
+    @classmethod
+    def of(cls, models: Sequence[Model]) -> "Plans":
+        by_width = sorted(models, key=lambda model: model.bandwidth[0, 0])
+        shared = plan_for_range(by_width[0], by_width[-1]) if len(models) > 1 else None
+        return cls(shared) if shared else cls(*map(make_plan, models))
+
+    def paired(self, models: Sequence[Model]) -> list[tuple[int, Model]]:
+        return [(k % len(self.parts), model) for k, model in enumerate(models)]
+
+    def serve(self, models: Sequence[Model]) -> bool:
+        return all(self.parts[k].serves(model) for k, model in self.paired(models))
+
+    def shares(self, models: Sequence[Model]) -> int:
+        return max(self.parts[k].shares(model) for k, model in self.paired(models))
+
+
+def head_start(scanner: Scanner, settings: Settings) -> Plans | None:
+    """With the bandwidth and the bounds given, kernels can be summed in the very first scan."""
+    if settings.rule or any(settings.transforms) or not (settings.grid and settings.grid.bounds):
+        return None
+    rows = scanner.group_rows
+    smoothings = adjusted(given_smoothing(settings, len(rows)), settings)
+    grid = GridChooser.of(settings, smoothings, rows > 0).on_given_bounds()
+    unknown = np.full(smoothings[0].h.shape, np.inf)
+    models = _models(
+        settings, smoothings, grid, rows, (-unknown, unknown), given_warp(settings, len(rows))
+    )
+    plans = Plans.of(models)
+    return plans if plans.shares(models) == 1 else None
+
+
+def early_plan(warped: Warped, search: QuantileSearch) -> Plans | None:
+    """Lattices that suit any bandwidth the quartiles' brackets allow.
+
+    Only the convolution needs the exact bandwidth, so the rows can be spread in the same scan
+    that settles the quartiles.
+    """
+    survey, settings = warped.survey, warped.survey.settings
+    if settings.rule not in RULES or not settings.grid or settings.shared_bandwidth:
+        return None
+    least, most = search.brackets(warped.forward if warped.warp else None)
+    narrow, failed = by_rule(warped, most[..., 0], least[..., 2])
+    wide, _ = by_rule(warped, least[..., 0], most[..., 2])
+    if failed.any() or (wide.h > 2 * narrow.h).any() or (narrow.h > wide.h).any():
+        return None
+    narrows, wides = adjusted(narrow, settings), adjusted(wide, settings)
+    chooser, pad = chooser_through(warped, narrows)
+    if settings.grid.bounds is None and chooser.needs_bulk(survey.extent(pad)):
+        return None
+    widest = _models_of_rows(warped, wides)[int(np.argmax(settings.adjust))]
+    plan = plan_for_range(replace(widest, smoothing=narrows[np.argmin(settings.adjust)]), widest)
+    return Plans(plan) if plan else None
+
+
+def fit(summary: Summary) -> Fit:
+    settings = summary.survey.settings
+    chosen = choose_smoothing(summary)
+    smoothings = adjusted(chosen.smoothing, settings)
+    models = _models_of_rows(summary.warped, smoothings) if settings.grid else ()
+    bandwidth = np.stack([each.bandwidth for each in smoothings], axis=1)
+    return Fit(
+        summary,
+        models[0].grid if models else None,
+        bandwidth.reshape(-1, len(settings.names)),
+        settings.rule or "given",
+        chosen.borrowed,
+        smoothings,
+        models,
+        chosen.validated,
+    )
+
+
+def evaluate(fitted: Fit) -> GridValues:
+    summary, scanner, models = fitted.summary, fitted.summary.survey.scanner, fitted.models
+    early: tuple[Plans, list[Any]] | None
+    early, summary.head_start = summary.head_start, None
+    if early is not None and early[0].serve(models):
+        plans, state = early
+    else:
+        del early
+        plans = Plans.of(models)
+        state = scan_in_shares(scanner, "Summing kernels", plans, plans.shares(models))
+    each = [plans.parts[k].finish(state[k], model, scanner) for k, model in plans.paired(models)]
+    sums = np.stack(each, axis=1).reshape(-1, *each[0].shape[1:]) if len(each) > 1 else each[0]
+    parts = [part.describe() for plan in plans.parts for part in plan.parts]
+    found = GridValues.of_sums(fitted, models[0].cell_means, sums, parts, plans.parts[0].reason)
+    # A transform may have an infinite slope at a centre, and the density is then truly infinite.
+    if not np.isfinite(found.mass_in_grid).all() and models[0].marks.even:
+        raise DataError("The density is beyond the range of float64. Rescale the columns.")
+    return found
+
+
+def _models_of_rows(warped: Warped, smoothings: Sequence[Smoothing]) -> list[Model]:
+    survey, (chooser, pad) = warped.survey, chooser_through(warped, smoothings)
+    grid = chooser.choose(lambda: survey.extent(pad), lambda: survey.bulk(pad))
+    extent = warped.min, warped.max
+    return _models(survey.settings, smoothings, grid, survey.census.rows, extent, warped.warp)
+
+
+def _models(
+    settings: Settings,
+    smoothings: Sequence[Smoothing],
+    grid: Grid,
+    rows: Ints,
+    extent: tuple[Any, Any],
+    warp: Warp | None,
+) -> list[Model]:
+    """Resolve the kind of value, once for all."""
+    assert settings.grid is not None
+    check_grid(grid, len(rows) * len(smoothings))
+    value, tolerance = settings.grid.value, settings.tolerance
+    if warp and warp.transformed and tolerance >= FINEST_LATTICE:
+        tolerance = max(tolerance / 10, FINEST_LATTICE)  # The slope weighs some errors up.
+    models = [
+        Model(grid, each, value == "mean", tolerance, rows, *extent, warp) for each in smoothings
+    ]
+    undecided = value == "auto" and tolerance >= FINEST_LATTICE
+    if undecided and any(model.centres_misstate_mass() for model in models):
+        return [replace(model, cell_means=True) for model in models]
+    return models

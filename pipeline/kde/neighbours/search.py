@@ -1,0 +1,116 @@
+"""The reduction that finds each query's nearest rows, exactly.
+
+A query's state is a heap of (squared distance, weight) with the furthest on top. Of rows equally
+far the heavier is the nearer, so the result does not depend on the rows' order.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.jit import jit
+from pipeline.kde.points import Points
+from pipeline.kde.scoring.distances import SQUARES, measure, squared_to_box
+from pipeline.kde.scoring.tree import build_tree
+
+_BLOCK = 256
+
+
+@jit(inline=True)
+def _further(squared: float, weight: float, other: float, other_weight: float) -> bool:
+    return squared > other or (squared == other and weight < other_weight)
+
+
+@jit(inline=True)
+def _offer(heaps: Floats, query: int, squared: float, weight: float) -> None:
+    if not _further(heaps[query, 0, 0], heaps[query, 0, 1], squared, weight):
+        return
+    at, size = 0, heaps.shape[1]
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size:
+            a, b = heaps[query, child + 1, 0], heaps[query, child + 1, 1]
+            child += _further(a, b, heaps[query, child, 0], heaps[query, child, 1])
+        if not _further(heaps[query, child, 0], heaps[query, child, 1], squared, weight):
+            break
+        heaps[query, at, 0], heaps[query, at, 1] = heaps[query, child, 0], heaps[query, child, 1]
+        at = child
+    heaps[query, at, 0], heaps[query, at, 1] = squared, weight
+
+
+@jit()
+def _add_rows(
+    queries: Floats, query_starts: Ints, rows: Floats, starts: Ints, weighted: bool, heaps: Floats
+) -> None:
+    """`rows` is by column, with the weight last, and is reordered."""
+    values = np.empty(_BLOCK)
+    for group in range(len(starts) - 1):
+        if starts[group] == starts[group + 1] or query_starts[group] == query_starts[group + 1]:
+            continue
+        nodes, boxes = build_tree(rows, starts[group], starts[group + 1])
+        stack = np.empty(len(nodes) + 1, np.int64)
+        for query in range(query_starts[group], query_starts[group + 1]):
+            stack[0], depth = 0, 1
+            while depth:
+                depth -= 1
+                node = stack[depth]
+                nearest, bound = (
+                    squared_to_box(SQUARES, queries, query, boxes, node),
+                    heaps[query, 0, 0],
+                )
+                if nearest > bound * (1 + 1e-15) or (nearest == bound and not weighted):
+                    continue
+                child = nodes[node, 2]
+                if child:
+                    first = squared_to_box(SQUARES, queries, query, boxes, child)
+                    swap = first < squared_to_box(SQUARES, queries, query, boxes, child + 1)
+                    stack[depth], stack[depth + 1] = child + swap, child + 1 - swap
+                    depth += 2
+                    continue
+                for at in range(nodes[node, 0], nodes[node, 1], _BLOCK):
+                    count = min(_BLOCK, nodes[node, 1] - at)
+                    measure(SQUARES, queries, query, rows, at, count, 0.0, values)
+                    for k in range(count):
+                        if values[k] <= heaps[query, 0, 0]:
+                            _offer(heaps, query, values[k], rows[len(rows) - 1, at + k])
+
+
+@jit()
+def _add_heaps(others: Floats, heaps: Floats) -> None:
+    for query in range(len(heaps)):
+        for k in range(others.shape[1]):
+            _offer(heaps, query, others[query, k, 0], others[query, k, 1])
+
+
+def in_space(points: Points, sphere: bool) -> list[Floats]:
+    """Columns between which distance is straight: on the sphere, those of the unit vector."""
+    if not sphere:
+        return list(points.columns)
+    lon, lat = np.radians(points.columns)
+    return [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+
+
+@dataclass(frozen=True)
+class FindNearest:
+    queries: Floats  # `in_space`, a row each, by group.
+    starts: Ints
+    count: int
+    sphere: bool
+
+    @property
+    def size(self) -> int:
+        return 20 * len(self.queries) * self.count  # Long tasks: the first rows cost the most.
+
+    def start(self) -> Floats:
+        return np.tile([np.inf, 0.0], (len(self.queries), self.count, 1))
+
+    def add(self, state: Floats, points: Points) -> None:
+        weights = np.ones(points.starts[-1]) if points.weights is None else points.weights
+        rows = np.array([*in_space(points, self.sphere), weights])
+        _add_rows(self.queries, self.starts, rows, points.starts, points.weights is not None, state)
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        merged = first.copy()
+        _add_heaps(second, merged)
+        return merged

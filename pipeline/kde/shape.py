@@ -1,0 +1,83 @@
+"""What a finished one-column estimate, and the rows behind it, say about their shape."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.bandwidth.rounding import find_rounding
+from pipeline.kde.fit import Fit, GridValues
+from pipeline.kde.statistics.modes import find_modes
+
+_ROUGHNESS = 0.28  # The integral of a kernel's square, times its deviation: much alike for all.
+
+
+def modes_of(fit: Fit, on_grid: GridValues, estimates: Ints) -> list[Floats] | None:
+    """None where peaks mean nothing: in several columns, and for the spiky `knn`."""
+    grid, census, warp = on_grid.grid, fit.census, fit.summary.warped.warp
+    if len(grid.size) > 1 or fit.settings.method == "knn":
+        return None
+    centres, (low, high), found = grid.centres(0), grid.bounds[0], []
+    least, most = warp.domain[:, 0] if warp else (-np.inf, np.inf)
+    slopes = warp.along(0, centres)[1] if warp and warp.transformed else np.ones((1, 1))
+    for estimate, group in zip(estimates.tolist(), fit.group_of[estimates].tolist(), strict=True):
+        width = np.array(grid.cell[0])
+        if fit.smoothings:
+            deviation = fit.bandwidth[estimate, 0] * fit.settings.kernel.deviation
+            slope = slopes[min(group, len(slopes) - 1)].clip(1e-100, 1e100)
+            width = np.maximum(deviation / _ROUGHNESS / slope, width * on_grid.cell_means)
+        total = census.weight[group] if fit.settings.intensity else 1.0
+        closed = low <= max(least, census.min[group, 0]), high >= min(most, census.max[group, 0])
+        noise = total / census.effective_rows[group] / width
+        found.append(centres[find_modes(on_grid.values[estimate], noise, closed)])
+    return found
+
+
+class Sampled(NamedTuple):
+    """One column of one group, or an even sample of it, in ascending order."""
+
+    values: Floats
+    shares: Floats  # Of the weight.
+    whole: bool
+    quartiles: Floats | None  # Exact, if the run found them.
+    total: float  # What a curve of the group integrates to.
+
+    @classmethod
+    def of(cls, fit: Fit, group: int, column: int = 0) -> "Sampled":
+        values, weights = fit.summary.survey.sample.of(column * len(fit.census.rows) + group)
+        weights = np.ones(len(values)) if weights is None else weights
+        quartiles = fit.summary.quartiles
+        return cls(
+            values,
+            weights / weights.sum(),
+            len(values) == fit.census.rows[group],
+            None if quartiles is None else quartiles[group, column],
+            fit.census.weight[group] if fit.settings.intensity else 1.0,
+        )
+
+    def quantiles(self, probabilities: list[float]) -> Floats:
+        return np.interp(probabilities, self.shares.cumsum() - self.shares / 2, self.values)
+
+    @property
+    def quartiles_drawn(self) -> Floats:
+        return self.quantiles([0.25, 0.5, 0.75]) if self.quartiles is None else self.quartiles
+
+    def histogram(self, low: float, high: float) -> tuple[Floats, Floats] | None:
+        """Heights and edges for a picture of this range, in bins of whole rounding steps."""
+        first, last = max(low, self.values[0]), min(high, self.values[-1])
+        if len(self.values) < 10 or not first < last:
+            return None
+        q1, _, q3 = self.quartiles_drawn
+        width = max(2 * (q3 - q1) * len(self.values) ** (-1 / 3), (last - first) / 120)
+        width = (last - first) / max(np.ceil((last - first) / width), 4)
+        if step := find_rounding(self.values).step:
+            width = max(round(width / step), 1) * step
+            first = (
+                self.values[min(self.values.searchsorted(first), len(self.values) - 1)] - step / 2
+            )
+        edges = first + width * np.arange(np.ceil((last - first) / width - 1e-9) + 1)
+        below = self.share_below(np.append(edges[:-1], edges[-1] + 1e-6 * width))
+        return np.diff(below) * self.total / width, edges
+
+    def share_below(self, places: Floats) -> Floats:
+        return np.append(0, self.shares.cumsum())[self.values.searchsorted(places)]

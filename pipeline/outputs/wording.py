@@ -1,0 +1,51 @@
+"""Numbers and choices in words, for captions and the closing summary."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeline.config.estimate import Estimate
+from pipeline.kde.arrays import Floats
+
+
+def value_range(values: Sequence[float], spec: str) -> str:
+    """One value, or "least to greatest" if they differ as written."""
+    return " to ".join(dict.fromkeys(format(value, spec) for value in (min(values), max(values))))
+
+
+def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], sphere: bool) -> str:
+    """From each axis's bandwidths over the groups."""
+    if len(axes) > 3:
+        return value_range([value for values in bandwidths for value in values], ".4g")
+    ranges = [value_range(values, ",.5g" if max(values) >= 1e4 else ".4g") for values in bandwidths]
+    if sphere or len(axes) == 1:
+        return ranges[0] + (" km" if sphere else "")
+    return ", ".join(f"{text} for {axis}" for text, axis in zip(ranges, axes, strict=True))
+
+
+def transform_text(transform: Mapping[str, Any] | None) -> str:
+    """From the manifest's account of one column's."""
+    if transform is None:
+        return "none"
+    parameters = ", ".join(
+        f"{key} {value:.4g}" for key, value in transform.items() if key != "name"
+    )
+    return transform["name"] + f" ({parameters})" * bool(parameters)
+
+
+def caption(
+    estimate: Estimate,
+    rows: int,
+    bandwidths: Floats,
+    axes: Sequence[str],
+    sphere: bool,
+    transforms: Sequence[Mapping[str, Any] | None] | None,
+) -> str:
+    """`bandwidths` is by estimate and axis."""
+    if estimate.method == "knn":
+        return f"{rows:,} rows · {estimate.neighbors:,} nearest neighbours"
+    text = bandwidth_text(bandwidths.T.tolist(), axes, sphere)
+    if estimate.method == "histogram":
+        return f"{rows:,} rows · histogram, bin width {text}"
+    after = f" after {', '.join(map(transform_text, transforms))}" if transforms else ""
+    reflected = " · reflected at the limits" * bool(estimate.support)
+    return f"{rows:,} rows · {estimate.kernel} kernel, bandwidth {text}{after}{reflected}"
