@@ -7,7 +7,7 @@ demo: .venv/installed-xarray
 	$(BIN)/kde-pipeline run configs/world_cities.yaml --prefect
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
@@ -21,6 +21,7 @@ install-check: .venv/installed-test
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/headline.py
 	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/real_data.py
 	$(BIN)/python benchmarks/interfaces.py
 
 $(BIN)/pip:

@@ -29,7 +29,7 @@ __all__ = [
     "load",
     "run",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Density": "grids",

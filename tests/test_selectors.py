@@ -79,7 +79,9 @@ def test_cv_with_one_factor_and_weights(rng, covariance):
 
 @pytest.mark.parametrize(("lat", "n"), [(0, 300), (88, 300), (60, 2050)])
 def test_cv_on_the_sphere(rng, lat, n):
-    rows = np.column_stack([rng.normal(180, 20, n), np.minimum(rng.normal(lat, 0.5, n), 90)])
+    rows = np.column_stack(
+        [rng.normal(180, 1 + lat**2 / 400, n), np.minimum(rng.normal(lat, 0.5, n), 90)]
+    )
     h = pipeline.density_map(*rows.T, bandwidth="cv", size=8).bandwidth
     scores = [brute.likelihood(rows, t * h, sphere=True) for t in (1 / 1.04, 1, 1.04)]
     assert np.argmax(scores) == 1
@@ -196,3 +198,8 @@ def test_a_list_of_adjust_in_memory_and_in_samples(run, rng):
     assert result.samples.to_pandas().groupby("adjust").x.std().tolist() == pytest.approx(
         [1, 10], rel=0.05
     )
+
+
+def test_cv_is_not_ruled_by_a_heap_among_many_rows(rng):
+    x = rng.normal(size=300_000)
+    assert chosen(np.append(x, np.zeros(100_000)), "cv") == pytest.approx(chosen(x, "cv"), rel=0.6)

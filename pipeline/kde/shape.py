@@ -10,6 +10,7 @@ from pipeline.kde.fit import Fit, GridValues
 from pipeline.kde.statistics.modes import find_modes
 
 _ROUGHNESS = 0.28  # The integral of a kernel's square, times its deviation: much alike for all.
+_BIN_CAUTION = 2.5  # Bins vary independently, so chance makes more peaks among them.
 
 
 def modes_of(fit: Fit, on_grid: GridValues, estimates: Ints) -> list[Floats] | None:
@@ -21,11 +22,11 @@ def modes_of(fit: Fit, on_grid: GridValues, estimates: Ints) -> list[Floats] | N
     least, most = warp.domain[:, 0] if warp else (-np.inf, np.inf)
     slopes = warp.along(0, centres)[1] if warp and warp.transformed else np.ones((1, 1))
     for estimate, group in zip(estimates.tolist(), fit.group_of[estimates].tolist(), strict=True):
-        width = np.array(grid.cell[0])
+        width = np.array(grid.cell[0] / _BIN_CAUTION)
         if fit.smoothings:
             deviation = fit.bandwidth[estimate, 0] * fit.settings.kernel.deviation
             slope = slopes[min(group, len(slopes) - 1)].clip(1e-100, 1e100)
-            width = np.maximum(deviation / _ROUGHNESS / slope, width * on_grid.cell_means)
+            width = np.maximum(deviation / _ROUGHNESS / slope, grid.cell[0] * on_grid.cell_means)
         total = census.weight[group] if fit.settings.intensity else 1.0
         closed = low <= max(least, census.min[group, 0]), high >= min(most, census.max[group, 0])
         noise = total / census.effective_rows[group] / width

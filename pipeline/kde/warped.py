@@ -70,7 +70,7 @@ class Warped:
         found, places = np.zeros((2, groups, columns)), np.zeros((groups, 3, columns))
         places[:] = survey.census.mean[:, None]
         counted = survey.settings.weights_are_counts and len(sample.stands_for) > 0
-        for slot in np.flatnonzero(np.diff(sample.starts) >= (3 if counted else 6)).tolist():
+        for slot in np.flatnonzero(np.diff(sample.starts) >= 2).tolist():
             (values, weights), (column, group) = sample.of(slot), divmod(slot, groups)
             found[:, group, column] = find_rounding(values, weights if counted else None)
             if self.warp and found[0, group, column]:

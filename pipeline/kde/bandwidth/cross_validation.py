@@ -22,6 +22,7 @@ from pipeline.kde.statistics.inquiry import Binned, Search, Whole
 SUBSAMPLE_ROWS = 10_000
 
 _LOOKS = 6  # At ever finer cells, before rows that still share one count as twins.
+_TIED = 0.05  # A column with a smaller share of tied rows cannot be collapsed by them.
 _LEAST, _MOST = 1e-7, 1e7  # Factors.
 
 
@@ -39,7 +40,7 @@ class CrossValidation:
     rows: int
     n: float
     least: Floats  # Factors, from the rounding of each column.
-    tied: Flags  # Columns with ties that no rounding explains.
+    tied: Floats  # Per column, the share of rows with ties that no rounding explains.
     free_columns: bool
 
     def search(self) -> Search[Validated]:
@@ -106,9 +107,10 @@ class CrossValidation:
     def _settle(self, looks: list[Likelihood], plain: float) -> tuple[Floats, bool]:
         """The plain optimum, unless the one without twins is over twice as wide."""
         factors, look = self._floored(np.full(len(self.least), plain)), looks[-1]
-        if (self.least > 0).all() or not look.has_twins or look.cells == 1:
+        if not self.tied.any() or not look.has_twins or look.cells == 1:
             return factors, False
-        if look.score(2.2 * factors, True) < look.score(1.8 * factors, True):
+        scores = [look.score(multiple * factors, True) for multiple in (1, 1.8, 2.2)]
+        if scores[2] < max(scores):
             return factors, False
         for look in reversed(looks):  # Fine cells are too slow to try far wider bandwidths on.
             most = _MOST if look is looks[0] else 8 * self._fineness * look.width[0]
@@ -127,8 +129,10 @@ class CrossValidation:
         least = max(self._finest(look)[0], self._floored(0 * ones).min())
         start, patience = max(start, least), 3 if look.cells < 5000 else 1
         scores = {start: look.score(self._floored(start * ones), apart)}
-        for end in (max(most, start), least):
+        for end in (least, max(most, start)):
             best, falls = scores[start], 0
+            if patience == 1 and max(scores.values()) > best:
+                break
             for factor in _ladder(start, end):
                 score = scores[factor] = look.score(self._floored(factor * ones), apart)
                 # Upward, a score of -inf means that no row has a neighbour in reach yet.
@@ -177,7 +181,7 @@ class CrossValidation:
                 loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
             )
             factors = self._floored(np.exp(found.x))
-            if (self.tied & (factors < common / 3)).any():
+            if ((self.tied > _TIED) & (factors < common / 3)).any():
                 break
             if not (coarse := self._unresolved(look, factors)).any():
                 return factors

@@ -19,6 +19,7 @@ from pipeline.kde.statistics.binning import Cells
 # No row counts as less likely than this many nats below a lone neighbour's peak in a typical place,
 # so one that lies more than about 14 bandwidths from all others has no pull.
 _FLOOR = 100.0
+_LEAF_CELLS = 48
 _SHARED_FROM_CELLS = 1500  # Fewer are summed sooner than threads can be woken.
 
 
@@ -34,15 +35,19 @@ class Likelihood:
         whitened = Whitening(reference, np.zeros(reference.h.shape))(points).columns
         # The tree reorders its rows, and the last of them says how.
         rows = np.array([*whitened, np.arange(count)]).clip(-1e100, 1e100)
-        nodes, boxes = build_tree(rows, 0, count)
-        is_leaf = (nodes[:, 2] == 0) & (nodes[:, 1] > 0)
-        order, self._leaves, self._boxes = rows[-1].astype(int), nodes[is_leaf], boxes[is_leaf]
-        rows[-1] = self._shares = cells.weights[order] / cells.weights.sum()
-        self._rows, self._own = rows, cells.own[order] / cells.weights.sum()
+        nodes, boxes = build_tree(rows, 0, count, _LEAF_CELLS)
+        used = nodes[:, 1] > 0
+        order, self._nodes, self._boxes = rows[-1].astype(int), nodes[used], boxes[used]
+        self._leaves = np.flatnonzero(self._nodes[:, 2] == 0)
+        self._shares = cells.weights[order] / cells.weights.sum()
+        self._places, self._own = rows[:-1], cells.own[order] / cells.weights.sum()
         self._twins = np.where(self._shares > self._own * (1 + 1e-9), self._shares - self._own, 0.0)
+        # A heap of twins that is left out of its own sum must not rule through its neighbours'.
+        self._capped = np.minimum(self._shares, 2 * np.quantile(self._shares, 0.98, method="lower"))
+        self._capped /= self._capped.sum()
         self._narrowing = np.cos(np.radians(cells.places[1, order])) if reference.sphere else 1.0
         self._depth = _FLOOR + math.log(n) + 2 * (len(width) - 1)
-        self._sums: dict[bytes, tuple[Floats, Floats]] = {}
+        self._sums: dict[tuple[bytes, bool], tuple[Floats, Floats]] = {}
 
     @property
     def has_twins(self) -> bool:
@@ -55,47 +60,48 @@ class Likelihood:
         """The mean log density of a row without itself or, if `apart`, without its whole cell."""
         floor = self.floor(factors, apart) if floor is None else floor
         logs, _ = self._log_densities(factors, apart, False)
-        return float(np.logaddexp(logs, floor) @ self._shares)
+        return float(np.logaddexp(logs, floor) @ (self._capped if apart else self._shares))
 
     def with_slopes(self, factors: Floats, apart: bool, floor: float) -> tuple[float, Floats]:
         """The score and its slope along each factor's logarithm, in flat space."""
         logs, slopes = self._log_densities(factors, apart, True)
         floored = np.logaddexp(logs, floor)
-        return float(floored @ self._shares), slopes @ (self._shares * np.exp(logs - floored))
+        shares = self._capped if apart else self._shares
+        return float(floored @ shares), slopes @ (shares * np.exp(logs - floored))
 
     def _log_densities(self, factors: Floats, apart: bool, slopes: bool) -> tuple[Floats, Floats]:
         smoothing = replace(self.reference, bandwidth=self.reference.bandwidth * factors)
-        others, squares = self._neighbours(factors, slopes)
+        others, squares = self._neighbours(factors, apart, slopes)
         # Without the cell, the rest of the kernel must hold all of its mass.
         thinness = self.reference.thinnest[0] / self.reference.h[0]
         hole = np.prod(self.width * thinness / factors / math.sqrt(2 * math.pi)) * self._narrowing
         hole = np.minimum(hole, 0.5) if apart and not self.exact else 0.0
         with np.errstate(divide="ignore", invalid="ignore"):
             sums = others if apart else np.logaddexp(others, np.log(self._twins))
-            rest = np.maximum(1 - (self._shares if apart else self._own), 1e-300)
+            rest = np.maximum(1 - (self._capped if apart else self._own), 1e-300)
             logs = sums - np.log(rest * (1 - hole)) - smoothing.log_mass[0]
             return logs, squares * np.nan_to_num(np.exp(others - sums)) - 1 / (1 - hole)
 
-    def _neighbours(self, factors: Floats, slopes: bool) -> tuple[Floats, Floats]:
-        if not slopes and (known := self._sums.get(factors.tobytes())):
+    def _neighbours(self, factors: Floats, apart: bool, slopes: bool) -> tuple[Floats, Floats]:
+        if not slopes and (known := self._sums.get((factors.tobytes(), apart))):
             return known
-        reference, axes = self.reference, len(self._rows) - 1
+        reference, axes = self.reference, len(self._places)
         scale = np.broadcast_to(1 / (factors[0] if reference.sphere else factors), axes)
         logs, squares = np.full(self.cells, -np.inf), np.zeros((axes * slopes, self.cells))
         summer = partial(
             neighbour_summer(distance_code(reference.kernel, reference.sphere)),
-            self._rows * np.append(scale, 1)[:, None],
-            self._leaves,
+            np.vstack([self._places * scale[:, None], self._capped if apart else self._shares]),
+            self._nodes,
             self._boxes * scale,
         )
         reach = math.sqrt(2 * self._depth + 4 * axes)
         arc_h = math.radians(reference.h[0, -1] * factors[-1])
         shares = 8 if self.cells >= _SHARED_FROM_CELLS else 1
         jobs = [
-            partial(summer, np.arange(k, len(self._leaves), shares), reach, arc_h, logs, squares)
+            partial(summer, self._leaves[k::shares].copy(), reach, arc_h, logs, squares)
             for k in range(shares)
         ]
         self.scanner.run("", jobs)
         if not slopes:
-            self._sums[factors.tobytes()] = logs, squares
+            self._sums[(factors.tobytes(), apart)] = logs, squares
         return logs, squares

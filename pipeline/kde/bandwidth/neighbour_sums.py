@@ -15,22 +15,29 @@ from pipeline.kde.simd import smaller
 _APART = 1e300
 _USUAL_REACH = 7.0  # Enough for a row whose nearest neighbour's squared distance is under this:
 _LONELY = 9.0
+_DEEPEST = 100  # A node below this in the tree is taken whole.
 
 
 @jit()
 def _gather(
-    rows: Floats, leaves: Ints, boxes: Floats, leaf: int, reach: float, near: Floats
+    rows: Floats, nodes: Ints, boxes: Floats, leaf: int, reach: float, near: Floats
 ) -> tuple[int, int]:
     """Copy the leaves in reach of one. Returns their rows, and where that leaf's own begin."""
     count = own = 0
-    for other in range(len(leaves)):
+    stack, depth = np.zeros(_DEEPEST, np.int64), 1
+    while depth:
+        depth -= 1
+        other = stack[depth]
         squared = 0.0
         for axis in range(boxes.shape[2]):
             below = boxes[other, 0, axis] - boxes[leaf, 1, axis]
             squared += max(below, boxes[leaf, 0, axis] - boxes[other, 1, axis], 0.0) ** 2
-        if squared < reach * reach:
-            begin, end = leaves[other, 0], leaves[other, 1]
-            own = count if other == leaf else own
+        if squared < reach * reach and nodes[other, 2] and depth + 2 <= _DEEPEST:
+            stack[depth], stack[depth + 1] = nodes[other, 2], nodes[other, 2] + 1
+            depth += 2
+        elif squared < reach * reach:
+            begin, end = nodes[other, 0], nodes[other, 1]
+            own = count + nodes[leaf, 0] - begin if begin <= nodes[leaf, 0] < end else own
             for field in range(len(rows)):
                 for k in range(end - begin):
                     near[field, np.uint64(count + k)] = rows[field, np.uint64(begin + k)]
@@ -43,7 +50,7 @@ def neighbour_summer(code: int) -> Callable[..., None]:
     @jit(reorder=True, variant=code)
     def add_neighbours(
         rows: Floats,
-        leaves: Ints,
+        nodes: Ints,
         boxes: Floats,
         chosen: Ints,
         reach: float,
@@ -57,19 +64,19 @@ def neighbour_summer(code: int) -> Callable[..., None]:
         near, values, query = np.empty(rows.shape), np.empty(rows.shape[1]), np.empty((1, axes))
         for leaf in chosen:
             radius = min(_USUAL_REACH, reach)
-            count, own = _gather(rows, leaves, boxes, leaf, radius, near)
-            row = leaves[leaf, 0] - 1
-            while row + 1 < leaves[leaf, 1]:
+            count, own = _gather(rows, nodes, boxes, leaf, radius, near)
+            row = nodes[leaf, 0] - 1
+            while row + 1 < nodes[leaf, 1]:
                 row += 1
                 for axis in range(axes):
                     query[0, axis] = rows[axis, row]
                 measure(code, query, 0, near, 0, count, arc_h, values)
-                values[own + row - leaves[leaf, 0]] = least = _APART
+                values[own + row - nodes[leaf, 0]] = least = _APART
                 for k in range(count):
                     least = smaller(least, values[k])
                 if least > _LONELY and radius < reach:  # Try it again, with all that may matter.
                     radius, row = reach, row - 1
-                    count, own = _gather(rows, leaves, boxes, leaf, radius, near)
+                    count, own = _gather(rows, nodes, boxes, leaf, radius, near)
                     continue
                 if least >= _APART:
                     continue

@@ -18,7 +18,7 @@ def find_rounding(ascending: Floats, repeats: Floats | None = None) -> Rounding:
     """`repeats` is the number of rows that each value stands for, if that is not one."""
     new = ascending[1:] != ascending[:-1]
     if repeats is None and np.count_nonzero(new) > 0.9 * len(new):
-        return Rounding(0.0, 1 - float(new.mean()))
+        return Rounding(0.0, 1 - (np.count_nonzero(new) + 1) / len(ascending))
     firsts = np.flatnonzero(np.append(True, new))
     rows = np.add.reduceat(np.ones(len(ascending)) if repeats is None else repeats, firsts)
     total = rows.sum()

@@ -14,8 +14,6 @@ from pipeline.kde.summary import Summary
 
 Selected = tuple[Smoothing, dict[int, Validated]]
 
-_TIED = 0.05  # A column with a smaller share of tied rows cannot be ruled by them.
-
 
 def _prepare(summary: Summary) -> tuple[Inquiry, Spread]:
     warped, quartiles, survey = summary.warped, summary.warped_quartiles, summary.survey
@@ -42,10 +40,9 @@ def _sheather_jones(summary: Summary, reference: Smoothing, groups: Sequence[int
 
 def _cross_validation(summary: Summary, reference: Smoothing, groups: Sequence[int]) -> Selected:
     (inquiry, spread), settings = _prepare(summary), summary.survey.settings
-    least, tied = spread.least_bandwidth / reference.bandwidth.clip(1e-300), spread.constant
+    least = spread.least_bandwidth / reference.bandwidth.clip(1e-300)
     free = settings.covariance == "diagonal" and spread.dimensions > 1 and not settings.sphere
-    if free:
-        tied = (summary.warped.rounding[1] > _TIED) & (least == 0)
+    tied = (1.0 if settings.sphere else summary.warped.rounding[1]) * (least == 0)
     rows = summary.survey.census.rows
     found = inquiry.answer(
         {

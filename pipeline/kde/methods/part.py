@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.arrays import Flags, Floats, aligned_zeros
 from pipeline.kde.methods.cells import padded_line
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points, order_by_label
@@ -24,8 +24,7 @@ class Part(ABC):
     size: int
 
     def start(self) -> Floats:
-        zeros = np.zeros(self.size + 7)  # Started on a cache line, so that no vector straddles two.
-        return zeros[-zeros.ctypes.data // 8 % 8 :][: self.size]
+        return aligned_zeros(self.size)
 
     @abstractmethod
     def add(self, state: Floats, points: Points) -> None: ...

@@ -118,6 +118,8 @@ class RadialStamp(Stamp):
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
         self.whitening = padded_matrices(model.smoothing.whitening)
+        # Mirror images lie just off the grid, and uneven cells may be too wide for quadrature.
+        self.near = model.reach if model.warp else _NEAR
         self.cells = flat_cells(model.marks, edges=model.cell_means)
 
     def stamp(self, state: Floats, points: Points) -> None:
@@ -127,9 +129,9 @@ class RadialStamp(Stamp):
         elif further is None:
             self._add_masses(state, points, None)
         else:
-            self._add_masses(state, points, ((further >= 0) & (further <= _NEAR)).astype(float))
-            if (further > _NEAR).any():
-                self._add_far_masses(state, points, np.where(further > _NEAR, further, -1.0))
+            self._add_masses(state, points, ((further >= 0) & (further <= self.near)).astype(float))
+            if (further > self.near).any():
+                self._add_far_masses(state, points, np.where(further > self.near, further, -1.0))
 
     def _add_values(
         self, state: Floats, points: Points, further: Floats | None, cells: FlatCells
@@ -149,7 +151,7 @@ class RadialStamp(Stamp):
 
     def _add_masses(self, state: Floats, points: Points, taken: Floats | None) -> None:
         model = self.model
-        reach = model.reach + _NEAR * model.kernel.heavy_tailed
+        reach = model.reach + self.near * model.kernel.heavy_tailed
         stamp_masses(
             points.columns,
             points.weights,

@@ -12,7 +12,7 @@ from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
 from pipeline.kde.scoring.distances import SQUARES, measure, squared_to_box
-from pipeline.kde.scoring.tree import build_tree
+from pipeline.kde.scoring.tree import LEAF_ROWS, build_tree
 
 _BLOCK = 256
 
@@ -48,7 +48,7 @@ def _add_rows(
     for group in range(len(starts) - 1):
         if starts[group] == starts[group + 1] or query_starts[group] == query_starts[group + 1]:
             continue
-        nodes, boxes = build_tree(rows, starts[group], starts[group + 1])
+        nodes, boxes = build_tree(rows, starts[group], starts[group + 1], LEAF_ROWS)
         stack = np.empty(len(nodes) + 1, np.int64)
         for query in range(query_starts[group], query_starts[group + 1]):
             stack[0], depth = 0, 1

@@ -130,7 +130,7 @@ def _summer(profile: int, edge: float, code: int) -> Callable[..., None]:
                 and last - first > _TREE_QUERIES
                 and len(rows) <= _TREE_AXES + 1
             )
-            nodes, boxes = build_tree(rows, begin, end if walk else begin + 1)
+            nodes, boxes = build_tree(rows, begin, end if walk else begin + 1, LEAF_ROWS)
             stack = np.empty(len(nodes) + 1, np.int64)
             for stretch in range(begin, end, end - begin if walk else _BLOCK):
                 if not walk:

@@ -125,7 +125,7 @@ class SplineSums:
         # A sum beyond `far` is never sure by itself, but an image's may be part of one that is.
         margin = self.reach if mirrors else self.far
         low, high, steps = low - margin, high + margin, np.full(low.shape, self.step)
-        radius = np.maximum(high - middle, middle - low).max(axis=1, keepdims=True)
+        radius = np.maximum(high - middle, middle - low).max(axis=1, keepdims=True) * 1.001
         most = MAX_NODES * (4 if axes == 3 else 1)
         room = most * np.maximum(rows / rows.sum(), 1 / groups)
         while True:

@@ -38,12 +38,12 @@ def _partition(
 
 
 @jit()
-def build_tree(rows: Floats, begin: int, end: int) -> tuple[Ints, Floats]:
+def build_tree(rows: Floats, begin: int, end: int, leaf_rows: int) -> tuple[Ints, Floats]:
     """Reorders `rows[:, begin:end]`, whose last column is the weight.
 
     Returns each node's (begin, end, first child or 0), and its box as lows and highs.
     """
-    axes, room = len(rows) - 1, 8 * (end - begin) // LEAF_ROWS + 1
+    axes, room = len(rows) - 1, 8 * (end - begin) // leaf_rows + 1
     nodes, boxes = np.zeros((room, 3), np.int64), np.empty((room, 2, axes))
     order, spare = np.empty(end - begin, np.int64), np.empty(end - begin)
     nodes[0, 0], nodes[0, 1] = begin, end
@@ -56,7 +56,7 @@ def build_tree(rows: Floats, begin: int, end: int) -> tuple[Ints, Floats]:
             boxes[node, 0, axis], boxes[node, 1, axis] = low, high
             if high - low > width:
                 widest, width, pivot = axis, high - low, mean if low < mean <= high else high
-        if last - first > LEAF_ROWS and width > 0 and count + 2 <= room:
+        if last - first > leaf_rows and width > 0 and count + 2 <= room:
             middle = _partition(rows, first, last, widest, pivot, order, spare)
             nodes[node, 2] = count
             nodes[count, 0], nodes[count, 1] = first, middle

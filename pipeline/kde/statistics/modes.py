@@ -35,7 +35,7 @@ def find_modes(values: Floats, noise: Floats, closed: tuple[bool, bool]) -> Ints
     top = values.max()
     (cells,) = (values - passes > np.maximum(_OF_THE_TOP * top, _OF_ITSELF * values)).nonzero()
     variance = np.broadcast_to(noise, len(values))[cells] * (values + passes)[cells]
-    # A peak half as high as the top is no ripple, however few the rows.
-    chance = np.minimum(_STANDARD_ERRORS * np.sqrt(variance), top / 2)
+    # A rise of a quarter of the top is no ripple, however few the rows.
+    chance = np.minimum(_STANDARD_ERRORS * np.sqrt(variance), top / 4)
     cells = cells[(values - passes)[cells] >= chance]
     return cells[((cells > 0) | closed[0]) & ((cells < len(values) - 1) | closed[1])]

@@ -18,7 +18,7 @@ from pipeline.kde.transforms.student import Student, log_density
 MOST_EXPONENT = 5.0
 FREEDOM = (0.5, 1000.0)  # At the upper end the t is as good as normal.
 
-_DIGITS = 10  # Cells a thousandth of the spread wide leave errors near 1e-7.
+_DIGITS = 9  # Cells 1/512 of the spread wide leave errors under 1e-6.
 _ALONE = np.zeros(1, np.int64)
 
 
