@@ -38,7 +38,7 @@ def config(job, source, scratch):
 def ours(job, source, scratch):
     import pipeline
 
-    result = pipeline.run(config(job, source, scratch))
+    result = pipeline.run(config(job, source, scratch), force=True)
     return result.path / "density.parquet", result.summary["bandwidth"][0].as_py(), 0.0
 
 

@@ -1,6 +1,7 @@
 """The benchmarks' input, made once from a seed under benchmarks/data."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -24,28 +25,33 @@ def cities() -> Path:
     return path
 
 
-def events(rows: int) -> Path:
-    """A lognormal `amount`, and positions that are cities with 0.05° of jitter, in random order."""
-    folder = DATA / f"events-{rows}"
+def written(name: str, make: Callable[[int], pa.Table], files: int) -> Path:
+    """A folder of so many files, each made from its number."""
+    folder = DATA / name
     if not folder.exists():
-        places, rng = pq.read_table(cities()), np.random.default_rng(0)
         unfinished = folder.with_suffix(".tmp")
-        unfinished.mkdir(exist_ok=True)
-        for k in range(FILES):
-            count = rows // FILES
-            picks = rng.integers(len(places), size=count)
-            lon, lat = (
-                places[c].to_numpy()[picks] + rng.normal(0, 0.05, count) for c in ("lon", "lat")
-            )
-            # KDEpy refuses a point beyond the outermost cell centre.
-            columns = {
-                "amount": rng.lognormal(size=count),
-                "lon": lon.clip(-179.8, 179.8),
-                "lat": lat,
-            }
-            pq.write_table(pa.table(columns), unfinished / f"part-{k:02d}.parquet")
+        unfinished.mkdir(parents=True, exist_ok=True)
+        for k in range(files):
+            pq.write_table(make(k), unfinished / f"part-{k:04d}.parquet")
         unfinished.rename(folder)
     return folder
+
+
+def events(rows: int) -> Path:
+    """A lognormal `amount`, and positions that are cities with 0.05° of jitter, in random order."""
+    places, rng, count = pq.read_table(cities()), np.random.default_rng(0), rows // FILES
+
+    def make(_: int) -> pa.Table:
+        picks = rng.integers(len(places), size=count)
+        lon, lat = (
+            places[c].to_numpy()[picks] + rng.normal(0, 0.05, count) for c in ("lon", "lat")
+        )
+        # KDEpy refuses a point beyond the outermost cell centre.
+        return pa.table(
+            {"amount": rng.lognormal(size=count), "lon": lon.clip(-179.8, 179.8), "lat": lat}
+        )
+
+    return written(f"events-{rows}", make, FILES)
 
 
 def fourfold(folder: Path) -> Path:

@@ -109,7 +109,9 @@ def job(source, names, scratch, sections):
     import pipeline
 
     output = {"path": scratch, "formats": ["parquet"]}
-    return pipeline.run({"input": {"path": source, "columns": names}, "output": output, **sections})
+    return pipeline.run(
+        {"input": {"path": source, "columns": names}, "output": output, **sections}, force=True
+    )
 
 
 def beside_peers(name, call, peers, error, repeats):

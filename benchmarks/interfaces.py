@@ -10,9 +10,9 @@ from pathlib import Path
 import contenders
 import datasets
 
-RUN = ["-m", "pipeline", "run"]
+RUN = ["-m", "pipeline", "run", "--force"]
 INTERFACES = {
-    "`pipeline.run`": ["-c", "import sys, pipeline; pipeline.run(sys.argv[1])"],
+    "`pipeline.run`": ["-c", "import sys, pipeline; pipeline.run(sys.argv[1], force=True)"],
     "the command": [*RUN, "--no-prefect"],
     "with the picture": [*RUN, "--no-prefect", "--set", "output.formats=[parquet, png]"],
     "on two worker processes": [*RUN, "--no-prefect", "--set", "cluster.workers=2"],

@@ -30,7 +30,8 @@ def job(source, scratch, estimate):
             "input": {"path": source, "columns": ["amount"]},
             "estimate": estimate,
             "output": {"path": scratch, "formats": ["parquet"]},
-        }
+        },
+        force=True,
     )
     return result.manifest["method"]["scans"]
 

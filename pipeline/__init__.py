@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline.errors import ConfigError, DataError, PipelineError
 
 if TYPE_CHECKING:
+    from datetime import date
     from os import PathLike
 
     from pipeline.api.estimator import KernelDensity
@@ -47,19 +48,22 @@ def __getattr__(name: str) -> Any:
     )
 
 
-def run(config: ConfigSource) -> Result:
+def run(config: ConfigSource, *, as_of: date | str | None = None, force: bool = False) -> Result:
     """Run a job from a YAML file or a dict, without Prefect, and return the published run.
+
+    `as_of` ends the time window. A job whose inputs, config and version are unchanged returns its
+    earlier run, marked `reused`, unless it is forced.
 
     Raises `ConfigError` or `DataError` for bad input; the previous run then stays as it was.
     """
     from pipeline.config import load_config
     from pipeline.job import run_job
 
-    return run_job(load_config(config))
+    return run_job(load_config(config), as_of=as_of, force=force)
 
 
-def load(path: str | PathLike[str]) -> Result:
+def load(path: str | PathLike[str], storage_options: dict[str, Any] | None = None) -> Result:
     """Open the newest finished run under an output path, or one run by its own folder."""
     from pipeline.outputs.result import load_run
 
-    return load_run(path)
+    return load_run(path, storage_options)

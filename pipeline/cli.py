@@ -1,42 +1,73 @@
-"""The `kde-pipeline` command."""
+"""The `kde-pipeline` command. Each subcommand imports what it needs, so that help comes at once."""
 
 import argparse
+import json
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from pipeline import __version__
 from pipeline.errors import PipelineError
+
+if TYPE_CHECKING:
+    from pipeline.progress import Progress
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kde-pipeline",
-        description="Density grids and haversine maps from partitioned Parquet.",
+        description="Density grids and haversine maps from Parquet and CSV.",
         epilog="Exit status: 0 done, 2 bad config or usage, 3 bad data, 1 anything else.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run = commands.add_parser("run", help="run a job", description="Run a job and publish it.")
-    run.add_argument("config", metavar="CONFIG", help="the job's YAML file")
-    run.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="a.b=VALUE",
-        help="override a key; VALUE is YAML (may be repeated)",
-    )
+
+    def add(
+        name: str, does: str, command: Callable[[argparse.Namespace], str]
+    ) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+        own.set_defaults(command=command)
+        return own
+
+    run = add("run", "run a job and publish it", _run)
+    for job in (run, add("plan", "say what a job would read, hold and write", _plan)):
+        job.add_argument("config", metavar="CONFIG", help="the job's YAML file")
+        job.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="a.b=VALUE",
+            help="override a key; VALUE is YAML (may be repeated)",
+        )
+        job.add_argument("--as-of", metavar="TIME", help="end the time window here, not now")
+    run.add_argument("--force", action="store_true", help="run even if nothing has changed")
     run.add_argument(
         "--prefect",
         action=argparse.BooleanOptionalAction,
         help="run as a Prefect flow, on the embedded server if none is configured "
         "(default: only if a server is configured)",
     )
-    run.set_defaults(command=_run)
+    add("init", "print a starter config for a table", _init).add_argument("input", metavar="INPUT")
+    serve = add("serve", "run each config on its schedule, through a Prefect server", _serve)
+    serve.add_argument("configs", metavar="CONFIG", nargs="+")
+    verify = add("verify", "recheck a run's files, inputs and cells", _verify)
+    verify.add_argument("output", metavar="OUTPUT", help="an output path, or one run's folder")
+    add("schema", "print a JSON Schema of the config, for editors", _schema)
     return parser
 
 
-def _run(arguments: argparse.Namespace) -> None:
+def _progress() -> "Progress":
+    from pipeline.progress import Progress, ProgressBar
+
+    return (
+        ProgressBar()
+        if sys.stderr.isatty()
+        else Progress(lambda line: print(line, file=sys.stderr))
+    )
+
+
+def _run(arguments: argparse.Namespace) -> str:
     from pipeline.config import load_config
 
     config = load_config(arguments.config, arguments.set)
@@ -44,16 +75,51 @@ def _run(arguments: argparse.Namespace) -> None:
     from pipeline.flows.server import server_is_configured
     from pipeline.job import run_job
     from pipeline.outputs.closing import closing_summary
-    from pipeline.progress import Progress, ProgressBar
 
+    if arguments.as_of and not (config.input.time and config.input.time.window):
+        print("warning: --as-of has no effect without input.time.window.", file=sys.stderr)
     if server_is_configured() if arguments.prefect is None else arguments.prefect:
         from pipeline.flows.density import run_as_flow
 
-        result = run_as_flow(config)
-    else:
-        plain = Progress(lambda line: print(line, file=sys.stderr))
-        result = run_job(config, ProgressBar() if sys.stderr.isatty() else plain)
-    print(closing_summary(result))
+        return closing_summary(run_as_flow(config, arguments.as_of, arguments.force))
+    return closing_summary(
+        run_job(config, _progress(), as_of=arguments.as_of, force=arguments.force)
+    )
+
+
+def _plan(arguments: argparse.Namespace) -> str:
+    from pipeline.config import load_config
+
+    config = load_config(arguments.config, arguments.set)
+
+    from pipeline.commands.forecast import forecast
+
+    return forecast(config, arguments.as_of).as_text()
+
+
+def _init(arguments: argparse.Namespace) -> str:
+    from pipeline.commands.starter import starter_config
+
+    return starter_config(arguments.input)
+
+
+def _serve(arguments: argparse.Namespace) -> str:
+    from pipeline.flows.serving import serve_configs
+
+    serve_configs(arguments.configs)
+    return "Stopped, and the schedules are paused."
+
+
+def _verify(arguments: argparse.Namespace) -> str:
+    from pipeline.commands.verification import verify
+
+    return verify(arguments.output, _progress())
+
+
+def _schema(_: argparse.Namespace) -> str:
+    from pipeline.config.json_schema import json_schema
+
+    return json.dumps(json_schema(), indent=2)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # As an exit, SIGTERM stops the workers and the embedded server, and clears the half-made run.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        arguments.command(arguments)
+        print(arguments.command(arguments))
     except PipelineError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status

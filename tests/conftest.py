@@ -1,13 +1,16 @@
 import itertools
 import os
+import uuid
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import stores
 
 import pipeline
 from pipeline.kde import planner
+from pipeline.storage import place_at
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,7 +48,20 @@ def write(tmp_path):
 
 
 SECTIONS = {
-    "input": ("columns", "lon", "lat", "weight", "weight_kind", "group_by", "on_invalid"),
+    "input": (
+        "columns",
+        "lon",
+        "lat",
+        "weight",
+        "weight_kind",
+        "group_by",
+        "on_invalid",
+        "geometry",
+        "crs",
+        "filter",
+        "time",
+        "csv",
+    ),
     "estimate": (
         "kernel",
         "product",
@@ -61,7 +77,7 @@ SECTIONS = {
         "support",
     ),
     "grid": ("bounds", "size", "cell", "value"),
-    "output": ("formats", "statistics", "rename"),
+    "output": ("formats", "statistics", "rename", "keep_runs"),
     "cluster": ("address", "workers", "threads", "timeout"),
 }
 
@@ -87,7 +103,11 @@ def configure(write, tmp_path):
             section: {key: options.pop(key) for key in keys if key in options}
             for section, keys in SECTIONS.items()
         }
-        config |= {key: options.pop(key) for key in ("grid", "score", "sample") if key in options}
+        config |= {
+            key: options.pop(key)
+            for key in ("grid", "score", "sample", "incremental", "schedule")
+            if key in options
+        }
         assert not options
         config["input"]["path"] = list(map(str, data)) if isinstance(data, list) else str(data)
         config["output"]["path"] = str(tmp_path / "out")
@@ -98,7 +118,10 @@ def configure(write, tmp_path):
 
 @pytest.fixture
 def run(configure):
-    return lambda data, **options: pipeline.run(configure(data, **options))
+    def run(data, as_of=None, force=True, **options):
+        return pipeline.run(configure(data, **options), as_of=as_of, force=force)
+
+    return run
 
 
 @pytest.fixture(params=["cubic", "quintic", "septic", "stamp"])
@@ -113,3 +136,48 @@ def method(request, monkeypatch):
         monkeypatch.setattr(planner, "ORDERS", (order,))
         monkeypatch.setattr(planner, "stamp_cost", lambda model, *_: np.full(len(model.rows), 1e30))
     return request.param
+
+
+@pytest.fixture
+def lake(tmp_path):
+    """Write {relative path: columns or bytes} under a folder, and return it."""
+
+    def lake(files, **options):
+        for name, content in files.items():
+            path = tmp_path / "lake" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, bytes | str):
+                path.write_bytes(content.encode() if isinstance(content, str) else content)
+            else:
+                pq.write_table(pa.table(content), path, **options)
+        return tmp_path / "lake"
+
+    return lake
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with stores.s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(s3_endpoint, monkeypatch):
+    """A new bucket, which the usual credential chain leads to."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in stores.environment(s3_endpoint).items():
+        monkeypatch.setenv(name, value)
+    place = place_at(f"s3://test-{uuid.uuid4().hex}")
+    place.fs.mkdir(place.path)
+    return place
+
+
+@pytest.fixture(params=["disk", "s3"])
+def output(request, tmp_path):
+    """An output path of either kind."""
+    return (
+        request.getfixturevalue("bucket") / "out"
+        if request.param == "s3"
+        else place_at(f"{tmp_path}/out")
+    )

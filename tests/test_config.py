@@ -106,7 +106,9 @@ def test_bad_files_are_named(job, text, message):
     [
         "input.path=s3://me:hunter2@bucket/x",
         "cluster.address=tcp://me:hunter2@127.0.0.1:1",
-        "input.storage_options={secret: hunter2}",
+        "input.storage_options=[secret, hunter2]",
+        "input.storage_option={secret: hunter2}",
+        "output.path=https://host/x?token=hunter2",
     ],
 )
 def test_errors_do_not_repeat_secrets(job, override):

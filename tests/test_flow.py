@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import psutil
@@ -89,10 +90,10 @@ def test_a_passing_fault_is_retried(server, configure):
     script = """
         import errno, json, sys
         from pipeline.flows import density, density_flow
-        from pipeline.sources import parquet
+        from pipeline.sources.files import DataFile
 
         density.RETRY_DELAYS_SECONDS[:] = [0.01] * 3
-        check, calls = parquet._check_unchanged, []
+        check, calls = DataFile.check_unchanged, []
 
         def flaky(*arguments):
             calls.append(None)
@@ -100,7 +101,7 @@ def test_a_passing_fault_is_retried(server, configure):
                 raise OSError(errno.ESTALE, "Stale file handle")
             check(*arguments)
 
-        parquet._check_unchanged = flaky
+        DataFile.check_unchanged = flaky
         assert density_flow(json.loads(sys.argv[1])).manifest["rows"]["used"] == 3
     """
     arguments = [
@@ -153,3 +154,52 @@ def test_sigterm_stops_the_embedded_server(configure, tmp_path):
         process.terminate()
         process.wait(60)
     assert not psutil.wait_procs(children, timeout=20)[1]
+
+
+def test_no_secret_reaches_the_server(server, configure, tmp_path):
+    config = configure({"x": [1, 2, 4]})
+    config["input"]["storage_options"] = {"secret": "hunter2", "anon": False}
+    script = """
+        import json, sys
+        from pipeline.flows import density_flow
+
+        config = json.loads(sys.argv[1])
+        density_flow.with_options(name="renamed")(config)
+        density_flow(config | {"secret": "hunter2", "score": {"path": "s3://me:hunter2@b/x"}})
+    """
+    env = os.environ | {"PREFECT_API_URL": server}
+    arguments = [sys.executable, "-c", textwrap.dedent(script), json.dumps(config)]
+    assert b"unknown key" in subprocess.run(arguments, env=env, capture_output=True).stderr
+    assert command(saved(config, tmp_path), env=env).returncode == 0
+    stored = [
+        httpx.post(f"{server}/{kind}/filter").text for kind in ("flow_runs", "logs", "artifacts")
+    ]
+    assert stored[0].count('"anon"') == 3 and "hunter2" not in "".join(stored)
+
+
+def test_a_scheduled_run_fires_for_its_own_window_and_leaves_an_artifact(
+    server, configure, tmp_path
+):
+    now = datetime.now(UTC)
+    data = {"x": range(600), "t": [now + timedelta(seconds=k - 300) for k in range(600)]}
+    schedule = {"cron": "* * * * * */5", "timezone": "Europe/Paris"}
+    job = saved(
+        configure(data, columns="x", time={"column": "t", "window": "2min"}, schedule=schedule),
+        tmp_path,
+    )
+    serve = [*COMMAND[:-1], "serve", job]
+    assert subprocess.run(serve, capture_output=True).returncode == 2  # No server is configured.
+    env = os.environ | {"PREFECT_API_URL": server, "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+    with background(serve, env=env):
+        scheduled = {"deployments": {"name": {"any_": ["job"]}}, "sort": "EXPECTED_START_TIME_ASC"}
+        scheduled["flow_runs"] = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
+        flow, *_ = wait_for(lambda: httpx.post(f"{server}/flow_runs/filter", json=scheduled).json())
+    assert flow["state_type"] == "COMPLETED" and flow["auto_scheduled"], flow["state"]["message"]
+    runs = [pipeline.load(path) for path in (tmp_path / "out/runs").iterdir()]
+    due = datetime.fromisoformat(flow["expected_start_time"])
+    (own,) = (run for run in runs if datetime.fromisoformat(run.as_of) == due)
+    assert own.manifest["rows"]["used"] == 120
+    (artifact,) = httpx.post(
+        f"{server}/artifacts/filter", json={"artifacts": {"flow_run_id": {"any_": [flow["id"]]}}}
+    ).json()
+    assert "120 used" in artifact["data"]

@@ -7,12 +7,14 @@ from scipy import spatial, special
 
 import pipeline
 from pipeline.kde.scoring import queries
-from pipeline.sources import parquet
+from pipeline.sources import reader
+from pipeline.sources.formats import parquet
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(parquet, "batch_rows", lambda _: 500)
+    for module in (parquet, reader):
+        monkeypatch.setattr(module, "batch_rows", lambda _: 500)
     monkeypatch.setattr(queries, "QUERY_VALUES", 3000)
 
 

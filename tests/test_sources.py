@@ -15,23 +15,6 @@ from pipeline import DataError
 from pipeline.kde import estimation
 
 
-@pytest.fixture
-def lake(tmp_path):
-    """Write {relative path: columns or bytes} under a folder, and return it."""
-
-    def lake(files):
-        for name, content in files.items():
-            path = tmp_path / "lake" / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, bytes):
-                path.write_bytes(content)
-            else:
-                pq.write_table(pa.table(content), path)
-        return tmp_path / "lake"
-
-    return lake
-
-
 def rows_by_group(result, *keys):
     return {tuple(row[k] for k in keys): row["rows"] for row in result.summary.to_pylist()}
 
@@ -246,7 +229,7 @@ def test_table_formats_are_refused_by_name(run, lake, marker, kind):
 
 
 def test_a_path_that_matches_nothing(run, write, tmp_path):
-    with pytest.raises(DataError, match=r"No Parquet file found at .*typo"):
+    with pytest.raises(DataError, match=r"No Parquet or CSV file found at .*typo"):
         run([write({"x": [1.0, 2.0]}), tmp_path / "typo"], columns="x")
 
 

@@ -3,13 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
+from pipeline.config import Input
 from pipeline.sources.dataset import split
+from pipeline.sources.formats import inspect, read_batches
 from pipeline.sources.listing import list_files
-from pipeline.sources.parquet import read_batches, read_footer
+from pipeline.sources.wanted import Wanted
 
 
 def partitions_of(folder):
-    return [read_footer(file, ["x"]) for file in list_files([str(folder)], "out").files]
+    wanted = Wanted(Input(path=folder, columns="x"))
+    return [inspect(file, wanted) for file in list_files([str(folder)], "out").files]
 
 
 def test_work_is_split_by_row_groups(write):

@@ -1,6 +1,5 @@
 """Reading a config from YAML or a dict, and saying what is wrong with it."""
 
-import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,8 @@ from ruamel.yaml.error import YAMLError
 from pipeline.config.checks import check_estimate
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.schema import Config
+from pipeline.config.secrecy import holds_credentials, public_options
+from pipeline.config.section import Section
 from pipeline.config.values import ExplainedError, listed, suggest
 from pipeline.errors import ConfigError
 
@@ -24,7 +25,7 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
     if isinstance(source, Config):
         return source
     if isinstance(source, Mapping):
-        data, base, origin = copy.deepcopy(dict(source)), Path.cwd(), "the config"
+        data, base, origin = _copied(source), Path.cwd(), "the config"
     else:
         data, base, origin = _read(Path(source)), Path(source).absolute().parent, str(source)
     for override in overrides:
@@ -66,6 +67,26 @@ def load_keywords(
     return estimate, grid
 
 
+def without_secrets(data: Any) -> Any:
+    """Of a config that has not been checked, in which a secret may stand under any wrong key."""
+    if isinstance(data, Config):
+        return data.model_dump(mode="json")
+    if isinstance(data, list | tuple):
+        return list(map(without_secrets, data))
+    if not isinstance(data, Mapping):
+        return "(hidden)" if holds_credentials(str(data)) else data
+    known = {"boxcox", "date"}.union(*(kind.model_fields for kind in Section.__subclasses__()))
+    shown = {key: without_secrets(value) for key, value in data.items() if key in known}
+    if (options := data.get("storage_options")) is not None:
+        shown["storage_options"] = public_options(options) if isinstance(options, Mapping) else {}
+    return shown
+
+
+def _copied(data: Any) -> Any:
+    """Only the sections: a storage option may be a live session."""
+    return {k: _copied(v) for k, v in data.items()} if isinstance(data, Mapping) else data
+
+
 def _parse(text: str | bytes, origin: str) -> Any:
     try:
         return YAML(typ="safe", pure=True).load(text)
@@ -90,7 +111,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _apply(override: str, data: dict[str, Any]) -> None:
     key, equals, text = override.partition("=")
     if not equals or not key:
-        raise ConfigError(f"--set {override!r} is not of the form section.key=VALUE.")
+        raise ConfigError(f"--set {override:.20}... is not of the form section.key=VALUE.")
     *sections, last = key.strip().split(".")
     target = data
     for section in sections:

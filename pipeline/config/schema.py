@@ -1,5 +1,6 @@
 """A job's keys, and the checks between them."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PrivateAttr,
     field_serializer,
     model_validator,
 )
@@ -14,17 +16,20 @@ from pydantic import (
 from pipeline.config.checks import check_estimate
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.section import Section
+from pipeline.config.selection import Filter, Schedule, Time
 from pipeline.config.values import (
     AnyCase,
     Count,
     ExplainedError,
-    LocalPath,
     Name,
     Names,
     Number,
+    PathOrUrl,
+    StorageOptions,
     listed,
     scheduler_address,
 )
+from pipeline.errors import ConfigError
 
 # The output tables' own columns, which no coordinate or group key may be named like.
 VALUE_COLUMNS = ("density", "intensity")
@@ -35,7 +40,7 @@ SUMMARY_COLUMNS = (
 )
 
 
-Paths = Annotated[list[LocalPath], BeforeValidator(listed), Field(min_length=1)]
+Paths = Annotated[list[PathOrUrl], BeforeValidator(listed), Field(min_length=1)]
 
 
 def _switch(value: Any) -> Any:
@@ -43,29 +48,53 @@ def _switch(value: Any) -> Any:
     return {} if value is True else None if value is False else value
 
 
+class Csv(Section):
+    delimiter: Name | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Annotated[Literal["utf-8", "utf-16", "latin-1"], AnyCase] = "utf-8"
+
+
 class Input(Section):
     path: Paths
     columns: Names | None = None
     lon: Name | None = None
     lat: Name | None = None
+    geometry: Name | None = None
+    crs: Name | None = None
     weight: Name | None = None
     weight_kind: Annotated[Literal["importance", "count"], AnyCase] = "importance"
+    filter: Filter = Field(default_factory=list)
     group_by: Names = Field(default_factory=list)
+    time: Time | None = None
     on_invalid: Annotated[Literal["error", "drop"], AnyCase] = "error"
+    csv: Csv = Field(default_factory=Csv)
+    storage_options: StorageOptions = Field(default_factory=dict)
+
+    # What a geometry's files turn out to say: whether it is on the sphere, and its flat CRS.
+    _space: tuple[bool, str | None] | None = PrivateAttr(None)
 
     @property
     def sphere(self) -> bool:
-        return self.lon is not None
+        return self._space[0] if self.geometry and self._space else self.lon is not None
+
+    @property
+    def flat_crs(self) -> str | None:
+        return self._space[1] if self._space else self.crs
 
     @property
     def coordinates(self) -> list[str]:
+        if self.geometry:
+            return ["lon", "lat"] if self.sphere else ["x", "y"]
         return [self.lon, self.lat] if self.lon and self.lat else self.columns or []
 
     @model_validator(mode="after")
     def _one_space(self) -> Self:
-        if (self.lon is None) != (self.lat is None) or self.sphere == bool(self.columns):
-            raise ExplainedError("give either `columns`, or both `lon` and `lat`")
-        used = self.coordinates + self.group_by
+        given = sum(map(bool, (self.columns, self.lon, self.geometry)))
+        if (self.lon is None) != (self.lat is None) or given != 1:
+            raise ExplainedError("give either `columns`, or both `lon` and `lat`, or `geometry`")
+        if self.crs and not (self.geometry or len(self.columns or ()) == 2):
+            raise ExplainedError("`crs` is for two `columns`, x and then y, or for a `geometry`")
+        used = ([self.geometry] if self.geometry else self.coordinates) + self.group_by
         if twice := [name for name in used if used.count(name) > 1]:
             raise ExplainedError(f"column {twice[0]!r} is named twice")
         return self
@@ -89,7 +118,7 @@ class Sample(Section):
 
 
 class Output(Section):
-    path: LocalPath
+    path: PathOrUrl
     formats: Annotated[
         list[Annotated[Literal["parquet", "png"], AnyCase]],
         BeforeValidator(listed),
@@ -97,6 +126,8 @@ class Output(Section):
     ] = Field(default_factory=lambda: ["parquet", "png"], validate_default=True)
     statistics: bool = False
     rename: dict[Name, Name] = Field(default_factory=dict)
+    keep_runs: Count | None = None
+    storage_options: StorageOptions = Field(default_factory=dict)
 
 
 class Cluster(Section):
@@ -104,6 +135,10 @@ class Cluster(Section):
     workers: Annotated[Count, Field(le=1024)] | None = None
     threads: Annotated[Count, Field(le=1024)] | None = None
     timeout: Annotated[Number, Field(gt=0)] = 60.0
+
+    @property
+    def distributed(self) -> bool:
+        return bool(self.address or self.workers)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -123,7 +158,9 @@ class Config(Section):
     score: Annotated[Score | None, BeforeValidator(_switch)] = None
     sample: Annotated[Sample | None, BeforeValidator(_switch)] = None
     output: Output
+    incremental: bool = False
     cluster: Cluster = Field(default_factory=Cluster)
+    schedule: Schedule | None = None
 
     @field_serializer("grid", mode="wrap")
     def _no_grid_is_false(self, grid: GridOptions | None, serialise: Any) -> Any:
@@ -143,10 +180,38 @@ class Config(Section):
 
     @property
     def _own_keys(self) -> list[str]:
-        return ["adjust"] * self.estimate.compares
+        bucketed = bool(self.input.time and self.input.time.bucket)
+        return ["period"] * bucketed + ["adjust"] * self.estimate.compares
+
+    def as_dict(self) -> dict[str, Any]:
+        """With the secrets, which `model_dump` leaves out."""
+        data = self.model_dump(mode="json")
+        data["input"]["storage_options"] = self.input.storage_options
+        data["output"]["storage_options"] = self.output.storage_options
+        return data
+
+    def in_space(self, sphere: bool, crs: str | None) -> Self:
+        """With what the files say of a geometry."""
+        try:
+            return self._in_space(sphere, crs)
+        except ExplainedError as error:
+            where = "on the sphere" if sphere else "in flat space"
+            raise ConfigError(f"input.geometry is {where}, by its CRS. There, {error}.") from None
+
+    def _in_space(self, sphere: bool, crs: str | None) -> Self:
+        source = self.input.model_copy()
+        source._space = sphere, crs
+        return self.model_copy(update={"input": source})._check()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.input.geometry:  # Either space may do, until the files say which.
+            with contextlib.suppress(ExplainedError):
+                self._in_space(True, None)
+                return self
+        return self._check()
+
+    def _check(self) -> Self:
         source, tables = self.input, [name for name in ("score", "sample") if getattr(self, name)]
         check_estimate(self.estimate, self.grid, len(source.coordinates), source.sphere, tables)
         if not (self.grid or self.score or self.sample or self.output.statistics):

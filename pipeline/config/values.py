@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationInfo
+from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo
+
+from pipeline.config.secrecy import holds_credentials, public_options
 
 _LENGTH = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*(km|m)\s*", re.IGNORECASE)
 
@@ -44,14 +46,17 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
-def _local_path(value: Any, info: ValidationInfo) -> str:
+def _path(value: Any, info: ValidationInfo) -> str:
     if not isinstance(value, str | os.PathLike) or not str(value).strip():
         raise ValueError("expected a path")
     text = os.fspath(value).removeprefix("file://")
-    if "://" in text:  # Only the scheme is repeated: the rest may hold a password.
+    if holds_credentials(text):
         raise ExplainedError(
-            f"{text.split('://')[0]}:// is not supported; use a local or mounted path"
+            "a URL must not hold credentials, as it is logged and stored. Put them in the "
+            "environment, or in storage_options"
         )
+    if "://" in text:
+        return text.strip().rstrip("/")
     return os.path.abspath(
         os.path.join((info.context or {}).get("base", ""), os.path.expanduser(text))
     )
@@ -137,6 +142,12 @@ def scheduler_address(address: str) -> str:
     return address
 
 
+def _options(value: Any) -> Any:
+    if not (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
+        raise ExplainedError("expected a section of fsspec's options")
+    return value
+
+
 class ExplainedError(ValueError):
     """An error whose message is whole: the value, which may hold a secret, is not added to it."""
 
@@ -145,5 +156,8 @@ Number = Annotated[float, BeforeValidator(_not_a_flag), Field(allow_inf_nan=Fals
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(listed)]
-LocalPath = Annotated[str, BeforeValidator(_local_path)]
+PathOrUrl = Annotated[str, BeforeValidator(_path)]
+StorageOptions = Annotated[
+    dict[str, Any], BeforeValidator(_options), PlainSerializer(public_options), Field(repr=False)
+]
 AnyCase = BeforeValidator(_lower)

@@ -47,12 +47,19 @@ class Threads:
             return dask.threaded.get(graph, root, pool=self.pool, callbacks=callbacks)
 
 
+def threads_per_process(cluster: Cluster) -> int:
+    return int(cluster.threads or max(1, dask.system.CPU_COUNT // (cluster.workers or 1)))
+
+
 @contextlib.contextmanager
-def open_executors(cluster: Cluster) -> Iterator[tuple[Executor, Threads]]:
+def open_executors(
+    cluster: Cluster, paths: Sequence[str] = ()
+) -> Iterator[tuple[Executor, Threads]]:
     """The executor for scans, and the threads for work on this process's memory."""
-    remote = cluster.address or cluster.workers
+    remote = cluster.distributed
     threads = None if remote else cluster.threads
-    with ThreadPoolExecutor(threads or dask.system.CPU_COUNT, "kde-pipeline") as pool:
+    waiting = 3 if any("://" in path for path in paths) else 1  # On a network, threads mostly wait.
+    with ThreadPoolExecutor(threads or waiting * dask.system.CPU_COUNT, "kde-pipeline") as pool:
         local = Threads(pool)
         if not remote:
             yield local, local

@@ -19,6 +19,12 @@ class Folder:
     local: Executor  # Shares this process's memory.
     progress: Progress
 
+    def each(
+        self, label: str, work: Callable[[Any], list[Value]], lots: Sequence[Any]
+    ) -> list[Value]:
+        """The lots' lists, end to end."""
+        return self.fold(label, work, lots, list.__add__) if lots else []
+
     def fold(
         self,
         label: str,

@@ -1,45 +1,78 @@
-"""Reading a table's footers and finding its groups, on the workers."""
+"""Looking into a table's files and finding its groups, on the workers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
-from pipeline.config import Config, Input
+from pipeline.config import Config
 from pipeline.engine.folding import Folder
 from pipeline.engine.scanner import rows_per_task
 from pipeline.errors import DataError
-from pipeline.sources.dataset import Dataset, Reader, check_partitions, number_columns
+from pipeline.sources.dataset import Dataset, check_partitions
+from pipeline.sources.files import DataFile
+from pipeline.sources.formats import inspect
+from pipeline.sources.formats.geometry import check_crs, space_of
 from pipeline.sources.groups import Groups, merge_counts
-from pipeline.sources.listing import DataFile, Listing
-from pipeline.sources.parquet import Partition, read_footer
+from pipeline.sources.listing import Listing
+from pipeline.sources.partition import Partition
+from pipeline.sources.reader import Reader
+from pipeline.sources.wanted import Wanted
 
-_FOOTERS_PER_TASK = 64
-
-
-def _read_footers(wanted: Sequence[str], files: Sequence[DataFile]) -> list[Partition]:
-    return [read_footer(file, wanted) for file in files]
+_FOOTERS_PER_TASK = 256
 
 
-def read_partitions(
-    listing: Listing, source: Input, folder: Folder, also: Sequence[str] = ()
+def _inspect_all(wanted: Wanted, files: Sequence[DataFile]) -> list[Partition]:
+    return [inspect(file, wanted) for file in files]
+
+
+def inspect_files(
+    files: Sequence[DataFile], wanted: Wanted, folder: Folder, known: Mapping[str, Partition] = {}
 ) -> list[Partition]:
-    """Footers, checked to hold the source's columns and those in `also`."""
-    files, wanted = listing.files, [*number_columns(source), *source.group_by, *also]
-    lots = [files[k : k + _FOOTERS_PER_TASK] for k in range(0, len(files), _FOOTERS_PER_TASK)]
-    partitions = folder.fold("Reading footers", partial(_read_footers, wanted), lots, list.__add__)
-    check_partitions(partitions, wanted, source)
-    return partitions
+    """Checked to hold the wanted columns. Those that are `known`, by path, are not opened."""
+    new = [file for file in files if file.path not in known]
+    slow = any(file.is_csv or "://" in file.path for file in new)
+    each = min(len(new) // 64 + 1, _FOOTERS_PER_TASK) if slow else _FOOTERS_PER_TASK
+    lots = [new[k : k + each] for k in range(0, len(new), each)]
+    found = folder.each("Reading footers", partial(_inspect_all, wanted), lots)
+    by_path = {**known, **{partition.file.path: partition for partition in found}}
+    return [by_path[file.path] for file in files]
 
 
-def open_dataset(listing: Listing, config: Config, folder: Folder) -> Dataset:
-    source = config.input
-    partitions = read_partitions(listing, source, folder)
-    dataset = Dataset(listing, partitions, Reader(partitions, source, config.estimate))
-    if not dataset.rows:
+def open_dataset(
+    listing: Listing, partitions: Sequence[Partition], config: Config, wanted: Wanted
+) -> tuple[Dataset, Config]:
+    """The rows in the window, and the config with a geometry's space resolved."""
+    source, whole = config.input, sum(sum(partition.row_groups) for partition in partitions)
+    partitions = [wanted.within_window(partition) for partition in partitions]
+    check_partitions(partitions, wanted)
+    if not (rows := sum(partition.rows for partition in partitions)):
+        if whole or not partitions:
+            raise no_rows_selected(wanted)
         raise DataError(f"The input has no rows: its {len(partitions)} file(s) are empty.")
-    if source.group_by:
-        tasks = dataset.split(rows_per_task(dataset.rows))
-        counts = folder.fold("Listing groups", dataset.reader.count_groups, tasks, merge_counts)
+    if source.crs:
+        check_crs(source.crs)
+    if source.geometry:
+        config = config.in_space(*space_of(partitions, source.geometry, source.crs))
+        wanted = replace(wanted, source=config.input)
+    reader = Reader(partitions, wanted, config.estimate)
+    return Dataset(listing, partitions, reader, rows_per_task(rows)), config
+
+
+def no_rows_selected(wanted: Wanted) -> DataError:
+    causes = ["pass input.filter"] * bool(wanted.conditions)
+    if wanted.window:
+        causes.append(
+            "lie in the window from {start} to {as_of}".format(
+                **wanted.window.describe(wanted.zone)
+            )
+        )
+    return DataError(f"No rows are left: none {' and '.join(causes) or 'have the needed columns'}.")
+
+
+def find_groups(dataset: Dataset, folder: Folder) -> None:
+    reader = dataset.reader
+    if reader.key_types:
+        counts = folder.fold("Listing groups", reader.count_groups, dataset.blocks, merge_counts)
         if not len(counts):
-            raise DataError("No rows are left: no file has all of the needed columns.")
-        dataset.reader.groups = Groups(counts)
-    return dataset
+            raise no_rows_selected(reader.wanted)
+        reader.groups = Groups(counts)

@@ -69,6 +69,11 @@ def _scan_lot(read: ReadStretch, lot: _Lot) -> _Scanned:
     return _Scanned({lot.place: (lot.reduction, state, dropped)})
 
 
+def nothing_left(dropped: Counter[str]) -> DataError:
+    reasons = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in (+dropped).items())
+    return DataError(f"No rows are left: all {dropped.total():,} were dropped ({reasons}).")
+
+
 def _run_all(jobs: Sequence[Callable[[], None]]) -> list[None]:
     return [job() for job in jobs]
 
@@ -92,8 +97,7 @@ class DaskScanner:
         parts = self.folder.fold(label, partial(_scan_lot, source.read), lots, _Scanned.merge).parts
         self.scans, self.dropped = self.scans + len(reductions), parts[0][2]
         if self.dropped.total() == source.rows:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in (+self.dropped).items())
-            raise DataError(f"No rows are left: all {source.rows:,} were dropped ({reasons}).")
+            raise nothing_left(self.dropped)
         return [parts[place][1] for place in range(len(reductions))]
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:

@@ -3,11 +3,14 @@
 import contextlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any
 
 from pipeline.config import Config, load_config
+from pipeline.config.loading import without_secrets
 from pipeline.errors import PipelineError, TransientError
 from pipeline.flows.server import secure_embedded_server, silence_telemetry
 from pipeline.job import run_job
@@ -17,8 +20,10 @@ from pipeline.progress import Progress, ProgressBar
 
 silence_telemetry()
 
-from prefect import flow, get_client, get_run_logger, task  # noqa: E402
+from prefect import Flow, get_client, get_run_logger, task  # noqa: E402
+from prefect.artifacts import create_markdown_artifact  # noqa: E402
 from prefect.cache_policies import NO_CACHE  # noqa: E402
+from prefect.context import FlowRunContext  # noqa: E402
 
 secure_embedded_server()
 
@@ -45,18 +50,51 @@ def _run_as_task(name: str, work: Callable[[], Any]) -> Any:
     return stage()
 
 
-@flow(name="kde-pipeline", validate_parameters=False, persist_result=False)
-def density_flow(config: str | os.PathLike[str] | dict[str, Any]) -> Result:
-    """Run a job from the path of a YAML config, or from a dict, and return the published run."""
-    log = get_run_logger().info
+class _DiscreetFlow(Flow[..., Result]):
+    """The server stores a flow's parameters, so it is shown the config without its secrets."""
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        shown = parameters | {"config": without_secrets(parameters.get("config"))}
+        return super().serialize_parameters(shown)
+
+    def with_options(self, **options: Any) -> Any:
+        copy = super().with_options(**options)
+        copy.__class__ = _DiscreetFlow
+        return copy
+
+
+def _as_flow(function: Callable[..., Result]) -> _DiscreetFlow:
+    return _DiscreetFlow(
+        function, name="kde-pipeline", validate_parameters=False, persist_result=False
+    )
+
+
+@_as_flow
+def density_flow(
+    config: str | os.PathLike[str] | dict[str, Any],
+    as_of: datetime | str | None = None,
+    force: bool = False,
+) -> Result:
+    """Run a job from the path of a YAML config, or from a dict, and return the published run.
+
+    Without `as_of`, a time window ends at the time that the run was scheduled for.
+    """
+    log, context = get_run_logger().info, FlowRunContext.get()
+    scheduled = context.flow_run.expected_start_time if context and context.flow_run else None
     progress = ProgressBar() if sys.stderr.isatty() else Progress(log)
-    result = run_job(load_config(config), progress, _run_as_task)
-    log(closing_summary(result))
+    result = run_job(load_config(config), progress, _run_as_task, as_of or scheduled, force)
+    log(summary := closing_summary(result))
+    with contextlib.suppress(Exception):  # The run is published, whatever the server says to this.
+        fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", summary)))
+        create_markdown_artifact(
+            f"{fence}\n{summary}\n{fence}",
+            key="kde-pipeline-summary",
+            description="The run's summary",
+        )
     return result
 
 
-def run_as_flow(config: Config) -> Result:
-    """For the command, whose users should see a cause and not a traceback."""
+def check_server() -> None:
     with get_client(sync_client=True) as client:
         try:
             client.hello().raise_for_status()
@@ -66,8 +104,13 @@ def run_as_flow(config: Config) -> Result:
                 f"Cannot use the Prefect server at {server} ({type(error).__name__}). Check that "
                 "it is running and accepts your credentials, or run with --no-prefect."
             ) from None
+
+
+def run_as_flow(config: Config, as_of: str | None, force: bool) -> Result:
+    """For the command, whose users should see a cause and not a traceback."""
+    check_server()
     with _without_expected_tracebacks():
-        return density_flow(config.model_dump(mode="json"))
+        return density_flow(config.as_dict(), as_of, force)
 
 
 @contextlib.contextmanager

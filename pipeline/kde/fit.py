@@ -4,7 +4,7 @@ There is one estimate for each group and entry of `adjust`, in that order.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.bandwidth.cross_validation import Validated
 from pipeline.kde.grid import Grid
 from pipeline.kde.model import Model
+from pipeline.kde.points import Points
+from pipeline.kde.reduction import Scanner
 from pipeline.kde.settings import Settings
 from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.statistics.moments import Moments
@@ -30,6 +32,7 @@ class Fit:
     smoothings: Sequence[Smoothing] = ()  # Of a kernel estimate, for each `adjust`.
     models: Sequence[Model] = ()
     validated: Mapping[int, Validated] = field(default_factory=dict)  # By group, under `cv`.
+    stand_ins: Scanner | None = None  # Of points in the kernel's units, to sum in the rows' place.
 
     @property
     def settings(self) -> Settings:
@@ -42,6 +45,32 @@ class Fit:
     @property
     def smoothing(self) -> Smoothing:
         return self.smoothings[0]
+
+    @property
+    def summed(self) -> Scanner:
+        return self.stand_ins or self.summary.survey.scanner
+
+    def on_stand_ins(self, points: Points, scanner: Scanner) -> "Fit":
+        """They reach a little past the rows, and have used up part of the tolerance."""
+        rows, firsts = np.diff(points.starts), points.starts[:-1]
+        low, high = (
+            np.column_stack(
+                [extreme.reduceat(column, firsts[rows > 0]) for column in points.columns]
+            )
+            for extreme in (np.minimum, np.maximum)
+        )
+        own = np.maximum((rows > 0).cumsum() - 1, 0)
+        models = [
+            replace(
+                model,
+                tolerance=max(model.tolerance / 2, min(model.tolerance, 1e-8)),
+                rows=rows,
+                low=low[own],
+                high=high[own],
+            )
+            for model in self.models
+        ]
+        return replace(self, models=models, stand_ins=scanner)
 
     @property
     def group_of(self) -> Ints:

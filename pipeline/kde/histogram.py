@@ -102,7 +102,7 @@ def evaluate(fitted: Fit) -> GridValues:
     assert grid is not None
     early, summary.head_start = summary.head_start, None
     counting = CountBins(grid, len(fitted.census.rows))
-    sums = early[1] if early else summary.survey.scanner.scan("Counting bins", counting)
+    sums = early[1] if early else fitted.summed.scan("Counting bins", counting)
     sums = sums.reshape(-1, *grid.size) / grid.cell_volumes()
     parts = [{"name": "histogram", "groups": len(fitted.census.groups)}]
     return GridValues.of_sums(fitted, True, sums, parts, "Each row is counted in its cell.")

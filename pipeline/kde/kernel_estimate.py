@@ -103,7 +103,7 @@ def fit(summary: Summary) -> Fit:
 
 
 def evaluate(fitted: Fit) -> GridValues:
-    summary, scanner, models = fitted.summary, fitted.summary.survey.scanner, fitted.models
+    summary, scanner, models = fitted.summary, fitted.summed, fitted.models
     early: tuple[Plans, list[Any]] | None
     early, summary.head_start = summary.head_start, None
     if early is not None and early[0].serve(models):
@@ -111,6 +111,8 @@ def evaluate(fitted: Fit) -> GridValues:
     else:
         del early
         plans = Plans.of(models)
+        for plan in plans.parts if fitted.stand_ins else ():
+            plan.warp = None
         state = scan_in_shares(scanner, "Summing kernels", plans, plans.shares(models))
     each = [plans.parts[k].finish(state[k], model, scanner) for k, model in plans.paired(models)]
     sums = np.stack(each, axis=1).reshape(-1, *each[0].shape[1:]) if len(each) > 1 else each[0]

@@ -90,6 +90,10 @@ def make_plan(model: Model) -> Plan:
     return _build(model, min(_options(model, model), key=lambda option: option.cost))
 
 
+def direct_plan(model: Model) -> Plan:
+    return Plan(model, "Each row's kernel is summed directly.", _stamp(model, model.rows > 0))
+
+
 def plan_for_range(narrowest: Model, widest: Model) -> Plan | None:
     """A plan that serves every bandwidth between two, if lattices alone are the cheapest."""
     if _why_no_lattice(narrowest) or _corners(widest).any():

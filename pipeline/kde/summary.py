@@ -30,6 +30,7 @@ class Summary:
     warped_quartiles: Floats | None = None
     outliers: Ints | None = None
     head_start: tuple[Any, Any] | None = None  # A reduction that shared a scan, and its state.
+    pool: Callable[[], "Summary"] | None = None  # A way to `pooled` that needs no scan.
     _pooled: "Summary | None" = None
 
     @property
@@ -42,9 +43,15 @@ class Summary:
         if self.survey.census.present.size == 1:
             return self
         if self._pooled is None:
-            settings = replace(self.survey.settings, grid=None, statistics=True, described=False)
-            self._pooled = summarise(PooledScanner(self.survey.scanner), settings)
+            scanner, settings = PooledScanner(self.survey.scanner), self.survey.settings
+            self._pooled = (
+                self.pool() if self.pool else summarise(scanner, pooled_settings(settings))
+            )
         return self._pooled
+
+
+def pooled_settings(settings: Settings) -> Settings:
+    return replace(settings, grid=None, statistics=True, described=False)
 
 
 def given_warp(settings: Settings, groups: int) -> Warp | None:
@@ -71,10 +78,7 @@ def summarise(
     survey = Survey(scanner, settings, Together(first or Together(), measuring or Together()))
     (state, measured), survey.rider_state = survey.rider_state, None
     moments = Moments(measured[0], settings.weights_are_counts) if measuring else survey.census
-    if measuring and not np.isfinite(moments.std).all():
-        raise DataError("The transformed values are too large to square. Rescale the column.")
-    stand_ins = survey.census.stand_ins if warp else slice(None)
-    summary = Summary(Warped(survey, warp, moments.mean[stand_ins], moments.std))
+    summary = Summary(Warped.of(survey, warp, moments))
     summary.head_start = (first, state) if first else None
     if survey.wants_quartiles:
         search = _find_quartiles(summary, None if first or settings.fits_transforms else guess)

@@ -9,12 +9,14 @@ import numpy as np
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats
 from pipeline.kde.auto_grid import Span
-from pipeline.kde.reduction import Reduction, Scanner, Together, Viewed
+from pipeline.kde.reduction import Reduction, Scanner, Together, Viewed, ViewedScanner
 from pipeline.kde.settings import Settings
 from pipeline.kde.statistics.centre import LocalFrame, Locate, longitude_span
+from pipeline.kde.statistics.correlation import CountProducts
 from pipeline.kde.statistics.moments import CountMoments, Moments
 from pipeline.kde.statistics.quantiles import QuantileSearch, sample_rates
 from pipeline.kde.statistics.thinning import DrawSample, SortedDraws, sort_draws
+from pipeline.kde.transforms.warp import Warp
 
 QUARTILES = (0.25, 0.5, 0.75)
 
@@ -46,13 +48,16 @@ class Survey:
             "Reading rows",
             Together(CountMoments(groups, axes), second, rider or Together()),
         )
-        self.census = Moments(counted, settings.weights_are_counts)
-        if not np.isfinite(self.census.effective_rows).all() or (
-            (self.census.effective_rows[self.census.present] == 0).any()
+        self.census = self.checked(Moments(counted, settings.weights_are_counts))
+
+    def checked(self, census: Moments) -> Moments:
+        if not np.isfinite(census.effective_rows).all() or (
+            (census.effective_rows[census.present] == 0).any()
         ):
             raise DataError("The weights are too large or too small to square. Rescale them.")
-        if self.wants_quartiles and not np.isfinite(self.census.std).all():
+        if self.wants_quartiles and not np.isfinite(census.std).all():
             raise DataError("The values are too large to square. Rescale or filter the column.")
+        return census
 
     @property
     def wants_quartiles(self) -> bool:
@@ -98,6 +103,16 @@ class Survey:
             states, framed, rider = states or [seen, ridden], None, None
         return states
 
+    def exact_quantiles(self, probabilities: Sequence[float]) -> Floats:
+        search = self.search(probabilities)
+        self.refine(search)
+        return search.quantiles()
+
+    def products(self, warp: Warp | None, means: Floats) -> Floats:
+        """Of the columns' deviations, after the warp."""
+        scanner = ViewedScanner(self.scanner, warp) if warp else self.scanner
+        return scanner.scan("Correlating columns", CountProducts(means))
+
     def extent(self, pad: Pad = unpadded) -> Span:
         """The span of all rows."""
         census = self.census
@@ -111,9 +126,7 @@ class Survey:
         """A span with at least 99% of every group's weight."""
         axes = len(self.settings.names)
         tail = 0.004 / axes
-        search = self.search((tail, 0.5, 1 - tail))
-        self.refine(search)
-        quantiles = search.quantiles()[:, :axes]
+        quantiles = self.exact_quantiles((tail, 0.5, 1 - tail))[:, :axes]
         quantiles[..., 0], quantiles[..., 2] = pad(quantiles[..., 0], quantiles[..., 2])
         quantiles = quantiles[self.census.present]
         middle = quantiles[self.census.weight[self.census.present].argmax(), :, 1].copy()

@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats
 from pipeline.kde.bandwidth.rounding import find_rounding
 from pipeline.kde.bandwidth.rules import Spread
 from pipeline.kde.reduction import Scanner, ViewedScanner
 from pipeline.kde.sphere import RADIUS_KM
-from pipeline.kde.statistics.correlation import CountProducts, correlation_from
+from pipeline.kde.statistics.correlation import correlation_from
+from pipeline.kde.statistics.moments import Moments
 from pipeline.kde.survey import Survey
 from pipeline.kde.transforms.warp import Warp
 
@@ -23,6 +25,14 @@ class Warped:
     warp: Warp | None
     mean: Floats
     std: Floats
+
+    @classmethod
+    def of(cls, survey: Survey, warp: Warp | None, moments: Moments) -> "Warped":
+        """`moments` are of the transformed rows."""
+        if warp and warp.transformed and not np.isfinite(moments.std).all():
+            raise DataError("The transformed values are too large to square. Rescale the column.")
+        stand_ins = survey.census.stand_ins if warp else slice(None)
+        return cls(survey, warp, moments.mean[stand_ins], moments.std)
 
     def forward(self, values: Floats) -> Floats:
         """Of values by group first and column last. A group with no rows gets valid ones."""
@@ -42,7 +52,7 @@ class Warped:
 
     @cached_property
     def correlation(self) -> Floats:
-        return correlation_from(self.scanner.scan("Correlating columns", CountProducts(self.mean)))
+        return correlation_from(self.survey.products(self.warp, self.mean))
 
     def spread(self, q1: Floats, q3: Floats) -> Spread:
         """The rules' input. On the sphere east and north are pooled, as there is one bandwidth."""

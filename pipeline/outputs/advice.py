@@ -15,7 +15,9 @@ _HINTED_COLUMNS = 3
 def warnings(run: FinishedRun) -> Iterator[str]:
     fit, settings = run.fit, run.fit.settings
     if ignored := run.dataset.listing.ignored:
-        yield f"Skipped {len(ignored):,} file(s) that are not Parquet, such as {ignored[0]}."
+        yield f"Skipped {len(ignored):,} file(s) of another kind, such as {ignored[0]}."
+    if run.config.incremental and not run.reading.from_cache:
+        yield "This job needs the rows themselves, so `incremental` could not spare it any file."
     if not settings.shared_bandwidth and (borrowers := int(fit.borrowed.any(axis=1).sum())):
         yield (
             f"{borrowers:,} group(s) are too small or too constant for the rule, and took the "

@@ -21,11 +21,22 @@ def closing_summary(result: Result) -> str:
     )
     groups = f" in {manifest['groups']['count']:,} groups" if manifest["groups"]["keys"] else ""
     lines = [("Rows", f"{rows['used']:,} used{groups}, {_dropped(rows['dropped'])}")]
+    if result.reused:
+        lines.insert(
+            0,
+            ("Unchanged", "Same inputs, config and version: nothing to do. --force runs it again."),
+        )
+    if window := manifest.get("window"):
+        lines.append(("Window", f"{window['start']} to {window['as_of']}"))
+    if config.get("incremental"):
+        lines.append(("Files", f"{manifest['files_read']:,} of {len(manifest['inputs']):,} read"))
     if (method := config["estimate"]["method"]) == "knn":
         lines.append(("Neighbours", f"{config['estimate']['neighbors']:,}"))
     else:
         per_axis = [summary["bandwidth"][k :: len(axes)] for k in range(len(axes))]
-        text = bandwidth_text(per_axis, axes, sphere=bool(config["input"]["lon"]))
+        text = bandwidth_text(
+            per_axis, axes, sphere=manifest.get("sphere", bool(config["input"]["lon"]))
+        )
         sources = ", ".join(dict.fromkeys(summary["bandwidth_from"]))
         lines.append(("Bandwidth" if method == "kde" else "Bin width", f"{text} ({sources})"))
     if transforms := manifest.get("transform"):
@@ -42,6 +53,8 @@ def closing_summary(result: Result) -> str:
         lines.append(("Samples", f"{sample['rows']:,} rows" + " for each group" * bool(groups)))
     files = dict.fromkeys(name.split("/")[0] for name in (*manifest["checksums"], MANIFEST))
     lines += [("Output", str(result.path)), ("", ", ".join(files))]
+    if result.superseded:
+        lines.append(("", "latest.json stays on a run of a later window."))
     lines += [("Warning", warning) for warning in manifest["warnings"]]
     lines += [("Hint", hint) for hint in manifest.get("hints", ())]
     return "\n".join(f"{label:<14}{text}" for label, text in lines)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pipeline.config import Config
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.fit import Fit, GridValues
-from pipeline.sources.dataset import Dataset
+from pipeline.sources.dataset import Dataset, RowsRead
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,7 @@ class Estimates:
 
 @dataclass(frozen=True)
 class FinishedRun(Estimates):
-    dropped: Mapping[str, int]  # Rows, by reason.
-    scans: int
+    reading: RowsRead
     on_grid: GridValues | None
     scoring: Mapping[str, object] | None  # The manifest's account of it.
     timings: Mapping[str, float]  # Seconds, by stage.

@@ -13,3 +13,6 @@ SCORES = "scores.parquet"
 SAMPLES = "samples.parquet"
 PICTURE = "density.png"
 GROUP_PICTURES = "pictures"
+
+TABLES = (SUMMARY, DENSITY, SCORES, SAMPLES)
+CACHE = ".cache"

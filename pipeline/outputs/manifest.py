@@ -1,6 +1,5 @@
 """manifest.json: what a run read, chose and wrote."""
 
-import hashlib
 import platform
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -14,49 +13,52 @@ from pipeline.kde.fit import Fit, GridValues
 from pipeline.outputs.advice import hints, warnings
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.layout import FORMAT_VERSION
-from pipeline.sources.parquet import Partition
+from pipeline.outputs.result import checksum
+from pipeline.sources.partition import Partition
+from pipeline.storage import Place
 
 
 def describe_run(
-    run: FinishedRun, run_id: str, folder: Path, seconds_writing: float
+    run: FinishedRun, run_id: str, fingerprint: str, folder: Path, seconds_writing: float
 ) -> dict[str, Any]:
     """The manifest of a folder that holds all of the run's other files."""
     dataset, config, on_grid = run.dataset, run.config, run.on_grid
-    warp = run.fit.summary.warped.warp
+    warp, window = run.fit.summary.warped.warp, dataset.reader.wanted.window
     timings = {**run.timings, "publish": seconds_writing}
     return {
         "format_version": FORMAT_VERSION,
         "run_id": run_id,
+        "fingerprint": fingerprint,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "config": config.model_dump(mode="json"),
         "inputs": fingerprints(dataset.partitions),
-        "files_read": sum(
-            p.rows > 0 and dataset.reader.has_all_columns(p) for p in dataset.partitions
-        ),
+        "files_read": run.reading.files,
+        "window": window and window.describe(dataset.reader.wanted.zone),
         "rows": {
             "read": dataset.rows,
             "used": int(run.fit.census.rows.sum()),
-            "dropped": dict(sorted(run.dropped.items())),
+            "dropped": dict(sorted(run.reading.dropped.items())),
         },
+        "sphere": config.input.sphere,
         "groups": {"keys": config.key_names, "count": len(run.published)},
         "grid": on_grid and _describe_grid(run, on_grid),
         "method": {
             "name": config.estimate.method,
             "kernel": config.estimate.kernel if run.fit.smoothings else None,
             "tolerance": config.estimate.tolerance,
-            "scans": run.scans,
+            "scans": run.reading.scans,
             "parts": on_grid.parts if on_grid else [],
             "reason": on_grid and on_grid.reason,
         },
         "bandwidth": _describe_bandwidth(run.fit),
         "transform": warp and warp.describe(),
         "score": run.scoring,
-        "versions": _versions(),
+        "versions": versions(),
         "timings": {name: round(seconds, 4) for name, seconds in timings.items()},
         "warnings": list(warnings(run)),
         "hints": list(hints(run)),
         "checksums": {
-            path.relative_to(folder).as_posix(): _checksum(path)
+            path.relative_to(folder).as_posix(): checksum(Place(str(path)))
             for path in sorted(folder.rglob("*"))
             if path.is_file()
         },
@@ -64,15 +66,7 @@ def describe_run(
 
 
 def fingerprints(partitions: Sequence[Partition]) -> list[dict[str, object]]:
-    return [
-        {
-            "path": p.file.path,
-            "size": p.file.size,
-            "modified_ns": p.file.modified_ns,
-            "rows": p.rows,
-        }
-        for p in partitions
-    ]
+    return [p.file.fingerprint() | {"rows": p.rows} for p in partitions]
 
 
 def _describe_grid(run: FinishedRun, on_grid: GridValues) -> dict[str, object]:
@@ -80,6 +74,7 @@ def _describe_grid(run: FinishedRun, on_grid: GridValues) -> dict[str, object]:
     return {
         "axes": run.config.axis_names,
         "sphere": grid.sphere,
+        "crs": run.config.input.flat_crs,
         "bounds": [list(pair) for pair in grid.bounds],
         "size": list(grid.size),
         "cell": grid.cell.tolist(),
@@ -102,13 +97,8 @@ def _describe_bandwidth(fit: Fit) -> dict[str, object]:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     libraries = {
         name: metadata.version(name) for name in ("numpy", "scipy", "numba", "pyarrow", "dask")
     }
     return {"kde-pipeline": __version__, "python": platform.python_version(), **libraries}
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"

@@ -25,7 +25,7 @@ def write_scores(
     texts = [field.name for field in schema if pa.types.is_string(field.type)]
     # Compressing the scores would double the time to write them, and save next to nothing.
     compression = {**dict.fromkeys(names, "snappy"), "log_density": "none"}
-    unscored = 0
+    rows = unscored = 0
     with pq.ParquetWriter(
         folder / SCORES, schema, use_dictionary=texts, compression=compression
     ) as writer:
@@ -39,14 +39,14 @@ def write_scores(
                 for batch in lot
             ]
             table = pa.Table.from_batches(batches)
-            unscored += table["log_density"].null_count
+            rows, unscored = rows + len(table), unscored + table["log_density"].null_count
             writer.write_table(table)
     dropped = dict(sorted((+queries.dropped).items()))
     if without := unscored - queries.dropped.total():
         dropped["no_estimate"] = without
     return {
-        "rows": queries.rows,
-        "scored": queries.rows - unscored,
+        "rows": rows,
+        "scored": rows - unscored,
         "dropped": dropped,
         **scorer.describe(),
     }

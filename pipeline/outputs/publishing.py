@@ -1,26 +1,27 @@
-"""Publishing a run whole: write it aside, rename it into place, then point at it."""
+"""Publishing a run whole: write it aside, move it into place, then point at it."""
 
-import errno
+import contextlib
 import json
-import os
-import secrets
 import shutil
+import tempfile
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pipeline.errors import ConfigError, PipelineError, TransientError, is_passing_fault
+from pipeline.config.schema import Output
+from pipeline.errors import PipelineError
 from pipeline.kde.fit import GridValues
+from pipeline.outputs import drafts, history, latest
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.layout import FORMAT_VERSION, LATEST_LINK, LATEST_POINTER, MANIFEST, RUNS
+from pipeline.outputs.layout import MANIFEST, RUNS
 from pipeline.outputs.manifest import describe_run
 from pipeline.outputs.result import Result
 from pipeline.outputs.summary_table import write_summary
 from pipeline.outputs.tables import write_density
 from pipeline.progress import Progress
+from pipeline.storage import Place, place_at
 
 Value = TypeVar("Value")
 
@@ -40,34 +41,88 @@ WRITERS: dict[str, Callable[[FinishedRun, GridValues, Path], None]] = {
 class Draft:
     """A run being written. Unless it is published, it leaves nothing behind."""
 
-    def __init__(self, output: str) -> None:
-        self.output = Path(output)
-        _check_destination(self.output)
-        self.run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(3)}"
+    def __init__(self, output: Output) -> None:
+        self.output, self._keep = place_at(output.path, output.storage_options), output.keep_runs
         # Outside runs/, so that a glob over the runs never meets half of one.
-        self._staging = self.output / f".staging-{self.run_id}"
-        self._final = self.output / RUNS / self.run_id
+        self._scratch = Place(tempfile.gettempdir()) if self.output.remote else self.output
+        self._staging: Path | None = None
+        self.run_id = self.fingerprint = ""
+        self._made = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._staging is None:
+            return
         shutil.rmtree(self._staging, ignore_errors=True)
+        if self.output.remote:
+            with (
+                contextlib.suppress(PipelineError),
+                self._writing(),
+            ):  # Else the next run clears it.
+                if not (self._final / MANIFEST).exists():
+                    self._final.remove_tree()
+                (self.output / self._staging.name).remove()
+
+    @property
+    def _final(self) -> Place:
+        return self.output / RUNS / self.run_id
+
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        return self.output.failing_as(PipelineError, "write the run to")
+
+    def check(self) -> None:
+        with self._writing():
+            latest.check_destination(self.output)
+
+    def begin(self, fingerprint: str, as_of: str | None, force: bool) -> Result | None:
+        """Returns an earlier run, if that makes this one needless."""
+        self.fingerprint, self.run_id = fingerprint, self.run_id or drafts.new_run_id(fingerprint)
+        self._staging = Path(self._scratch.url, drafts.draft_name(self.run_id))
+        with self._writing():
+            for folder in {self.output, self._scratch}:
+                drafts.clear_dead_drafts(folder)
+            if not force and (earlier := history.earlier_run(self.output, fingerprint, as_of)):
+                self._staging.mkdir(exist_ok=True)
+                with latest.exclusively(self.output):
+                    self._tidy(earlier.manifest["run_id"])  # In case a crash cut that short.
+                return earlier
+            if self.output.remote:  # This also proves that the run can be written.
+                (self.output / self._staging.name).write(b"")
+                self._staging.mkdir(0o700, exist_ok=True)
+        return None
 
     def write(self, writer: Callable[..., Value], *arguments: Any) -> Value:
         """Call `writer(*arguments, folder)` on the run's folder."""
-        try:
-            (self._staging / "run").mkdir(parents=True, exist_ok=True)
+        assert self._staging is not None
+        with self._writing():
+            if not self._made:  # Only once: if another run has cleared it, files are lost.
+                (self._staging / "run").mkdir(parents=True, exist_ok=True)
+                self._made = True
             return writer(*arguments, self._staging / "run")
-        except OSError as error:
-            kind = TransientError if is_passing_fault(error) else PipelineError
-            raise kind(f"Cannot write the run to {self.output}: {error}") from error
 
     def publish(self, run: FinishedRun, progress: Progress) -> Result:
-        if not self._final.exists():  # It may, if this is a second attempt.
-            self.write(self._finish, run, progress)
-        self.write(self._point)
-        return Result(self._final)
+        assert self._staging is not None
+        with self._writing():
+            if not (self._final / MANIFEST).exists():  # It may, if this is a second attempt.
+                self.write(self._finish, run, progress)
+                if self.output.remote:
+                    self.write(self._upload)
+            with latest.exclusively(self.output):
+                if not self.output.remote and not self._final.exists():
+                    self.write(self._move)
+                result = Result(self._final)
+                latest.point_at(self.output, self.run_id, result.as_of, self._staging)
+                self._tidy(self.run_id)
+                result.superseded = latest.outranks(latest.read_pointer(self.output), result.as_of)
+        return result
+
+    def _tidy(self, own: str) -> None:
+        assert self._staging is not None
+        latest.follow_pointer(self.output, self._staging)
+        if self._keep:
+            history.prune(self.output, self._keep, own)
 
     def _finish(self, run: FinishedRun, progress: Progress, folder: Path) -> None:
         started = time.perf_counter()
@@ -80,59 +135,29 @@ class Draft:
                 write(folder)
                 advance()
         (folder / MANIFEST).unlink(missing_ok=True)
-        _write_json(
-            folder / MANIFEST, describe_run(run, self.run_id, folder, time.perf_counter() - started)
-        )
-        for path in (*folder.rglob("*"), folder):
-            _flush(path)
-        self._final.parent.mkdir(exist_ok=True)
-        folder.rename(self._final)
+        seconds = time.perf_counter() - started
+        manifest = describe_run(run, self.run_id, self.fingerprint, folder, seconds)
+        (folder / MANIFEST).write_text(_as_json(manifest))
+        for path in () if self.output.remote else (*folder.rglob("*"), folder):
+            latest.flush(path)
 
-    def _point(self, scratch: Path) -> None:
-        path = f"{RUNS}/{self.run_id}"
-        _write_json(
-            scratch / LATEST_POINTER,
-            {"format_version": FORMAT_VERSION, "run_id": self.run_id, "path": path},
-        )
-        (scratch / LATEST_LINK).unlink(missing_ok=True)
-        (scratch / LATEST_LINK).symlink_to(path, target_is_directory=True)
-        _flush(scratch / LATEST_POINTER)
-        _flush(self._final.parent)
-        for name in (LATEST_POINTER, LATEST_LINK):
-            (scratch / name).replace(self.output / name)
-        _flush(self.output)
+    def _move(self, folder: Path) -> None:
+        final = Path(self._final.url)
+        final.parent.mkdir(exist_ok=True)
+        folder.rename(final)
+        latest.flush(final.parent)
+
+    def _upload(self, folder: Path) -> None:
+        """A folder with no manifest is no run, so that goes last."""
+        final: Any = self._final
+        for name in sorted(Place(str(folder)).files(), key=MANIFEST.__eq__):
+            if name == MANIFEST and not (self.output / folder.parent.name).exists():
+                raise PipelineError("Another run took this one for dead, and cleared its files.")
+            (final / name).upload(str(folder / name))
 
 
-def _check_destination(output: Path) -> None:
-    """Fail before the work, and never take over something that is the user's."""
-    existing = next(
-        path for path in (output / RUNS, output, *output.parents) if os.path.lexists(path)
-    )
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise ConfigError(f"output.path: {existing} is not a folder that can be written to.")
-    link, pointer = output / LATEST_LINK, output / LATEST_POINTER
-    if link.exists() and not link.is_symlink():
-        raise ConfigError(
-            f"output.path: {link} is in the way of the link to the newest run. Move it, or choose "
-            "another path."
-        )
-    if pointer.exists() and b'"format_version"' not in pointer.read_bytes():
-        raise ConfigError(
-            f"output.path: {pointer} was not written by a run. Move it, or choose another path."
-        )
-
-
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    path.write_text(json.dumps(content, indent=2) + "\n")
-
-
-def _flush(path: Path) -> None:
-    """Force a file or a folder's entries to disk, so that a power cut cannot reorder the steps."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # Some network mounts cannot flush a folder.
-            raise
-    finally:
-        os.close(descriptor)
+def _as_json(manifest: dict[str, Any]) -> str:
+    """An input to a line: there may be very many, and indenting is slow."""
+    inputs = json.dumps(manifest["inputs"]).replace('}, {"path"', '},\n    {"path"')
+    head, mark, tail = json.dumps(manifest | {"inputs": 0}, indent=2).partition('\n  "inputs": ')
+    return f"{head}{mark}[\n    {inputs[1:-1]}\n  ]{tail[1:]}\n"

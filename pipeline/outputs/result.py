@@ -1,6 +1,10 @@
 """Reading a published run."""
 
+import hashlib
 import json
+import math
+import os
+from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -11,7 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.errors import DataError, PipelineError
+from pipeline.config.secrecy import holds_credentials
+from pipeline.errors import ConfigError, DataError, PipelineError
+from pipeline.kde.arrays import Floats
 from pipeline.kde.grid import Grid
 from pipeline.outputs.layout import (
     DENSITY,
@@ -23,6 +29,8 @@ from pipeline.outputs.layout import (
     SCORES,
     SUMMARY,
 )
+from pipeline.sources.groups import places_among
+from pipeline.storage import Place, place_at
 
 if TYPE_CHECKING:
     import xarray
@@ -31,9 +39,16 @@ if TYPE_CHECKING:
 class Result:
     """One finished run. Its tables are read when first asked for."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.manifest = _read_json(path / MANIFEST)
+    def __init__(self, place: Place, reused: bool = False) -> None:
+        self.place = place
+        self.path: Any = place.url if place.remote else Path(place.url)
+        self.manifest = _read_json(place / MANIFEST)
+        self.reused = reused  # The job was not run again, as nothing had changed.
+        self.superseded = False  # When it was published, a later window was there already.
+
+    @property
+    def as_of(self) -> str | None:
+        return (self.manifest.get("window") or {}).get("as_of")
 
     def __repr__(self) -> str:
         return f"Result({str(self.path)!r})"
@@ -58,6 +73,34 @@ class Result:
         """A row per group and draw."""
         return self._table(SAMPLES)
 
+    @property
+    def grid(self) -> Grid:
+        spec = self.manifest["grid"]
+        return Grid(tuple(map(tuple, spec["bounds"])), tuple(spec["size"]), spec["sphere"])
+
+    def grid_values(self) -> Floats:
+        """By group, in the summary's order, and then by the axes. Cells left out are 0."""
+        density, spec, grid = self.density, self.manifest["grid"], self.grid
+        estimates, keys = self._estimates, self.manifest["groups"]["keys"]
+        places = [
+            pc.index_in(density[name], pa.array(grid.coordinates(k)))
+            for k, name in enumerate(spec["axes"])
+        ]
+        rows = (
+            places_among(density.select(keys), estimates) if keys else np.zeros(len(density), int)
+        )
+        if any(own.null_count for own in places) or (rows < 0).any():
+            raise DataError(f"{self.place / DENSITY} has rows that are not cells of its grid.")
+        values = np.zeros((len(estimates), *grid.size))
+        values[(rows, *(own.to_numpy() for own in places))] = density[spec["quantity"]].to_numpy()
+        return values
+
+    @property
+    def _estimates(self) -> pa.Table:
+        """The keys of each."""
+        firsts = np.arange(0, len(self.summary), len(self.manifest["grid"]["axes"]))
+        return self.summary.take(firsts).select(self.manifest["groups"]["keys"])
+
     def to_xarray(self) -> "xarray.DataArray":
         """The grid, with a dimension for each group key and each coordinate.
 
@@ -67,17 +110,13 @@ class Result:
             import xarray
         except ImportError:
             raise PipelineError("to_xarray needs xarray: pip install xarray") from None
-        density, spec, keys = self.density, self.manifest["grid"], self.manifest["groups"]["keys"]
-        grid = Grid(tuple(map(tuple, spec["bounds"])), tuple(spec["size"]), spec["sphere"])
-        labels = {key: self.summary[key].unique().sort() for key in keys}
+        each, spec, grid = self.grid_values(), self.manifest["grid"], self.grid
+        estimates = self._estimates
+        labels = {key: estimates[key].unique().sort() for key in estimates.column_names}
+        places = tuple(pc.index_in(estimates[key], own).to_numpy() for key, own in labels.items())
         labels |= {name: pa.array(grid.coordinates(k)) for k, name in enumerate(spec["axes"])}
-
-        def places(table: pa.Table, names: list[str]) -> tuple[Any, ...]:
-            return tuple(pc.index_in(table[name], labels[name]).to_numpy() for name in names)
-
         values = np.full([len(own) for own in labels.values()], np.nan)
-        values[places(self.summary, keys)] = 0.0
-        values[places(density, list(labels))] = density[spec["quantity"]].to_numpy()
+        values[places] = each
         return xarray.DataArray(
             values,
             coords={name: own.to_numpy(zero_copy_only=False) for name, own in labels.items()},
@@ -87,31 +126,60 @@ class Result:
             | ({"units": "km-2"} if grid.sphere else {}),
         )
 
+    def damaged(self, up_to_bytes: float = math.inf) -> list[str]:
+        """The files that are missing or, unless the run is larger than this, not as written."""
+        with self.place.failing_as(DataError, "read"):
+            files, checksums = self.place.files(), self.manifest["checksums"]
+            reread = sum(entry.size for entry in files.values()) <= up_to_bytes
+            return [
+                name
+                for name, expected in checksums.items()
+                if name not in files or (reread and checksum(self.place / name) != expected)
+            ]
+
     def _table(self, name: str) -> pa.Table:
         if name not in self.manifest["checksums"]:
             raise DataError(f"{self.path} has no {name}: its config did not ask for one.")
-        try:
-            with pq.ParquetFile(self.path / name) as file:
-                return file.read()
-        except (OSError, pa.ArrowException) as error:
-            raise DataError(f"Cannot read {self.path / name}: {error}") from None
+        place = self.place / name
+        with place.failing_as(DataError, "read"):
+            try:
+                with pq.ParquetFile(
+                    pa.py_buffer(place.read()) if place.remote else place.url
+                ) as file:
+                    return file.read()
+            except pa.ArrowException as error:
+                raise DataError(f"Cannot read {place}: {error}") from None
 
 
-def load_run(path: str | PathLike[str]) -> Result:
-    folder = Path(path).expanduser().resolve()
-    if (folder / LATEST_POINTER).exists():
-        return Result(folder / RUNS / _read_json(folder / LATEST_POINTER)["run_id"])
-    if (folder / MANIFEST).exists():
-        return Result(folder)
+def checksum(place: Place) -> str:
+    digest = hashlib.sha256()
+    with place.open() as file:
+        while chunk := file.read(1 << 23):
+            digest.update(chunk)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def load_run(path: str | PathLike[str], options: Mapping[str, Any] | None = None) -> Result:
+    text = os.fspath(path).removeprefix("file://")
+    if holds_credentials(text):
+        raise ConfigError("A URL must not hold credentials. Put them in the environment.")
+    folder = place_at(text if "://" in text else str(Path(text).expanduser().resolve()), options)
+    with folder.failing_as(DataError, "read"):
+        if (folder / LATEST_POINTER).exists():
+            return Result(folder / RUNS / _read_json(folder / LATEST_POINTER)["run_id"])
+        if (folder / MANIFEST).exists():
+            return Result(folder)
     raise DataError(f"No finished run at {folder}: it has no {LATEST_POINTER} or {MANIFEST}.")
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Place) -> dict[str, Any]:
+    with path.failing_as(DataError, "read"):
+        text = path.read()
     try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
-        version = int(content["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise DataError(f"{path} is missing, damaged or not from a run: {error}") from None
+        content: dict[str, Any] = json.loads(text)
+        version, _ = int(content["format_version"]), content["run_id"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{path} is damaged, or not from a run: {error}") from None
     if version > FORMAT_VERSION:
         raise DataError(
             f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "

@@ -1,5 +1,6 @@
 """Numbers and choices in words, for captions and the closing summary."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,13 @@ from pipeline.kde.arrays import Floats
 def value_range(values: Sequence[float], spec: str) -> str:
     """One value, or "least to greatest" if they differ as written."""
     return " to ".join(dict.fromkeys(format(value, spec) for value in (min(values), max(values))))
+
+
+def bytes_text(count: float) -> str:
+    power = min(int(math.log10(max(count, 1)) // 3), 5)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}".replace(
+        "1e+03", "1000"
+    )
 
 
 def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], sphere: bool) -> str:

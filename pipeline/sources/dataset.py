@@ -1,147 +1,116 @@
-"""The input as a whole: its partitions, their split into tasks, and the points in each."""
+"""The input as a whole: its partitions, and their split into tasks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config import Input
-from pipeline.config.estimate import Estimate
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Ints
-from pipeline.kde.points import Points, order_by_label, read_only
-from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_type, merge_counts
+from pipeline.kde.points import Points
 from pipeline.sources.listing import Listing
-from pipeline.sources.parquet import Partition, read_batches
-from pipeline.sources.rows import RowCheck, as_floats, is_numeric
+from pipeline.sources.partition import Partition
+from pipeline.sources.reader import Piece, Reader
+from pipeline.sources.rows import is_numeric
+from pipeline.sources.wanted import Wanted
+
+_REMEMBERED_BYTES = 1 << 29
+_SMALL_FILE_ROWS = 50_000
+
+Block = Sequence[Piece]
 
 
-@dataclass(frozen=True)
-class Piece:
-    """Consecutive row groups of one file."""
-
-    partition: Partition
-    row_groups: range
-    first_row: int  # Within the file.
-    position: int  # Within the whole input.
-    rows: int
+class RowsRead(NamedTuple):
+    dropped: Mapping[str, int]  # By reason.
+    scans: int
+    files: int  # Opened for their rows.
+    from_cache: bool | None  # Whether what was kept stood in for the old files; None with no cache.
 
 
-def number_columns(source: Input) -> list[str]:
-    return source.coordinates + ([source.weight] if source.weight else [])
-
-
-def check_partitions(partitions: Sequence[Partition], wanted: Sequence[str], source: Input) -> None:
-    filled = [partition for partition in partitions if partition.rows]
-    for name in wanted if filled else ():
+def check_partitions(partitions: Sequence[Partition], wanted: Wanted) -> None:
+    filled, time = [partition for partition in partitions if partition.rows], wanted.source.time
+    for name in wanted.names if filled else ():
         lacking = [partition for partition in filled if name not in partition.types]
-        if len(lacking) == len(filled) or (lacking and source.on_invalid == "error"):
+        if len(lacking) == len(filled) or (lacking and wanted.source.on_invalid == "error"):
             first = lacking[0]
             remedy = " To drop the rows of such files, set input.on_invalid: drop."
             raise DataError(
                 f"Column {name!r} is not in {first.file.path}. Its columns are: "
-                f"{', '.join(first.available)}.{remedy if len(lacking) < len(filled) else ''}"
+                f"{', '.join(first.columns.available)}.{remedy * (len(lacking) < len(filled))}"
             )
-    for name in number_columns(source):
-        for partition in filled:
-            if name in partition.types and not is_numeric(partition.types[name]):
+    kinds = dict.fromkeys(wanted.numbers, (is_numeric, "a number"))
+    for name, (suits, what) in (
+        kinds | ({time.column: (_is_time, "a time")} if time else {})
+    ).items():
+        for kind, partition in {p.types.get(name): p for p in reversed(filled)}.items():
+            if kind is not None and not suits(kind):
                 raise DataError(
-                    f"Column {name!r} in {partition.file.path} is of type {partition.types[name]}, "
-                    "not a number. Cast it when writing the file, or choose another column."
+                    f"Column {name!r} in {partition.file.path} is of type {kind}, not {what}. Cast "
+                    "it when writing the file, or choose another column."
                 )
 
 
-def split(partitions: Sequence[Partition], rows_per_task: int) -> list[list[Piece]]:
-    """Whole row groups in input order, about this many rows to a task."""
-    tasks: list[list[Piece]] = [[]]
-    room, position = rows_per_task, 0
+def _is_time(kind: pa.DataType) -> bool:
+    """Numbers are not: their unit would be a guess."""
+    others = pa.null(), pa.string(), pa.large_string(), pa.string_view()
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or kind in others)
+
+
+def split(partitions: Sequence[Partition], rows_per_block: int) -> list[list[Piece]]:
+    """Whole row groups in input order, about this many rows to a block."""
+    blocks: list[list[Piece]] = [[]]
+    room, position = rows_per_block, 0
     for partition in partitions:
         first = first_row = rows = 0
         for index, count in enumerate(partition.row_groups):
+            if index in partition.skipped:
+                first, first_row = index + 1, first_row + count
+                continue
             rows, room = rows + count, room - count
-            if rows and (room <= 0 or index + 1 == len(partition.row_groups)):
-                tasks[-1].append(
+            ends = index + 1 == len(partition.row_groups) or index + 1 in partition.skipped
+            if rows and (room <= 0 or ends):
+                blocks[-1].append(
                     Piece(partition, range(first, index + 1), first_row, position, rows)
                 )
                 position += rows
                 first, first_row, rows = index + 1, first_row + rows, 0
                 if room <= 0:
-                    tasks.append([])
-                    room = rows_per_task
-    return [task for task in tasks if task]
+                    blocks.append([])
+                    room = rows_per_block
+    return [block for block in blocks if block]
 
 
-class Reader:
-    """Reads pieces; small enough to send to every worker."""
+@dataclass
+class Reading:
+    """Reads a task's blocks. In one process it can remember them for later scans."""
 
-    def __init__(self, partitions: Sequence[Partition], source: Input, estimate: Estimate) -> None:
-        self.estimate = estimate
-        self.numbers, self.keys = number_columns(source), source.group_by
-        self.key_types = [key_type(partitions, name) for name in self.keys]
-        self.check = RowCheck(
-            source.coordinates, source.sphere, source.weight, source.on_invalid, estimate
-        )
-        self.groups: Groups | None = None
+    reader: Reader
+    remembered: dict[int, tuple[list[Points], Counter[str]]] | None = field(repr=False)
 
-    def has_all_columns(self, partition: Partition) -> bool:
-        return all(name in partition.types for name in self.numbers + self.keys)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reading, (self.reader, None)
 
-    def count_groups(self, pieces: Sequence[Piece]) -> pa.Table:
-        """Reads only the key columns."""
-        counts = [count_keys([KeyColumn.constant(None, kind, 0) for kind in self.key_types])]
-        for piece in (piece for piece in pieces if self.has_all_columns(piece.partition)):
-            for rows, batch in read_batches(piece.partition, piece.row_groups, self.keys):
-                counts.append(count_keys(self._key_columns(piece.partition, batch, rows)))
-                if sum(map(len, counts[1:])) > 1 << 17:
-                    counts = [merge_counts(*counts)]
-        return merge_counts(*counts)
-
-    def points(self, pieces: Sequence[Piece], dropped: Counter[str]) -> Iterator[Points]:
-        for piece in pieces:
-            if not self.has_all_columns(piece.partition):
-                dropped["missing_column"] += piece.rows
+    def __call__(self, blocks: Sequence[Block], dropped: Counter[str]) -> Iterator[Points]:
+        for block in blocks:
+            if self.remembered is None:
+                yield from self.reader.points(block, dropped)
                 continue
-            done = 0
-            for rows, batch in read_batches(
-                piece.partition, piece.row_groups, self.numbers + self.keys
-            ):
-                yield self.decode(piece, batch, rows, done, dropped)[0]
-                done += rows
-
-    def decode(
-        self, piece: Piece, batch: dict[str, pa.Array], rows: int, done: int, dropped: Counter[str]
-    ) -> tuple[Points, Ints | None]:
-        """A batch's usable rows by group, and their places in it unless all stay where they are.
-
-        `done` counts the piece's rows before this batch.
-        """
-        columns = [as_floats(batch[name]) for name in self.numbers]
-        usable = self.check.usable(
-            columns, dropped, piece.partition.file.path, piece.first_row + done
-        )
-        if self.groups is None:
-            taken = None if usable is None else np.flatnonzero(usable)
-            starts = np.array([0, rows if taken is None else len(taken)])
-        else:
-            labels = self.groups.number(self._key_columns(piece.partition, batch, rows))
-            if usable is not None:
-                labels[~usable] = -1
-            taken, starts = order_by_label(labels, len(self.groups.rows))
-        if taken is not None:
-            columns = [read_only(column.take(taken)) for column in columns]
-        return self.check.points(columns, starts, piece.position + done), taken
-
-    def _key_columns(
-        self, partition: Partition, batch: dict[str, pa.Array], rows: int
-    ) -> list[KeyColumn]:
-        return [
-            KeyColumn.of(batch[name], kind)
-            if name in batch
-            else KeyColumn.constant(partition.constants[name], kind, rows)
-            for name, kind in zip(self.keys, self.key_types, strict=True)
-        ]
+            if (known := self.remembered.get(block[0].position)) is None:
+                own: Counter[str] = Counter()
+                known = self.remembered[block[0].position] = (
+                    list(self.reader.points(block, own)),
+                    own,
+                )
+            else:
+                for file in (piece.partition.file for piece in block):
+                    with file.place.failing_as(DataError, "read"):
+                        file.check_unchanged()
+            dropped.update(known[1])
+            yield from known[0]
 
 
 @dataclass(frozen=True)
@@ -149,8 +118,9 @@ class Dataset:
     listing: Listing
     partitions: Sequence[Partition]
     reader: Reader
+    rows_per_block: int
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(partition.rows for partition in self.partitions)
 
@@ -163,9 +133,30 @@ class Dataset:
         """One array per group key, with an entry for each group."""
         return self.reader.groups.keys if self.reader.groups else []
 
-    @property
-    def read(self) -> Callable[[Sequence[Piece], Counter[str]], Iterator[Points]]:
-        return self.reader.points
+    @cached_property
+    def blocks(self) -> list[list[Piece]]:
+        return split(self.partitions, self.rows_per_block)
 
-    def split(self, rows_per_task: int) -> list[list[Piece]]:
-        return split(self.partitions, rows_per_task)
+    @cached_property
+    def read(self) -> Reading:
+        """Plain columns of large local files decode as fast as fresh memory can be had."""
+        wanted, files = self.reader.wanted, [partition.file for partition in self.partitions]
+        costly = (
+            wanted.selecting
+            or wanted.source.geometry
+            or self.rows < _SMALL_FILE_ROWS * len(files)
+            or any(file.is_csv or "://" in file.path for file in files)
+        )
+        fits = 8 * self.rows * len(self.reader.check.ranges) <= _REMEMBERED_BYTES
+        return Reading(self.reader, {} if costly and fits else None)
+
+    def split(self, rows_per_task: int) -> list[Sequence[Block]]:
+        tasks: list[list[Block]] = []
+        room = 0
+        for block in self.blocks:
+            if room <= 0:
+                tasks.append([])
+                room = rows_per_task
+            tasks[-1].append(block)
+            room -= sum(piece.rows for piece in block)
+        return list(tasks)

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.errors import ConfigError, DataError
-from pipeline.kde.arrays import Ints
-from pipeline.sources.parquet import Partition
+from pipeline.kde.arrays import Flags, Ints
+from pipeline.sources.partition import Partition
 
 MAX_GROUPS = 250_000
 
@@ -23,6 +23,8 @@ def common_type(partitions: Sequence[Partition], name: str) -> pa.DataType:
     try:
         kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
+        if any(p.file.is_csv for p in partitions) and pa.string() in first_with:
+            return pa.string()  # One file's codes happened to look like numbers.
         found = "; ".join(f"{kind} in {path}" for kind, path in first_with.items())
         raise DataError(f"Column {name!r} has types that do not mix: {found}.") from None
     return pa.string() if pa.types.is_null(kind) else kind
@@ -84,10 +86,10 @@ def _distinct(columns: Sequence[KeyColumn]) -> tuple[list[pa.Array], Ints]:
     return values, codes
 
 
-def count_keys(columns: Sequence[KeyColumn]) -> pa.Table:
+def count_keys(columns: Sequence[KeyColumn], among: Flags | None = None) -> pa.Table:
     """A table of key columns "0", "1", ... and their "rows"."""
     values, codes = _distinct(columns)
-    rows = np.bincount(codes, minlength=len(values[0]))
+    rows = np.bincount(codes if among is None else codes[among], minlength=len(values[0]))
     table = pa.table({**{str(k): keys for k, keys in enumerate(values)}, "rows": rows})
     return table.filter(rows > 0)
 
@@ -97,7 +99,7 @@ def merge_counts(*tables: pa.Table) -> pa.Table:
     totals = pa.concat_tables(tables).group_by(keys, use_threads=False).aggregate([("rows", "sum")])
     if len(totals) > MAX_GROUPS:
         raise ConfigError(
-            f"input.group_by makes more than {MAX_GROUPS:,} groups, which is the limit. Group by "
+            f"The keys make more than {MAX_GROUPS:,} groups, which is the limit. Group by "
             "fewer or coarser columns."
         )
     return totals.select([*keys, "rows_sum"]).rename_columns([*keys, "rows"])
@@ -130,6 +132,16 @@ class Groups:
                 pa.array(np.where(own < 0, -1, numbers * len(values) + own)), prefixes
             )
         return numbers[codes]
+
+
+def places_among(keys: pa.Table, distinct: pa.Table) -> Ints:
+    """For each row of keys, the row of `distinct` that equals it, or -1."""
+    names = list(map(str, range(distinct.num_columns)))
+    groups = Groups(
+        distinct.rename_columns(names).append_column("rows", [np.arange(len(distinct))])
+    )
+    numbers = groups.number([KeyColumn.of(own.combine_chunks(), own.type) for own in keys.columns])
+    return np.where(numbers < 0, -1, groups.rows[numbers])
 
 
 def _places(keys: pa.Array, known: pa.Array) -> Ints:

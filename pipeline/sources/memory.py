@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.points import Points, batch_rows, read_only
+from pipeline.kde.points import BATCH_ROWS, Points, batch_rows, read_only
 from pipeline.sources.rows import RowCheck
 
 
@@ -87,3 +87,30 @@ class Arrays:
             if usable is not None:
                 columns = [read_only(column[usable]) for column in columns]
             yield self.check.points(columns, np.array([0, len(columns[0])]), first)
+
+
+@dataclass(frozen=True)
+class Held:
+    """Points that are already checked and in the order of their groups."""
+
+    points: Points
+
+    @property
+    def rows(self) -> int:
+        return int(self.points.starts[-1])
+
+    @property
+    def group_rows(self) -> Ints:
+        return np.diff(self.points.starts)
+
+    def split(self, rows_per_task: int) -> list[range]:
+        return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
+
+    def read(self, stretch: range, dropped: Counter[str]) -> Iterator[Points]:
+        columns, weights, starts, _ = self.points
+        for first in stretch[::BATCH_ROWS]:
+            last = min(first + BATCH_ROWS, stretch.stop)
+            own = None if weights is None else weights[first:last]
+            yield Points(
+                tuple(c[first:last] for c in columns), own, starts.clip(first, last) - first, first
+            )

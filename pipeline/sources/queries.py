@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from pipeline.config import Input
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Ints
 from pipeline.kde.points import Points
-from pipeline.sources.dataset import Dataset, Reader, split
+from pipeline.sources.dataset import Dataset, split
 from pipeline.sources.groups import common_type
-from pipeline.sources.parquet import Partition, read_batches
+from pipeline.sources.partition import Partition
+from pipeline.sources.reader import Reader
+from pipeline.sources.wanted import Wanted
 
 _BYTES_AT_A_TIME = 1 << 27  # Each lot may cost one scan of the input, so lots should be long.
 
@@ -25,55 +27,55 @@ class QueryBatch(NamedTuple):
 
 
 class QueryTable:
-    def __init__(
-        self, partitions: Sequence[Partition], source: Input, keep: Sequence[str], fitted: Dataset
-    ) -> None:
-        self.partitions, self.keep = partitions, keep
+    def __init__(self, partitions: Sequence[Partition], wanted: Wanted, fitted: Dataset) -> None:
+        self.partitions, self.keep = partitions, wanted.also
         self.rows = sum(partition.rows for partition in partitions)
-        self.kept_types = [common_type(partitions, name) for name in keep]
-        self.reader = Reader([*fitted.partitions, *partitions], source, fitted.reader.estimate)
+        self.kept_types = [common_type(partitions, name) for name in self.keep]
+        self.reader = Reader([*fitted.partitions, *partitions], wanted, fitted.reader.estimate)
         self.reader.groups = fitted.reader.groups
         self.dropped: Counter[str] = Counter()
 
     def lots(self) -> Iterator[list[QueryBatch]]:
-        """Every row, in input order."""
+        """Every row that passes the filter and the window, in input order."""
         self.dropped.clear()
-        lot, held = [], 0
+        lot, held, width = [], 0, len(self.reader.check.ranges) + 1
         for batch in self._batches():
             lot.append(batch)
-            held += sum(column.nbytes for column in batch.kept) + 8 * batch.rows * (
-                len(self.reader.numbers) + 1
-            )
+            held += sum(column.nbytes for column in batch.kept) + 8 * batch.rows * width
             if held > _BYTES_AT_A_TIME:
                 yield lot
                 lot, held = [], 0
         if lot:
             yield lot
+        del self.dropped["filtered"], self.dropped["outside_window"]
 
     def _batches(self) -> Iterator[QueryBatch]:
         reader = self.reader
-        for piece in (piece for task in split(self.partitions, 1 << 62) for piece in task):
-            done, names = 0, [*reader.numbers, *reader.keys, *self.keep]
-            for rows, batch in read_batches(piece.partition, piece.row_groups, names):
+        for piece in (piece for block in split(self.partitions, 1 << 62) for piece in block):
+            done = 0
+            for rows, batch in piece.batches(reader.wanted.names):
                 kept = [
                     self._kept(piece.partition, batch, rows, *pair)
                     for pair in zip(self.keep, self.kept_types, strict=True)
                 ]
-                if reader.has_all_columns(piece.partition):
-                    yield QueryBatch(
-                        rows, kept, *reader.decode(piece, batch, rows, done, self.dropped)
-                    )
-                else:
+                if not reader.has_all_columns(piece.partition):
                     self.dropped["missing_column"] += rows
                     yield QueryBatch(rows, kept, None, None)
+                    continue
+                decoded = reader.decode(piece, batch, rows, done, self.dropped)
+                points, places = reader.arrange([decoded], piece.position + done)
                 done += rows
+                if (selected := decoded.selected) is not None:
+                    kept, rows = [own.filter(selected) for own in kept], int(selected.sum())
+                    places = (np.cumsum(selected) - 1)[places]
+                yield QueryBatch(rows, kept, points, places)
 
     @staticmethod
     def _kept(
         partition: Partition, batch: dict[str, pa.Array], rows: int, name: str, kind: pa.DataType
     ) -> pa.Array:
         if name not in batch:
-            return pa.repeat(pa.scalar(partition.constants.get(name), kind), rows)
+            return pa.repeat(pa.scalar(partition.constant(name), kind), rows)
         try:
             return batch[name].cast(kind)
         except pa.ArrowException as error:

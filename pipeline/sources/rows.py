@@ -110,22 +110,30 @@ class RowCheck:
         return np.all([(x >= own.low) & (x <= own.high) for x, own in pairs], axis=0)
 
     def usable(
-        self, columns: Sequence[Floats], dropped: Counter[str], path: str, first_row: int
+        self,
+        columns: Sequence[Floats],
+        dropped: Counter[str],
+        path: str,
+        first_row: int,
+        among: Flags | None = None,
     ) -> Flags | None:
-        """The rows to use, or None for all. The others are added to `dropped` by reason."""
+        """The rows to use, or None for all. The others, `among` those given, are added to
+        `dropped` by reason."""
         flawed = [
             (values, limits)
             for values, limits in zip(columns, self.ranges, strict=True)
             if _count_within(values, limits.low, limits.high) < len(values)
         ]
         if not flawed:
-            return None
+            return among
         weightless, null, invalid = np.zeros((3, len(columns[0])), bool)
         for values, limits in flawed:
             null |= np.isnan(values)
             invalid |= (values < limits.low) | (values > limits.high)
             if limits.role == "weight":
                 weightless = values == 0
+        if among is not None:
+            weightless, null, invalid = weightless & among, null & among, invalid & among
         null &= ~weightless
         invalid &= ~(weightless | null)
         if not self.drop_invalid and invalid.any():
@@ -139,4 +147,4 @@ class RowCheck:
             )
         for reason, rows in (("null", null), ("invalid", invalid), ("zero_weight", weightless)):
             dropped[reason] += int(np.count_nonzero(rows))
-        return np.asarray(~(weightless | null | invalid))
+        return np.asarray(~(weightless | null | invalid) & (True if among is None else among))

@@ -42,11 +42,14 @@ def locate(
 
 
 @cache
-def spreader(order: int) -> Callable[..., None]:
-    """The spreading loop for splines of this order, in one, two or three dimensions."""
-    spline = pieces(order)
+def spreader(
+    order: int, weights: tuple[tuple[float, ...], ...] | None = None
+) -> Callable[..., None]:
+    """The spreading loop for splines of this order, in one, two or three dimensions. Other
+    `weights` may take the place of the B-spline's `pieces`."""
+    spline = weights or pieces(order)
 
-    @jit(variant=order)
+    @jit(variant=f"{order}{weights is None}")
     def spread(
         columns: tuple[Floats, ...],
         weights: Floats | None,

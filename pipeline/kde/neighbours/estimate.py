@@ -65,7 +65,7 @@ def evaluate(fitted: Fit) -> GridValues:
     centres = np.meshgrid(*map(grid.centres, range(len(grid.size))), indexing="ij")
     columns = tuple(np.tile(axis.ravel(), present.sum()) for axis in centres)
     queries = Points(columns, None, np.append(0, present.cumsum()) * grid.cells, 0)
-    logs = _log_intensities(fitted.summary.survey.scanner, fitted, queries, np.zeros(1))
+    logs = _log_intensities(fitted.summed, fitted, queries, np.zeros(1))
     sums = np.zeros((len(present), *grid.size))
     with np.errstate(over="ignore"):
         sums[present] = np.exp(logs).reshape(-1, *grid.size)

@@ -61,6 +61,12 @@ class Locate:
         merged[:, _VECTOR] = first[:, _VECTOR] + second[:, _VECTOR]
         return merged
 
+    def merge_entries(self, groups: Ints, parts: Floats) -> Floats:
+        state = self.start()
+        np.add.at(state[:, _VECTOR], groups, parts[:, _VECTOR])
+        np.minimum.at(state[:, _EXTREMES], groups, parts[:, _EXTREMES])
+        return state
+
 
 def longitude_span(located: Floats) -> tuple[float, float]:
     """West and east of all rows, by way of 0° or of 180°, whichever is the narrower."""

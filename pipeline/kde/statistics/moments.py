@@ -83,6 +83,14 @@ def _absorb_all(totals: Floats, parts: Floats) -> None:
         _absorb(totals[row], parts[row])
 
 
+@jit()
+def merge_entries(state: Floats, groups: Ints, parts: Floats) -> None:
+    """`parts` is by entry and column, and each entry is of one group."""
+    for entry, group in enumerate(groups):
+        for column in range(len(state)):
+            _absorb(state[column, group], parts[entry, column])
+
+
 @dataclass(frozen=True)
 class CountMoments:
     """The reduction; `Moments` reads its state."""

@@ -140,6 +140,27 @@ def _narrow_all(
             _narrow(searches[k], ends[slot], tallies[slot], draws, weights, rates[slot], caution)
 
 
+def rank_targets(probabilities: Sequence[float], moments: Moments) -> tuple[Floats, Floats]:
+    """Per group: the cumulative weights of the two order statistics round each quantile, and how
+    far it lies between them."""
+    slices = np.maximum(np.floor(moments.effective_rows + 0.5 + 1e-9), 1)[:, None]
+    place = (slices - 1) * np.array(probabilities)
+    fraction = place - np.floor(place)
+    ranks = np.floor(place).repeat(2, axis=1)
+    ranks[:, 1::2] += fraction > 0
+    # A target on the very border of two rows goes to the lower, however the sums round.
+    targets = (ranks + 0.5) * (moments.weight[:, None] / slices) * (1 - 1e-12)
+    return targets, fraction
+
+
+def between_ranks(values: Floats, fraction: Floats, through: Increasing | None) -> Floats:
+    """From order statistics by column and group, to quantiles by group and column."""
+    if through:
+        values = through(values.transpose(1, 2, 0)).transpose(2, 0, 1)
+    lower, upper = values[..., 0::2], values[..., 1::2]
+    return np.asarray(lower + (upper - lower) * fraction).transpose(1, 0, 2)
+
+
 class QuantileSearch:
     """Type 7 quantiles of m stand-ins, m being the effective row count rounded: the values at the
     middles of m equal slices of the weight. Equal weights and counts give the plain quantiles."""
@@ -148,13 +169,7 @@ class QuantileSearch:
         self, probabilities: Sequence[float], moments: Moments, sample: SortedDraws, rates: Floats
     ) -> None:
         groups, columns = moments.mean.shape
-        slices = np.maximum(np.floor(moments.effective_rows + 0.5 + 1e-9), 1)[:, None]
-        place = (slices - 1) * np.array(probabilities)
-        self._fraction = place - np.floor(place)
-        ranks = np.floor(place).repeat(2, axis=1)
-        ranks[:, 1::2] += self._fraction > 0
-        # A target on the very border of two rows goes to the lower, however the sums round.
-        targets = (ranks + 0.5) * (moments.weight[:, None] / slices) * (1 - 1e-12)
+        targets, self._fraction = rank_targets(probabilities, moments)
 
         searches = np.empty((columns, *targets.shape, 8))
         searches[..., _TARGET] = targets
@@ -228,11 +243,7 @@ class QuantileSearch:
         return self._searches[..., _SURE_LOW] < self._searches[..., _SURE_HIGH]
 
     def _interpolate(self, field: int, through: Increasing | None) -> Floats:
-        values = self._searches[..., field]
-        if through:
-            values = through(values.transpose(1, 2, 0)).transpose(2, 0, 1)
-        lower, upper = values[..., 0::2], values[..., 1::2]
-        return np.asarray(lower + (upper - lower) * self._fraction).transpose(1, 0, 2)
+        return between_ranks(self._searches[..., field], self._fraction, through)
 
     def _learn(self, ends: Floats, tallies: Floats, draws: SortedDraws, rates: Floats) -> None:
         _narrow_all(

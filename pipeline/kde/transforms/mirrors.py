@@ -62,7 +62,9 @@ class Mirrors:
         for near, far, outward in ((low, high, -1.0), (high, low, 1.0)):
             for lap in range(int(self._laps[axis]) if np.isfinite(near).any() else 0):
                 with np.errstate(invalid="ignore"):
-                    beyond = np.abs(x - points.per_row(far if lap % 2 else near))
+                    beyond = (
+                        x - points.per_row(far) if lap % 2 else points.per_row(near) - x
+                    ) * outward
                     if lap:
                         beyond += points.per_row(lap * (high - low))
                     image = points.per_row(near) + outward * beyond

@@ -1,0 +1,1 @@
+"""The commands that do not run a job. Each returns the text to print."""

@@ -1,0 +1,162 @@
+"""`plan`: what a job would do, from its footers and a pilot run on a few batches."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.config import Cluster, Config
+from pipeline.config.translation import job_settings
+from pipeline.engine.executors import open_executors, threads_per_process
+from pipeline.engine.folding import Folder
+from pipeline.engine.inputs import Inputs
+from pipeline.engine.opening import find_groups, inspect_files, open_dataset
+from pipeline.engine.scanner import DaskScanner, rows_per_task
+from pipeline.errors import DataError
+from pipeline.kde import estimation
+from pipeline.kde.bandwidth.selectors import SELECTORS
+from pipeline.kde.fit import Fit
+from pipeline.kde.grid import check_requested
+from pipeline.kde.kernel_estimate import Plans
+from pipeline.kde.points import BATCH_ROWS
+from pipeline.kde.settings import Settings
+from pipeline.kde.statistics.quantiles import KEPT_VALUES
+from pipeline.outputs.wording import bandwidth_text, bytes_text
+from pipeline.progress import Silence
+from pipeline.sources.clock import Window
+from pipeline.sources.dataset import Dataset, split
+from pipeline.sources.reader import Piece
+
+_PILOT_PIECES = 16
+_LIBRARIES = 450e6  # Bytes, with the pictures' and with one thread's batches.
+
+
+@dataclass(frozen=True)
+class Forecast:
+    lines: dict[str, str]
+    memory: float  # Bytes in each process, at most.
+
+    def as_text(self) -> str:
+        return "\n".join(f"{label:<14}{text}" for label, text in self.lines.items())
+
+
+class _Pilot(Dataset):
+    """The first rows of some row groups, evenly spread over the input."""
+
+    @cached_property
+    def blocks(self) -> list[list[Piece]]:
+        pieces = [piece for block in split(self.partitions, 1) for piece in block]
+        count = max(
+            _PILOT_PIECES,
+            min(len(pieces) * _PILOT_PIECES * BATCH_ROWS // 4 // sum(p.rows for p in pieces), 400),
+        )
+        chosen = np.unique(np.linspace(0, len(pieces) - 1, count).round().astype(int))
+        return [[replace(pieces[k], rows=min(pieces[k].rows, BATCH_ROWS))] for k in chosen]
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(piece.rows for (piece,) in self.blocks)
+
+
+def forecast(config: Config, as_of: str | None = None) -> Forecast:
+    window = Window.of(config.input.time, as_of)
+    inputs = Inputs.listed(config, window)
+    with open_executors(Cluster(), config.input.path) as executors:
+        folder = Folder(*executors, Silence())
+        partitions = inspect_files(inputs.listing.files, inputs.wanted, folder)
+        dataset, config = open_dataset(inputs.listing, partitions, config, inputs.wanted)
+        settings, filled = job_settings(config), [p for p in dataset.partitions if p.rows]
+        check_requested(settings, 1)
+        size = bytes_text(sum(p.file.entry.size for p in filled))
+        lines = {"Files": f"{len(filled):,}, of {size}", "Rows": f"{dataset.rows:,} to read"}
+        if window:
+            lines["Window"] = "{start} to {as_of}".format(**window.describe(inputs.wanted.zone))
+        pilot = _Pilot(dataset.listing, dataset.partitions, dataset.reader, dataset.rows_per_block)
+        try:
+            find_groups(pilot, folder)
+            fit = _pilot_fit(DaskScanner(pilot, folder), settings, dataset.rows / pilot.rows)
+        except DataError as error:
+            if pilot.rows == dataset.rows:
+                raise
+            lines["Stopped"] = f"In a pilot run on {pilot.rows:,} rows: {error}"
+            return Forecast(lines, math.nan)
+    if pilot.rows < dataset.rows:
+        lines["Pilot"] = f"{pilot.rows:,} rows; what follows is projected from them"
+    return _describe(config, dataset, fit, dataset.rows / pilot.rows, lines)
+
+
+def _pilot_fit(scanner: DaskScanner, settings: Settings, growth: float) -> Fit:
+    if settings.rule and settings.method == "kde":
+        shrink = growth ** (-1 / (len(settings.names) + 4))
+        rule = "auto" if settings.rule in SELECTORS and growth > 1 else settings.rule
+        settings = replace(
+            settings, bandwidth=rule, adjust=tuple(a * shrink for a in settings.adjust)
+        )
+    return estimation.fit(estimation.summarise(scanner, settings))
+
+
+def _passes(config: Config, settings: Settings) -> int:
+    """The usual number; outliers and groups that borrow add to it."""
+    grid, searches = settings.grid, settings.rule in SELECTORS or settings.fits_transforms
+    sized = bool(grid and (grid.size or grid.cell or grid.cell_km))
+    if settings.method == "kde":
+        quartiles = bool(settings.rule) or settings.statistics or settings.fits_transforms
+        at_once = not settings.rule and not any(settings.transforms) and bool(grid and grid.bounds)
+        shares = (
+            settings.rule
+            and settings.kernel.is_gaussian
+            and not (searches or settings.shared_bandwidth)
+        )
+    else:
+        quartiles, shares = settings.statistics or bool(grid and not sized), False
+        at_once = settings.method == "histogram" and sized and bool(grid and grid.bounds)
+    extra = (
+        settings.sphere + (settings.covariance == "full") + 2 * settings.shared_bandwidth + searches
+    )
+    summing = bool(grid) and not (at_once or shares)
+    return 1 + quartiles * (1 + extra) + summing + 2 * bool(config.score) + bool(config.sample)
+
+
+def _describe(
+    config: Config, dataset: Dataset, fit: Fit, growth: float, lines: dict[str, str]
+) -> Forecast:
+    settings, estimates, axes = fit.settings, len(fit.bandwidth), len(config.axis_names)
+    if config.key_names:
+        lines["Groups"] = "at least " * (growth > 1) + f"{estimates:,}"
+    lines["Passes"] = (
+        f"{_passes(config, job_settings(config))}, as a rule"
+        + ", over new files only" * config.incremental
+    )
+    lines["Method"], held, cells = settings.method, 0, fit.grid.cells * estimates if fit.grid else 0
+    if fit.source:
+        lines["Bandwidth"] = bandwidth_text(
+            fit.bandwidth.T.tolist(), config.axis_names, settings.sphere
+        )
+    if fit.grid:
+        lines["Grid"], held = f"{' x '.join(map(str, fit.grid.size))} cells", cells
+    if fit.models:
+        plans = Plans.of(
+            [replace(m, rows=np.ceil(m.rows * growth).astype(np.int64)) for m in fit.models]
+        )
+        names = dict.fromkeys(part.name for plan in plans.parts for part in plan.parts)
+        lines["Method"], held = (
+            f"{settings.kernel.profile.name} kernel, by {' and '.join(names)}",
+            plans.size,
+        )
+    tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, held))
+    states = min(threads_per_process(config.cluster), tasks) + math.log2(tasks) + 1
+    quartiles = (
+        min(60 * dataset.rows ** (2 / 3) * math.sqrt(estimates), 4 * KEPT_VALUES, dataset.rows)
+        * axes
+    )
+    remembered = dataset.read.remembered is not None and not config.cluster.distributed
+    memory = _LIBRARIES + 8 * (2 * held * states + 4 * cells + 3 * quartiles)
+    memory += 8 * dataset.rows * len(dataset.reader.check.ranges) * remembered + 5e8 * bool(
+        config.score
+    )
+    written = cells * (8 + 4 * axes) + dataset.rows * 8 * bool(config.score) + 3e5
+    written += 8 * axes * estimates * config.sample.rows if config.sample else 0
+    lines["Memory"] = f"up to {bytes_text(memory)} for each process"
+    lines["Output size"] = f"up to {bytes_text(written)}"
+    return Forecast(lines, memory)

@@ -1,0 +1,138 @@
+"""The keys that say which rows count, and when: `filter`, `time` and `schedule`."""
+
+import re
+from datetime import date, datetime
+from numbers import Real
+from typing import Annotated, Any, Literal, NamedTuple, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from pipeline.config.section import Section
+from pipeline.config.values import AnyCase, ExplainedError, Name, listed, one_of, plain
+
+OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
+
+_UNITS = {
+    "minute": ("min", "mins"),
+    "hour": ("h", "hr"),
+    "day": ("d",),
+    "week": ("w",),
+    "month": ("mo",),
+    "year": ("y",),
+}
+
+
+class Term(NamedTuple):
+    column: str
+    operator: str
+    values: tuple[Any, ...]  # One, unless the operator takes a list.
+
+
+def _literal(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, dict) and list(value) == ["date"]:  # How JSON, having none, holds one.
+        text = str(value["date"])
+        return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
+    if value is not None and not isinstance(value, str | Real | date):
+        raise ExplainedError(f"{value!r:.60} is not text, a number, a date or null")
+    return value
+
+
+def _term(entry: Any) -> Term:
+    if not (isinstance(entry, list | tuple) and len(entry) == 3 and isinstance(entry[0], str)):
+        raise ExplainedError(
+            f'{entry!r:.80} is not a condition. Write [[column, "==", value], ...]; all must hold'
+        )
+    column, operator, value = entry
+    operator = " ".join(str(operator).lower().split())
+    operator = one_of({"=": "==", "<>": "!="}.get(operator, operator), OPERATORS)
+    several = isinstance(plain(value), list | tuple | set)
+    if several != operator.endswith("in") or (value is None and operator[0] in "<>"):
+        wanted = "a list" if operator.endswith("in") else "one value"
+        raise ExplainedError(f"{operator!r} on column {column!r} takes {wanted}")
+    values = sorted(value, key=repr) if isinstance(value, set) else listed(value)
+    return Term(column, operator, tuple(map(_literal, values)))
+
+
+def _alternatives(value: Any) -> list[list[Term]]:
+    """One condition, a list that must all hold, or a list of such lists of which one must."""
+    value = listed(value)
+    for _ in range(2):
+        if value and not (
+            isinstance(value[0], list | tuple) and isinstance([*value[0], ""][0], list | tuple)
+        ):
+            value = [value]
+    return [[_term(entry) for entry in listed(terms)] for terms in value]
+
+
+def _as_json(alternatives: list[list[Term]]) -> list[Any]:
+    def written(term: Term) -> list[Any]:
+        values = [{"date": v.isoformat()} if isinstance(v, date) else v for v in term.values]
+        return [term.column, term.operator, values if term.operator.endswith("in") else values[0]]
+
+    lists = [list(map(written, terms)) for terms in alternatives]
+    return lists[0] if len(lists) == 1 else lists
+
+
+Filter = Annotated[
+    list[list[Term]],
+    PlainValidator(_alternatives, json_schema_input_type=list[Any]),
+    PlainSerializer(_as_json),
+]
+
+
+def _zone(name: str) -> str:
+    name = "UTC" if name.upper() == "UTC" else name
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("not a time zone. Give an IANA name, such as Europe/Paris") from None
+    return name
+
+
+def duration(text: str) -> tuple[int, str]:
+    """The count and the unit that "7d" or "3 months" stands for."""
+    match = re.fullmatch(r"\s*(\d{1,6})\s*([a-z]+)\s*", text.lower())
+    for unit, short in _UNITS.items():
+        if match and int(match[1]) and match[2] in (unit, f"{unit}s", *short):
+            return int(match[1]), unit
+    raise ValueError("expected a whole number and a unit: 30min, 12h, 7d, 4w, 3mo or 1y")
+
+
+def _cron(text: str) -> str:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        CronSim(text, datetime(2000, 1, 1))
+    except CronSimError as error:
+        raise ValueError(f'{error}. Give five fields, such as "0 3 * * *"') from None
+    return text
+
+
+Zone = Annotated[str, AfterValidator(_zone)]
+
+
+class Time(Section):
+    column: Name
+    bucket: Annotated[Literal["hour", "day", "week", "month"], AnyCase] | None = None
+    window: Annotated[str, BeforeValidator(lambda v: duration(str(v)) and v)] | None = None
+    timezone: Zone = "UTC"
+    day_first: bool | None = None
+
+    @model_validator(mode="after")
+    def _has_a_use(self) -> Self:
+        if not (self.bucket or self.window):
+            raise ExplainedError("give `bucket`, `window` or both")
+        return self
+
+
+class Schedule(Section):
+    cron: Annotated[str, AfterValidator(_cron)]
+    timezone: Zone = "UTC"

@@ -1,0 +1,1 @@
+"""Runs that read only the files they have not seen."""

@@ -1,0 +1,175 @@
+"""Gathering a facet of all rows from the cache, and from the files that it lacks."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.engine.folding import Folder
+from pipeline.engine.incremental import blobs
+from pipeline.engine.incremental.blobs import Blob
+from pipeline.engine.incremental.index import Index, packed, unpacked
+from pipeline.engine.scanner import nothing_left
+from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.kept.facet import Facet, Tables, by_group, folded
+from pipeline.kde.points import Points
+from pipeline.sources.dataset import split
+from pipeline.sources.partition import Partition
+from pipeline.sources.reader import Reader
+from pipeline.storage import Place
+
+_FILES_BESIDE_A_TOTAL = 8  # With more, the total is written again.
+_ROWS_PER_TASK = 1 << 22
+
+
+def _renumbered(tables: Tables, numbers: Ints) -> Tables:
+    if (numbers == np.arange(len(numbers))).all():
+        return tables
+    return [by_group(np.vstack([numbers[own[0].astype(np.int64)], own[1:]])) for own in tables]
+
+
+class _Gathered(NamedTuple):
+    tables: Tables
+    read: dict[str, tuple[Blob, Counter[str]]]  # By path: the new blob, and the rows dropped.
+
+
+@dataclass(frozen=True)
+class _Work:
+    """Runs on the workers. Blobs number the groups for good; a run numbers them in key order."""
+
+    facet: Facet
+    reader: Reader
+    cache: Place
+    lasting: Ints
+    current: Ints
+    pooled: bool
+
+    def load(self, blob: Blob | None) -> Tables | None:
+        tables = blob and blobs.load(self.cache, blob)
+        return _renumbered(tables, self.current) if tables else None
+
+    def save(self, tables: Tables) -> Blob:
+        return blobs.save(self.cache, _renumbered(tables, self.lasting))
+
+    def __call__(self, files: Sequence[tuple[Partition, Blob | None]]) -> _Gathered:
+        read: dict[str, tuple[Blob, Counter[str]]] = {}
+
+        def tables_of(partition: Partition, blob: Blob | None) -> Tables:
+            if (tables := self.load(blob)) is None:
+                dropped: Counter[str] = Counter()
+                tables = folded(self.facet, map(self.facet.of, self._points(partition, dropped)))
+                read[partition.file.path] = self.save(tables), dropped
+            return tables
+
+        each = (tables_of(*file) for file in files)
+        return _Gathered(folded(self.facet, each) if len(files) > 1 else next(each), read)
+
+    def _points(self, partition: Partition, dropped: Counter[str]) -> Any:
+        nothing = True
+        for points in self.reader.points(split([partition], 1 << 62)[0], dropped):
+            nothing = False
+            yield points.pooled() if self.pooled else points
+        if nothing:
+            empty = Points((), None, np.zeros(len(self.lasting) + 1, np.int64), 0)
+            yield empty.with_columns([np.empty(0)] * len(self.reader.wanted.source.coordinates))
+
+    def merge(self, first: _Gathered, second: _Gathered) -> _Gathered:
+        tables = self.facet.tidy(self.facet.join(first.tables, second.tables))
+        return _Gathered(tables, first.read | second.read)
+
+
+@dataclass(frozen=True)
+class CacheKeeper:
+    index: Index
+    partitions: Sequence[Partition]  # Those with rows.
+    reader: Reader
+    folder: Folder
+    lasting: Ints  # Each group's number in the cache.
+    prefix: str = ""
+    read: set[str] = field(default_factory=set)  # The files that were opened for their rows.
+    passes: list[str] = field(default_factory=list)
+
+    @property
+    def pooled(self) -> "CacheKeeper":
+        return replace(self, lasting=np.zeros(1, np.int64), prefix="pooled ")
+
+    def _stored_pins(self, name: str) -> Floats | None:
+        record = self.index.facets.get(self.prefix + name, {})
+        if "pins" not in record:
+            return None
+        pins = np.frombuffer(unpacked(record["pins"])).reshape(-1, record["width"])
+        missing = max(self.lasting.max() + 1 - len(pins), 0)
+        return np.pad(pins, [(0, missing), (0, 0)], constant_values=np.nan)
+
+    def pins(self, name: str) -> Floats | None:
+        stored = self._stored_pins(name)
+        return None if stored is None else stored[self.lasting]
+
+    def pin(self, name: str, pins: Floats, moved: Flags) -> None:
+        if not moved.any():
+            return
+        stored, name = self._stored_pins(name), self.prefix + name
+        if stored is None or stored.shape[1] != pins.shape[1]:
+            stored = np.full((self.lasting.max() + 1, pins.shape[1]), np.nan)
+        stored[self.lasting] = pins
+        self.index.facets.setdefault(name, {}).update(pins=packed(stored), width=pins.shape[1])
+        stale = np.bincount(self.lasting[moved]) > 0
+        mask = int.from_bytes(np.packbits(stale, bitorder="little").tobytes(), "little")
+        for own in self.index.files.values():
+            if name in own["blobs"] and (self.prefix or int(own.get("groups", "1"), 16) & mask):
+                del own["blobs"][name]
+
+    def gather(self, name: str, facet: Facet) -> Tables:
+        name, records = self.prefix + name, [self.index.files[p.file.path] for p in self.partitions]
+        current = np.zeros(self.lasting.max() + 1, np.int64)
+        current[self.lasting] = np.arange(len(self.lasting))
+        work = _Work(facet, self.reader, self.index.cache, self.lasting, current, bool(self.prefix))
+        kept: list[Blob | None] = [own["blobs"].get(name) for own in records]
+        record, names = self.index.facets.setdefault(name, {}), [blob and blob[0] for blob in kept]
+        members = set(record.get("members", ()))
+        total = work.load(record.get("total")) if members <= set(names) else None
+        rest = [
+            (partition, blob)
+            for partition, blob, own in zip(self.partitions, kept, names, strict=True)
+            if total is None or own not in members
+        ]
+        parts = [total] * (total is not None)
+        if rest:
+            parts.append(self._gather_files(name, work, rest))
+        tables = reduce(facet.join, filter(None, parts))
+        if total is None or len(rest) > _FILES_BESIDE_A_TOTAL:
+            tables = facet.tidy(tables)
+            record.update(
+                total=work.save(tables), members=[own["blobs"][name][0] for own in records]
+            )
+        return tables
+
+    def _gather_files(
+        self, name: str, work: _Work, files: list[tuple[Partition, Blob | None]]
+    ) -> Tables:
+        tasks = np.cumsum([partition.rows for partition, _ in files]) // _ROWS_PER_TASK
+        cuts = [0, *(np.flatnonzero(np.diff(tasks)) + 1).tolist(), len(files)]
+        lots = [files[a:b] for a, b in itertools.pairwise(cuts)]
+        tables, read = self.folder.fold(f"Gathering the {name}", work, lots, work.merge)
+        for path, (blob, dropped) in read.items():
+            self.index.files[path]["blobs"][name], self.index.files[path]["dropped"] = (
+                blob,
+                dict(dropped),
+            )
+        self.read.update(read)
+        self.passes.extend([name] * bool(read))
+        if name == "census" and self.dropped.total() == sum(p.rows for p in self.partitions):
+            raise nothing_left(self.dropped)
+        return tables
+
+    @property
+    def dropped(self) -> Counter[str]:
+        total: Counter[str] = Counter()
+        for partition in self.partitions:
+            if counts := self.index.files[partition.file.path].get("dropped"):
+                total.update(counts)
+        return total

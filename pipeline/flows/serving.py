@@ -1,0 +1,50 @@
+"""`serve`: each config as a deployment on its own schedule."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline.config import load_config
+from pipeline.errors import ConfigError
+from pipeline.flows.server import server_is_configured
+
+
+def serve_configs(paths: Sequence[str]) -> None:
+    """Blocks until it is stopped. Each run reads its config anew, so only the path is stored."""
+    files = {Path(path).stem: Path(path).absolute() for path in paths}
+    if len(files) < len(paths):
+        raise ConfigError(
+            "Two configs have the same file name, which names the deployment. Rename one."
+        )
+    schedules = {name: load_config(path).schedule for name, path in files.items()}
+    if missing := [name for name, schedule in schedules.items() if schedule is None]:
+        raise ConfigError(
+            f'{files[missing[0]]} has no schedule. Add one: schedule: {{cron: "0 3 * * *"}}'
+        )
+    if not server_is_configured():
+        raise ConfigError(
+            "Schedules need a running Prefect server. Start one with `prefect server start`, and "
+            "set PREFECT_API_URL, as in http://127.0.0.1:4200/api."
+        )
+    from pipeline.flows.density import check_server, density_flow  # First: it silences telemetry.
+
+    check_server()
+
+    from prefect import serve
+    from prefect.schedules import Cron
+    from prefect.types.entrypoint import EntrypointType
+
+    deployments: list[Any] = []
+    for name, schedule in schedules.items():
+        assert schedule is not None
+        try:
+            deployment = density_flow.to_deployment(
+                name,
+                schedule=Cron(schedule.cron, timezone=schedule.timezone),
+                parameters={"config": str(files[name])},
+                entrypoint_type=EntrypointType.MODULE_PATH,
+            )
+        except ValueError as error:
+            raise ConfigError(f"Prefect cannot serve {files[name]}: {error}") from None
+        deployments.append(deployment)
+    serve(*deployments, limit=len(deployments))  # A run fills the cores, so late ones queue.

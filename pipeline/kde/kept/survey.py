@@ -1,0 +1,187 @@
+"""The survey of an incremental run: the same answers, from what was kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.kept import ranked
+from pipeline.kde.kept.facet import Keeper, pinned
+from pipeline.kde.kept.statistics import Census, Near, Products, draws_kept
+from pipeline.kde.reduction import PooledScanner, Scanner
+from pipeline.kde.settings import Settings
+from pipeline.kde.sphere import wrap_longitude
+from pipeline.kde.statistics.centre import LocalFrame
+from pipeline.kde.statistics.correlation import CountProducts
+from pipeline.kde.statistics.moments import Moments
+from pipeline.kde.statistics.outliers import fences
+from pipeline.kde.statistics.quantiles import Increasing, between_ranks, rank_targets
+from pipeline.kde.statistics.thinning import SortedDraws
+from pipeline.kde.summary import Summary, given_warp, pooled_settings
+from pipeline.kde.survey import QUARTILES, Survey
+from pipeline.kde.transforms.warp import Warp
+from pipeline.kde.warped import Warped
+
+
+def summarise_kept(scanner: Scanner, settings: Settings, keeper: Keeper) -> Summary:
+    survey = KeptSurvey(scanner, settings, keeper)
+    groups, moments = len(scanner.group_rows), survey.census
+    warp = given_warp(settings, groups)
+    if warp and warp.transformed:
+        facet = Census(groups, len(settings.names), sampled=False, view=warp)
+        moments = Moments(
+            facet.moments(keeper.gather("warped", facet)), settings.weights_are_counts
+        )
+    summary = Summary(Warped.of(survey, warp, moments))
+    summary.pool = lambda: summarise_kept(
+        PooledScanner(scanner), pooled_settings(settings), keeper.pooled
+    )
+    if survey.wants_quartiles:
+        found, outliers = survey.settled(QUARTILES, "quartiles")
+        summary.quartiles, summary.outliers = found.quantiles(), outliers.astype(np.int64)
+        summary.warped_quartiles = found.quantiles(summary.warped.forward)
+    return summary
+
+
+@dataclass(frozen=True)
+class _Found:
+    values: Floats  # By column, group and rank.
+    fraction: Floats
+
+    def quantiles(self, through: Increasing | None = None) -> Floats:
+        return between_ranks(self.values, self.fraction, through)
+
+
+class KeptSurvey(Survey):
+    def __init__(self, scanner: Scanner, settings: Settings, keeper: Keeper) -> None:
+        self.scanner, self.settings, self.keeper = scanner, settings, keeper
+        self._groups, sphere = len(scanner.group_rows), settings.sphere
+        self._facet = Census(self._groups, len(settings.names), not sphere, sphere)
+        self._tables = keeper.gather("census", self._facet)
+        self.census = self.checked(
+            Moments(self._facet.moments(self._tables), settings.weights_are_counts)
+        )
+        self._first_findings = self._facet.place(self._tables)
+
+    def exact_quantiles(self, probabilities: Sequence[float]) -> Floats:
+        return self.settled(probabilities, "tails")[0].quantiles()
+
+    def products(self, warp: Warp | None, means: Floats) -> Floats:
+        """Round the means of an earlier run, which serve while they are near."""
+        spread = np.ptp([warp.forward(e) if warp else e for e in self._ends], axis=0)
+        origin = pinned(
+            self.keeper,
+            "products",
+            means,
+            lambda old: (np.abs(old - means) <= spread).all(axis=1),
+            self.census.present,
+        )
+        facet = Products(CountProducts(origin), warp)
+        return facet.total(self.keeper.gather("products", facet))
+
+    @property
+    def _ends(self) -> list[Floats]:
+        return [end[self.census.stand_ins] for end in (self.census.min, self.census.max)]
+
+    @cached_property
+    def _frame(self) -> LocalFrame | None:
+        """An earlier run's centre serves while the bandwidth would hardly feel the difference: by
+        the turn of the frame, and by its distortion across the rows."""
+        if not self.settings.sphere:
+            return None
+        centres, census = (
+            LocalFrame.around(self._first_findings, self.census.weight).centres,
+            self.census,
+        )
+        cosine = np.cos(np.radians(centres[:, 1]))
+        length = np.linalg.norm(self._first_findings[:, :3], axis=1) / census.divisor
+        radius = np.sqrt(2 * np.maximum(1 - length, 0))
+        allowed = self.settings.tolerance / 4 if self.wants_quartiles else 0.01
+
+        def serves(old: Floats) -> Flags:
+            east, north = np.radians(
+                [wrap_longitude(old[:, 0] - centres[:, 0]), old[:, 1] - centres[:, 1]]
+            )
+            return np.abs(east) + np.hypot(east * cosine, north) * 2 * radius <= allowed
+
+        return LocalFrame(pinned(self.keeper, "frame", centres, serves, census.present))
+
+    @cached_property
+    def _sampled(self) -> tuple[Moments, SortedDraws]:
+        if self._frame is None:
+            return self.census, self._facet.sample(self._tables)
+        facet = Census(self._groups, 4, True, view=self._frame)
+        tables = self.keeper.gather("frame", facet)
+        return Moments(facet.moments(tables), self.settings.weights_are_counts), facet.sample(
+            tables
+        )
+
+    def settled(self, probabilities: Sequence[float], name: str) -> tuple[_Found, Floats]:
+        """The quantiles and, for quartiles, the outliers. Brackets that no longer hold them
+        move."""
+        moments, fenced = self.moments, name == "quartiles"
+        columns, present, axes = moments.mean.shape[1], moments.present, len(self.settings.names)
+        targets, fraction = rank_targets(probabilities, moments)
+        centres = self._frame.centres if self._frame else np.zeros((self._groups, 0))
+        n = np.maximum(moments.effective_rows.clip(max=moments.rows), 1)
+        # Room for chance to move a quartile, and for some files' worth of a real drift.
+        room = np.maximum(4 / np.sqrt(n), np.clip(10_000 / n, 5e-4, 0.02))
+        room = np.maximum(room, 4 / draws_kept(self._groups))
+        missed, attempts = np.zeros(self._groups, bool), 0
+        while True:
+            wanted = self._brackets(probabilities, room * 4 ** max(attempts - 1, 0), fenced)
+            pins = pinned(
+                self.keeper,
+                name,
+                np.hstack([centres, wanted.swapaxes(0, 1).reshape(self._groups, -1)]),
+                lambda old, missed=missed: (
+                    (old[:, : centres.shape[1]] == centres).all(axis=1) & ~missed
+                ),  # type: ignore[misc]
+                present,
+            )
+            ends = (
+                pins[:, centres.shape[1] :].reshape(self._groups, columns, -1).swapaxes(0, 1).copy()
+            )
+            tables = self.keeper.gather(name, Near(ends, self._frame))
+            starts = [ranked.starts_of(table, self._groups) for table in tables]
+            values = np.array(
+                [ranked.values_at(*own, targets) for own in zip(tables, starts, strict=True)]
+            )
+            found, missed = _Found(values, fraction), np.isnan(values).any(axis=(0, 2))
+            outliers = np.zeros((self._groups, axes))
+            for axis in range(axes if fenced else 0):
+                low, high = fences(*found.quantiles()[:, axis, ::2].T)
+                outliers[:, axis] = ranked.rows_beyond(tables[axis], starts[axis], low, high)
+                for fence in (low, high):
+                    in_bracket = (ends[axis] <= fence[:, None]).sum(axis=1) % 2 == 1
+                    missed |= present & ~in_bracket
+            if not missed.any():
+                return found, outliers
+            attempts += 1
+
+    def _brackets(self, probabilities: Sequence[float], room: Floats, fenced: bool) -> Floats:
+        """By column and group, the ascending ends of brackets that do not overlap."""
+        sample, moments, axes = self.sample, self.moments, len(self.settings.names)
+        shares = np.array(probabilities)[:, None] + room[:, None, None] * [-1, 1]
+        shares = np.tile(shares.reshape(self._groups, -1), (moments.mean.shape[1], 1))
+        table = np.array([sample.values, sample.values, sample.stands_for, sample.stands_for])
+        weights = np.tile(moments.weight, moments.mean.shape[1])[:, None]
+        ends = ranked.values_at(table, sample.starts, shares * weights)
+        ends = np.where(shares <= 0, -np.inf, np.where(shares >= 1, np.inf, ends))
+        ends = ends.reshape(-1, self._groups, len(probabilities), 2)
+        if fenced:
+            with np.errstate(invalid="ignore"):
+                outer, inner = (
+                    fences(ends[..., 0, 0], ends[..., 2, 1]),
+                    fences(ends[..., 0, 1], ends[..., 2, 0]),
+                )
+            more = np.array([[outer[0], inner[0]], [inner[1], outer[1]]]).transpose(2, 3, 0, 1)
+            more = np.where(np.isnan(more), [-np.inf, np.inf], more)
+            more[axes:] = ends[axes:, :, :2]
+            ends = np.concatenate([ends, more], axis=2)
+        # Sorting the two kinds of end apart leaves the union as it is.
+        lows, highs = np.sort(ends[..., 0]), np.nextafter(np.sort(ends[..., 1]), np.inf)
+        highs[..., :-1] = np.minimum(highs[..., :-1], lows[..., 1:])
+        return np.stack([lows, highs], axis=-1).reshape(*ends.shape[:2], -1)

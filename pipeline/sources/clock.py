@@ -1,0 +1,145 @@
+"""Instants, buckets and windows. An instant is a count of microseconds from 1970 in UTC."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.config.selection import Time, duration
+from pipeline.errors import ConfigError, DataError
+from pipeline.kde.arrays import Ints
+
+_EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_HOUR, _DAY = 3_600_000_000, 86_400_000_000
+_EARLIEST, _LATEST = -719_100 * _DAY, 2_932_890 * _DAY  # Within Python's years 1 to 9999.
+_TWO_FIELDS_FIRST = re.compile(r"\s*(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2}")
+
+
+def instant_of(moment: date, zone: str) -> int:
+    """A time that a clock change repeats is its first occurrence."""
+    moment = datetime.fromisoformat(moment.isoformat())  # Plain, whatever library it came from.
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))) - _EPOCH) // _TICK
+
+
+def moment_of(instant: int, zone: str) -> datetime:
+    return (_EPOCH + min(max(instant, _EARLIEST), _LATEST) * _TICK).astimezone(ZoneInfo(zone))
+
+
+def shows_day_first(text: str) -> bool | None:
+    """What a date such as 25/12/2026 proves about the order of its fields, if anything."""
+    match = _TWO_FIELDS_FIRST.match(text)
+    if match and (int(match[1]) > 12 or int(match[3]) > 12 or match[2] == "."):
+        return int(match[3]) <= 12
+    return None
+
+
+def _parse(text: str, zone: str, day_first: bool | None) -> int:
+    from dateutil import parser
+
+    if match := _TWO_FIELDS_FIRST.match(text):
+        shown = shows_day_first(text)
+        if day_first is None and shown is None and int(match[1]) != int(match[3]):
+            raise DataError(
+                f"{text!r} could have its day or its month first. Set input.time.day_first."
+            )
+        if day_first is not None and int(match[3 if day_first else 1]) > 12:
+            raise DataError(f"{text!r} has its day and month in the other order than expected.")
+        day_first = shown if day_first is None else day_first
+    try:
+        with warnings.catch_warnings(action="error"):  # Such as for a zone that it would ignore.
+            moment = parser.parse(
+                text, default=datetime(1, 1, 1), dayfirst=bool(match and day_first)
+            )
+    except (ValueError, OverflowError, Warning):
+        moment = datetime.min
+    if moment.year == 1:
+        raise DataError(f"{text!r} is not a date or a time. Write it as 2026-12-25T08:30:00Z.")
+    return instant_of(moment, zone)
+
+
+def instants(column: pa.Array, zone: str, day_first: bool | None = None) -> pa.Array:
+    """Of timestamps, dates or text. Those that name no zone are in `zone`."""
+    if pa.types.is_dictionary(column.type):
+        return instants(column.dictionary, zone, day_first).take(column.indices)
+    if not (pa.types.is_temporal(column.type) or pa.types.is_null(column.type)):
+        column = column.cast(pa.string())
+        for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            try:
+                column[:16].cast(kind)  # A failure costs as much as the whole column's parsing.
+                return instants(column.cast(kind), zone)
+            except pa.ArrowInvalid:
+                pass
+        distinct = column.dictionary_encode()
+        parsed = [_parse(text, zone, day_first) for text in distinct.dictionary.to_pylist()]
+        return pa.array(parsed, pa.int64()).take(distinct.indices)
+    own_zone = getattr(column.type, "tz", None)
+    column = column.cast(pa.timestamp("us", own_zone), safe=False)
+    if own_zone is None and zone != "UTC":
+        column = pc.assume_timezone(column, zone, ambiguous="earliest", nonexistent="latest")
+    return column.cast(pa.int64())
+
+
+def bucket_starts(times: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:
+    """The distinct starts, and which each time has. An hour that repeats is two buckets, and a
+    week starts on Monday."""
+    local = times
+    if zone != "UTC":
+        local = (
+            pc.local_timestamp(pa.array(times, pa.timestamp("us", zone)))
+            .cast(pa.int64())
+            .to_numpy()
+        )
+    coarse = times - local % _HOUR if bucket == "hour" else local // _DAY
+    encoded = pa.array(coarse).dictionary_encode()
+    distinct, codes = encoded.dictionary.to_numpy(), encoded.indices.to_numpy().astype(np.int64)
+    if bucket == "hour":
+        return distinct, codes
+    days = distinct - (distinct + 3) % 7 if bucket == "week" else distinct
+    days = days.astype("datetime64[D]").astype(
+        "datetime64[M]" if bucket == "month" else "datetime64[D]"
+    )
+    midnights = pa.array(days.astype("datetime64[us]"))
+    return instants(midnights, zone).to_numpy(), codes
+
+
+@dataclass(frozen=True)
+class Window:
+    start: int
+    end: int  # The as-of time, which is outside.
+
+    @classmethod
+    def of(cls, time: Time | None, as_of: date | str | None) -> "Window | None":
+        """Days and longer go by the calendar, so a day may have 23 or 25 hours."""
+        from dateutil.relativedelta import relativedelta
+
+        if isinstance(as_of, str):
+            try:
+                as_of = datetime.fromisoformat(as_of.strip())
+            except ValueError:
+                raise ConfigError(
+                    f"The as-of time {as_of!r} is not like 2026-12-25 or 2026-12-25T08:30:00Z."
+                ) from None
+        if time is None or time.window is None:
+            return None
+        zone, (count, unit) = time.timezone, duration(time.window)
+        end = instant_of(as_of or datetime.now(UTC), zone)
+        if time.bucket:
+            end = int(bucket_starts(np.array([end]), time.bucket, zone)[0][0])
+        if unit in ("minute", "hour"):
+            return cls(end - count * (_HOUR // 60 if unit == "minute" else _HOUR), end)
+        wall = moment_of(end, zone).replace(tzinfo=None, fold=0)
+        if time.bucket not in (None, "hour"):  # A day whose midnight was skipped starts at 01:00.
+            wall = wall.replace(hour=0, minute=0)
+        try:
+            return cls(instant_of(wall - relativedelta(**{f"{unit}s": count}), zone), end)
+        except (ValueError, OverflowError):
+            return cls(_EARLIEST, end)
+
+    def describe(self, zone: str) -> dict[str, str]:
+        start, end = (moment_of(instant, zone).isoformat() for instant in (self.start, self.end))
+        return {"start": start, "as_of": end}

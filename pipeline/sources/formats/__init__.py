@@ -1,0 +1,53 @@
+"""A reader for each kind of file. Each says what a file holds, and yields its columns in
+batches."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from types import ModuleType
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.errors import DataError
+from pipeline.kde.points import BATCH_ROWS
+from pipeline.sources.files import DataFile
+from pipeline.sources.formats import csv, parquet
+from pipeline.sources.partition import Partition
+from pipeline.sources.wanted import Wanted
+
+
+def _reader(file: DataFile) -> ModuleType:
+    return csv if file.is_csv else parquet
+
+
+def inspect(file: DataFile, wanted: Wanted) -> Partition:
+    """Each file is read by its own schema, so no file's types are forced on another."""
+    partition, time = _reader(file).inspect(file, wanted), wanted.source.time
+    if not (wanted.exact_spans and time and time.column in partition.types):
+        return partition
+    spans = list(partition.spans) or [None] * len(partition.row_groups)
+    for k in (k for k, span in enumerate(spans) if span is None):
+        with contextlib.suppress(DataError, pa.ArrowException):  # The scan will name the fault.
+            batches = read_batches(partition, [k], [time.column])
+            times = pa.chunked_array(
+                [wanted.times(partition, b, n) for n, b in batches], pa.int64()
+            )
+            first, last = pc.min_max(times).as_py().values()
+            spans[k] = None if first is None else (first, last)
+    return replace(partition, spans=tuple(spans))
+
+
+def list_columns(file: DataFile) -> dict[str, pa.DataType]:
+    return _reader(file).list_columns(file)
+
+
+def read_batches(
+    partition: Partition, row_groups: Sequence[int], names: Sequence[str]
+) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+    """Each batch's length, and those of the named columns that the file itself holds."""
+    if held := [name for name in names if name in partition.columns.fields]:
+        yield from _reader(partition.file).read_batches(partition, row_groups, held)
+        return
+    for rows in (partition.row_groups[index] for index in row_groups):
+        yield from ((min(BATCH_ROWS, rows - done), {}) for done in range(0, rows, BATCH_ROWS))
