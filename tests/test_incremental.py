@@ -8,6 +8,13 @@ import pytest
 from reference import error
 
 import pipeline
+from pipeline.kde.kept import stand_ins
+
+
+@pytest.fixture(autouse=True)
+def nodes_for_few_rows(monkeypatch):
+    monkeypatch.setattr(stand_ins, "_WORTH_TIDYING", (1000,) * 3)
+
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -108,7 +115,7 @@ def test_a_rewrite_with_the_same_size_and_time_is_seen(lake, compare, rng):
 def test_a_drift_rereads_only_the_files_of_the_groups_that_drifted(days, compare, lake):
     assert compare(days(range(4)), columns="x") == 4
     assert compare(days([4], shift=3), columns="x") == 5
-    assert compare(days([]), columns="x", adjust=0.2) == 5
+    assert compare(days([]), columns="x", adjust=0.05) == 5
     options = {"columns": "x", "time": {"column": "t", "bucket": "day"}}
     assert compare(days([]), **options) == 5
     late = {"x": np.linspace(9, 10, 9000), "t": np.full(9000, np.datetime64("2026-01-02T12", "s"))}
@@ -163,3 +170,9 @@ def test_files_with_no_usable_rows(lake, compare):
 def test_a_selector_reads_everything_and_says_so(days, run):
     result = run(days(range(2)), columns="x", bandwidth="cv", incremental=True)
     assert result.manifest["files_read"] == 2 and "`incremental`" in result.manifest["warnings"][0]
+
+
+def test_a_slow_drift_is_followed_without_reading_old_files(days, compare):
+    compare(days(range(20)), columns="x")
+    for day in range(20, 24):
+        assert compare(days([day], shift=0.06), columns="x") == 1

@@ -13,25 +13,28 @@ _ROUGHNESS = 0.28  # The integral of a kernel's square, times its deviation: muc
 _BIN_CAUTION = 2.5  # Bins vary independently, so chance makes more peaks among them.
 
 
-def modes_of(fit: Fit, on_grid: GridValues, estimates: Ints) -> list[Floats] | None:
-    """None where peaks mean nothing: in several columns, and for the spiky `knn`."""
+def modes_of(fit: Fit, on_grid: GridValues, estimates: Ints) -> tuple[Ints, Floats] | None:
+    """Where each estimate's modes start, and all of them. None where peaks mean nothing: in several
+    columns, and for the spiky `knn`."""
     grid, census, warp = on_grid.grid, fit.census, fit.summary.warped.warp
     if len(grid.size) > 1 or fit.settings.method == "knn":
         return None
-    centres, (low, high), found = grid.centres(0), grid.bounds[0], []
+    centres, (low, high), groups = grid.centres(0), grid.bounds[0], fit.group_of[estimates]
     least, most = warp.domain[:, 0] if warp else (-np.inf, np.inf)
-    slopes = warp.along(0, centres)[1] if warp and warp.transformed else np.ones((1, 1))
-    for estimate, group in zip(estimates.tolist(), fit.group_of[estimates].tolist(), strict=True):
-        width = np.array(grid.cell[0] / _BIN_CAUTION)
-        if fit.smoothings:
-            deviation = fit.bandwidth[estimate, 0] * fit.settings.kernel.deviation
-            slope = slopes[min(group, len(slopes) - 1)].clip(1e-100, 1e100)
-            width = np.maximum(deviation / _ROUGHNESS / slope, grid.cell[0] * on_grid.cell_means)
-        total = census.weight[group] if fit.settings.intensity else 1.0
-        closed = low <= max(least, census.min[group, 0]), high >= min(most, census.max[group, 0])
-        noise = total / census.effective_rows[group] / width
-        found.append(centres[find_modes(on_grid.values[estimate], noise, closed)])
-    return found
+    width = np.full((len(groups), 1), grid.cell[0] / _BIN_CAUTION)
+    if fit.smoothings:
+        slopes = warp.along(0, centres)[1] if warp and warp.transformed else np.ones((1, 1))
+        slopes = slopes[np.minimum(groups, len(slopes) - 1)].clip(1e-100, 1e100)
+        deviation = fit.bandwidth[estimates] * fit.settings.kernel.deviation
+        width = np.maximum(deviation / _ROUGHNESS / slopes, grid.cell[0] * on_grid.cell_means)
+    total = census.weight[groups] if fit.settings.intensity else 1.0
+    closed = [
+        low <= np.maximum(least, census.min[groups]),
+        high >= np.minimum(most, census.max[groups]),
+    ]
+    noise = (total / census.effective_rows[groups])[:, None] / width
+    modes = find_modes(on_grid.values, estimates, noise, np.hstack(closed))
+    return np.append(0, modes.sum(axis=1).cumsum()), centres[modes.nonzero()[1]]
 
 
 class Sampled(NamedTuple):

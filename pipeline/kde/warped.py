@@ -80,7 +80,9 @@ class Warped:
         found, places = np.zeros((2, groups, columns)), np.zeros((groups, 3, columns))
         places[:] = survey.census.mean[:, None]
         counted = survey.settings.weights_are_counts and len(sample.stands_for) > 0
-        for slot in np.flatnonzero(np.diff(sample.starts) >= 2).tolist():
+        (ties,) = (sample.values[1:] == sample.values[:-1]).nonzero()
+        tied = np.diff(ties.searchsorted(sample.starts)) > 0
+        for slot in np.flatnonzero((tied | counted) & (np.diff(sample.starts) >= 2)).tolist():
             (values, weights), (column, group) = sample.of(slot), divmod(slot, groups)
             found[:, group, column] = find_rounding(values, weights if counted else None)
             if self.warp and found[0, group, column]:

@@ -90,5 +90,7 @@ def _shape_columns(run: FinishedRun, row: Ints, group: Ints, axis: Ints) -> dict
         "iqr": q3 - q1,
         "skewness": _or_null(moments.skewness[group, axis]),
         "outliers": summary.outliers[group, axis],
-        "modes": pa.array(modes or pa.nulls(len(row)).to_pylist(), pa.list_(pa.float64())),
+        "modes": pa.ListArray.from_arrays(*modes)
+        if modes
+        else pa.nulls(len(row), pa.list_(pa.float64())),
     }

@@ -2,10 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,14 +61,14 @@ class _Work:
         def tables_of(partition: Partition, blob: Blob | None) -> Tables:
             if (tables := self.load(blob)) is None:
                 dropped: Counter[str] = Counter()
-                tables = folded(self.facet, map(self.facet.of, self._points(partition, dropped)))
+                batches = map(self.facet.of, self._points(partition, dropped))
+                tables = self.facet.tidy(folded(self.facet, batches))
                 read[partition.file.path] = self.save(tables), dropped
-            return tables
+            return self.facet.for_total(tables)
 
-        each = (tables_of(*file) for file in files)
-        return _Gathered(folded(self.facet, each) if len(files) > 1 else next(each), read)
+        return _Gathered(folded(self.facet, (tables_of(*file) for file in files)), read)
 
-    def _points(self, partition: Partition, dropped: Counter[str]) -> Any:
+    def _points(self, partition: Partition, dropped: Counter[str]) -> Iterator[Points]:
         nothing = True
         for points in self.reader.points(split([partition], 1 << 62)[0], dropped):
             nothing = False
@@ -122,6 +122,9 @@ class CacheKeeper:
         for own in self.index.files.values():
             if name in own["blobs"] and (self.prefix or int(own.get("groups", "1"), 16) & mask):
                 del own["blobs"][name]
+
+    def forget_total(self, name: str) -> None:
+        self.index.facets.get(self.prefix + name, {}).pop("total", None)
 
     def gather(self, name: str, facet: Facet) -> Tables:
         name, records = self.prefix + name, [self.index.files[p.file.path] for p in self.partitions]

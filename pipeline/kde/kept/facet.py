@@ -21,6 +21,10 @@ class Facet(Protocol):
     def tidy(self, tables: Tables) -> Tables:
         """The same, in as few entries as it takes."""
 
+    def for_total(self, tables: Tables) -> Tables:
+        """The part of one file's that is joined with the others'."""
+        return tables
+
 
 class Keeper(Protocol):
     """Gives a facet of all rows, reading only the files that it has not kept it for.
@@ -33,6 +37,9 @@ class Keeper(Protocol):
         """By group, NaN for those that have none."""
 
     def pin(self, name: str, pins: Floats, moved: Flags) -> None: ...
+
+    def forget_total(self, name: str) -> None:
+        """The files' own tables still hold."""
 
     def gather(self, name: str, facet: Facet) -> Tables: ...
 
@@ -71,7 +78,7 @@ def folded(facet: Facet, parts: Iterable[Tables]) -> Tables:
     tables = stack.pop()[1]
     while stack:
         tables = facet.join(stack.pop()[1], tables)
-    return facet.tidy(tables)
+    return tables
 
 
 def group_of_each_row(points: Points) -> Floats:

@@ -3,7 +3,7 @@ near the quantiles that matter."""
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.kept.facet import by_group, group_of_each_row
 from pipeline.kde.points import Points
@@ -23,32 +23,50 @@ def ranked(groups: Floats, values: Floats, weights: Floats | None) -> Floats:
     return by_group(table)
 
 
-@jit()
+@jit(inline=True)
+def _before(first: Floats, i: int, second: Floats, j: int) -> bool:
+    a, b = first[GROUP, i], second[GROUP, j]
+    return bool(a < b or (a == b and first[VALUE, i] < second[VALUE, j]))
+
+
 def interleaved(first: Floats, second: Floats, merge_ties: bool) -> Floats:
-    out = np.empty((4, first.shape[1] + second.shape[1]))
-    i = j = count = 0
-    while i < first.shape[1] or j < second.shape[1]:
-        if j == second.shape[1] or (
-            i < first.shape[1]
-            and (first[GROUP, i], first[VALUE, i]) <= (second[GROUP, j], second[VALUE, j])
-        ):
-            group, value, weight, rows = first[0, i], first[1, i], first[2, i], first[3, i]
+    """Quick if the first is much the longer: it is copied in runs."""
+    first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
+    places, same = _places_in(first, second, merge_ties)
+    out = np.empty((4, first.shape[1] + len(same) - np.count_nonzero(same)))
+    _weave(first, second, places, same, out)
+    return out
+
+
+@jit()
+def _places_in(first: Floats, second: Floats, merge_ties: bool) -> tuple[Ints, Flags]:
+    places, same = np.empty(second.shape[1] + 1, np.int64), np.zeros(second.shape[1], np.bool_)
+    i, length = 0, first.shape[1]
+    for j in range(second.shape[1]):
+        while i + 32 < length and _before(first, i + 32, second, j):
+            i += 32
+        while i < length and _before(first, i, second, j):
             i += 1
-        else:
-            group, value, weight, rows = second[0, j], second[1, j], second[2, j], second[3, j]
-            j += 1
-        if (
-            merge_ties
-            and count
-            and out[VALUE, count - 1] == value
-            and out[GROUP, count - 1] == group
-        ):
-            out[WEIGHT, count - 1] += weight
-            out[ROWS, count - 1] += rows
-        else:
-            out[0, count], out[1, count], out[2, count], out[3, count] = group, value, weight, rows
-            count += 1
-    return out[:, :count]
+        same[j] = merge_ties and i < length and not _before(second, j, first, i)
+        places[j] = i
+    places[-1] = length
+    return places, same
+
+
+@jit()
+def _weave(first: Floats, second: Floats, places: Ints, same: Flags, out: Floats) -> None:
+    for field in range(4):
+        source, target, done, added = first[field], out[field], 0, 0
+        for j, place in enumerate(places):
+            for k in range(done, place):
+                target[np.uint64(k + added)] = source[np.uint64(k)]
+            done = max(done, place)
+            if j < len(same) and same[j]:
+                target[place + added] = source[place] + (second[field, j] if field >= WEIGHT else 0)
+                done += 1
+            elif j < len(same):
+                target[place + added] = second[field, j]
+                added += 1
 
 
 def starts_of(table: Floats, groups: int) -> Ints:
@@ -101,7 +119,34 @@ def near(points: Points, column: int, ends: Floats) -> Floats:
     lows = np.column_stack([np.full(len(ends), -np.inf), ends[:, 1::2]])[groups, gaps]
     between = np.array([groups, lows, *lumps[:, groups, 2 * gaps]], order="C")
     inside = ranked(group_of_each_row(points)[rows], values[rows], weights)
-    return np.ascontiguousarray(interleaved(inside, between, True))
+    (firsts,) = (np.diff(inside[:2], prepend=-np.inf) != 0).any(axis=0).nonzero()
+    if len(firsts) < inside.shape[1]:
+        inside = np.vstack([inside[:2, firsts], np.add.reduceat(inside[2:], firsts, axis=1)])
+    return interleaved(inside, between, True)
+
+
+@jit()
+def narrowed(table: Floats, ends: Floats) -> Floats:
+    """With brackets that lie within the table's own."""
+    out, count = np.empty(table.shape), 0
+    for k in range(table.shape[1]):
+        group, value, rows, passed = int(table[GROUP, k]), table[VALUE, k], table[ROWS, k], 0
+        for end in ends[group]:
+            passed += value >= end
+        if rows < 0 or not passed & 1:
+            value, rows = ends[group, passed - 1] if passed else -np.inf, -abs(rows)
+        if count and out[VALUE, count - 1] == value and out[GROUP, count - 1] == group:
+            out[WEIGHT, count - 1] += table[WEIGHT, k]
+            out[ROWS, count - 1] += rows
+        else:
+            out[0, count], out[1, count], out[2, count], out[3, count] = (
+                group,
+                value,
+                table[WEIGHT, k],
+                rows,
+            )
+            count += 1
+    return out[:, :count].copy()
 
 
 @jit()

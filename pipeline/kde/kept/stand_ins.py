@@ -12,6 +12,7 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.fit import Fit
 from pipeline.kde.kept.facet import (
+    Facet,
     Keeper,
     Tables,
     by_group,
@@ -30,6 +31,7 @@ MAX_ROWS = 1 << 22  # Where no nodes can stand in, the rows themselves are kept 
 _ORDER = 8
 _ERROR = 0.113  # Times (step / h)^8: the interpolation's remainder, with the Gaussian's derivative.
 _TILE = (256, 32, 16)  # Intervals along each axis, by dimension.
+_WORTH_TIDYING = (1 << 10, 1 << 18, 1 << 18)  # Entries. Fewer seldom crowd many tiles.
 _SHRINKING = (2.5, 1.3, 1.25)  # The bandwidth may fall by this much before the step must.
 
 
@@ -43,7 +45,7 @@ def _lagrange_pieces() -> tuple[tuple[float, ...], ...]:
 
 
 @dataclass(frozen=True)
-class StandIns:
+class StandIns(Facet):
     """Fields: the group, the weight, and the columns in the kernel's units."""
 
     step: Floats  # Per group and axis; 0 keeps the rows themselves.
@@ -60,7 +62,7 @@ class StandIns:
     def tidy(self, tables: Tables) -> Tables:
         (table,), axes = tables, self.step.shape[1]
         side = _TILE[axes - 1]
-        if not self.step.all() or table.shape[1] <= side**axes:
+        if not self.step.all() or table.shape[1] <= _WORTH_TIDYING[axes - 1]:
             return tables
         step = self.step[table[0].astype(np.int64)].T if len(self.step) > 1 else self.step.T
         corners = np.floor(table[2:] / (step * side))

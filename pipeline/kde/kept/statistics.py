@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.kept import ranked
-from pipeline.kde.kept.facet import Tables, group_of_each_row, side_by_side
+from pipeline.kde.kept.facet import Facet, Tables, group_of_each_row, side_by_side
 from pipeline.kde.points import Points
 from pipeline.kde.statistics.centre import Locate
 from pipeline.kde.statistics.correlation import CountProducts
@@ -29,7 +29,7 @@ def draws_kept(groups: int) -> int:
 
 
 @dataclass(frozen=True)
-class Census:
+class Census(Facet):
     """The moments; a sample of each column, if `sampled`; the place on the sphere, if `located`."""
 
     groups: int
@@ -63,7 +63,7 @@ class Census:
         states = self.moments(tables).swapaxes(0, 1), self.place(tables)
         return [_entries(groups, own) for own in states] + [
             ranked.thinned(own, ranked.starts_of(own, self.groups), draws_kept(self.groups))
-            for own in map(np.ascontiguousarray, tables[2:])
+            for own in tables[2:]
         ]
 
     def moments(self, tables: Tables) -> Floats:
@@ -82,8 +82,12 @@ class Census:
 
 
 @dataclass(frozen=True)
-class Near:
+class Near(Facet):
+    """Each file keeps wide brackets. Their total keeps narrow ones, which are quick to load, and
+    can be moved without reading a row."""
+
     ends: Floats  # By column, group and end.
+    narrow: Floats
     view: View = None
 
     def of(self, points: Points) -> Tables:
@@ -94,11 +98,17 @@ class Near:
         return [ranked.interleaved(a, b, True) for a, b in zip(first, second, strict=True)]
 
     def tidy(self, tables: Tables) -> Tables:
-        return list(map(np.ascontiguousarray, tables))
+        return tables
+
+    def for_total(self, tables: Tables) -> Tables:
+        return [
+            ranked.narrowed(np.ascontiguousarray(own), ends)
+            for own, ends in zip(tables, self.narrow, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
-class Products:
+class Products(Facet):
     counting: CountProducts
     view: View = None
 

@@ -1,6 +1,6 @@
 """The survey of an incremental run: the same answers, from what was kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -122,29 +122,19 @@ class KeptSurvey(Survey):
         """The quantiles and, for quartiles, the outliers. Brackets that no longer hold them
         move."""
         moments, fenced = self.moments, name == "quartiles"
-        columns, present, axes = moments.mean.shape[1], moments.present, len(self.settings.names)
+        present, axes = moments.present, len(self.settings.names)
         targets, fraction = rank_targets(probabilities, moments)
         centres = self._frame.centres if self._frame else np.zeros((self._groups, 0))
         n = np.maximum(moments.effective_rows.clip(max=moments.rows), 1)
-        # Room for chance to move a quartile, and for some files' worth of a real drift.
-        room = np.maximum(4 / np.sqrt(n), np.clip(10_000 / n, 5e-4, 0.02))
-        room = np.maximum(room, 4 / draws_kept(self._groups))
+        # As shares of the rows: room for the sample's error, and for weeks of a seasonal drift.
+        least = np.maximum(0.75 / np.sqrt(n), max(4e-4, 4 / draws_kept(self._groups)))
+        rooms = least, np.maximum(5 * least, np.clip(10_000 / n, 0.006, 0.02))
         missed, attempts = np.zeros(self._groups, bool), 0
         while True:
-            wanted = self._brackets(probabilities, room * 4 ** max(attempts - 1, 0), fenced)
-            pins = pinned(
-                self.keeper,
-                name,
-                np.hstack([centres, wanted.swapaxes(0, 1).reshape(self._groups, -1)]),
-                lambda old, missed=missed: (
-                    (old[:, : centres.shape[1]] == centres).all(axis=1) & ~missed
-                ),  # type: ignore[misc]
-                present,
-            )
-            ends = (
-                pins[:, centres.shape[1] :].reshape(self._groups, columns, -1).swapaxes(0, 1).copy()
-            )
-            tables = self.keeper.gather(name, Near(ends, self._frame))
+            growth = 4 ** max(attempts - 1, 0)
+            narrow, wide = (self._brackets(probabilities, room * growth, fenced) for room in rooms)
+            facet = self._near(name, centres, narrow, wide, missed)
+            tables, ends = self.keeper.gather(name, facet), facet.narrow
             starts = [ranked.starts_of(table, self._groups) for table in tables]
             values = np.array(
                 [ranked.values_at(*own, targets) for own in zip(tables, starts, strict=True)]
@@ -160,6 +150,41 @@ class KeptSurvey(Survey):
             if not missed.any():
                 return found, outliers
             attempts += 1
+
+    def _near(
+        self, name: str, centres: Floats, narrow: Floats, wide: Floats, missed: Flags
+    ) -> Near:
+        def kept(key: str, wanted: Floats, serves: Callable[[Floats], Flags]) -> Floats:
+            def ends_of(pins: Floats) -> Floats:
+                return (
+                    pins[:, centres.shape[1] :]
+                    .reshape(self._groups, len(wanted), -1)
+                    .swapaxes(0, 1)
+                    .copy()
+                )
+
+            return ends_of(
+                pinned(
+                    self.keeper,
+                    key,
+                    np.hstack([centres, wanted.swapaxes(0, 1).reshape(self._groups, -1)]),
+                    lambda old: (
+                        (old[:, : centres.shape[1]] == centres).all(axis=1) & serves(ends_of(old))
+                    ),
+                    self.census.present,
+                )
+            )
+
+        before = self.keeper.pins(f"{name} in total")
+        inner = kept(f"{name} in total", narrow, lambda _: ~missed)
+        if before is None or not np.array_equal(before, self.keeper.pins(f"{name} in total")):  # type: ignore[arg-type]
+            self.keeper.forget_total(name)
+        # New wide brackets are centred anew, and must still hold narrow ones that are not.
+        wide = _disjoint(
+            np.minimum(wide[..., ::2], inner[..., ::2]),
+            np.maximum(wide[..., 1::2], inner[..., 1::2]),
+        )
+        return Near(kept(name, wide, lambda old: _holds(old, inner)), inner, self._frame)
 
     def _brackets(self, probabilities: Sequence[float], room: Floats, fenced: bool) -> Floats:
         """By column and group, the ascending ends of brackets that do not overlap."""
@@ -181,7 +206,20 @@ class KeptSurvey(Survey):
             more = np.where(np.isnan(more), [-np.inf, np.inf], more)
             more[axes:] = ends[axes:, :, :2]
             ends = np.concatenate([ends, more], axis=2)
-        # Sorting the two kinds of end apart leaves the union as it is.
-        lows, highs = np.sort(ends[..., 0]), np.nextafter(np.sort(ends[..., 1]), np.inf)
-        highs[..., :-1] = np.minimum(highs[..., :-1], lows[..., 1:])
-        return np.stack([lows, highs], axis=-1).reshape(*ends.shape[:2], -1)
+        return _disjoint(ends[..., 0], np.nextafter(ends[..., 1], np.inf))
+
+
+def _disjoint(lows: Floats, highs: Floats) -> Floats:
+    """Sorting the two kinds of end apart leaves the brackets' union as it is."""
+    lows, highs = np.sort(lows), np.sort(highs)
+    highs[..., :-1] = np.minimum(highs[..., :-1], lows[..., 1:])
+    return np.stack([lows, highs], axis=-1).reshape(*lows.shape[:2], -1)
+
+
+def _holds(wide: Floats, narrow: Floats) -> Flags:
+    """Per group: whether no gap between the wide brackets meets a narrow one."""
+    gaps = np.pad(wide, [(0, 0), (0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+    starts = np.maximum(gaps[..., ::2, None], narrow[..., None, ::2])
+    return np.all(
+        starts >= np.minimum(gaps[..., 1::2, None], narrow[..., None, 1::2]), axis=(0, 2, 3)
+    )
