@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install-check bench
+.PHONY: demo test lint install-check test-s3 bench
 
 demo: .venv/installed-xarray
 	$(BIN)/kde-pipeline run configs/world_cities.yaml --prefect
@@ -18,10 +18,18 @@ lint: .venv/installed-test .venv/installed-lint
 install-check: .venv/installed-test
 	bash tests/install_check.sh $(BIN)/python
 
+# The storage tests again, against a real S3 server. Needs micromamba.
+test-s3: .venv/installed-test .venv/seaweedfs/bin/weed
+	KDE_PIPELINE_TEST_WEED=$(abspath .venv/seaweedfs/bin/weed) $(BIN)/pytest tests/test_storage.py
+
+.venv/seaweedfs/bin/weed: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(abspath .venv/seaweedfs) --channel conda-forge seaweedfs=4.18
+
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/headline.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/real_data.py
+	$(BIN)/python benchmarks/warehouse.py
 	$(BIN)/python benchmarks/interfaces.py
 
 $(BIN)/pip:

@@ -1,6 +1,7 @@
 """The `kde-pipeline` command. Each subcommand imports what it needs, so that help comes at once."""
 
 import argparse
+import io
 import json
 import signal
 import sys
@@ -126,6 +127,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     # As an exit, SIGTERM stops the workers and the embedded server, and clears the half-made run.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name must not fail a finished run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         print(arguments.command(arguments))
     except PipelineError as error:

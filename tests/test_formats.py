@@ -48,6 +48,7 @@ def test_a_csv_file_as_it_was_saved(run, lake, form):
     [
         ('amount,b\n"1,234",1\n', "decimals or thousands", {"csv": {"decimal": ","}}, 1.234),
         ("amount\n1\n2\n$3\n", r"row 3: 'amount' = '\$3' is not", {"on_invalid": "drop"}, 1.5),
+        ("k,amount\na,1\nTotal,1\n", "row of totals", {"filter": ["k", "!=", "Total"]}, 1),
         ("amount\n1,5\n2,5\n", "more cells than the header", {"csv": {"delimiter": ";"}}, 2),
         ("amount,é\n1,é\n".encode("latin-1"), "csv.encoding", {"csv": {"encoding": "latin-1"}}, 1),
         ("amount,é\n1,é\n".encode("utf-16"), "csv.encoding", {"csv": {"encoding": "utf-16"}}, 1),

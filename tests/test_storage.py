@@ -31,6 +31,12 @@ def upload(folder, place):
     return str(place)
 
 
+def count_runs(output):
+    """SeaweedFS goes on listing an emptied prefix for a while."""
+    runs = output / "runs"
+    return len({name.split("/")[0] for name in runs.files()} if output.remote else runs.names())
+
+
 def whole(output):
     """The latest run, checked against its manifest and against `latest/`."""
     result = pipeline.load(str(output))
@@ -159,7 +165,7 @@ def test_a_late_run_for_an_older_window_is_not_the_latest(job, output):
         assert late.superseded and late.summary["max"].to_pylist() == [day - 2]
     assert pipeline.run(config, as_of="2026-01-06").reused
     assert whole(output).path == newer.path
-    assert len((output / "runs").names()) == 2
+    assert count_runs(output) == 2
 
 
 def test_keep_runs_deletes_only_what_runs_wrote(job, output):
@@ -260,4 +266,4 @@ def test_kill_9_at_every_step_of_publishing(job, output, tmp_path):
                 break
     assert status == 0 and step > 8
     assert set(output.names()) - {".cache"} == {"latest", "latest.json", "runs"}
-    assert len((output / "runs").names()) == 2
+    assert count_runs(output) == 2

@@ -33,7 +33,7 @@ def check_destination(output: Place) -> None:
             raise ConfigError(f"output.path: {existing} is not a folder that can be written to.")
     link, pointer = output / LATEST_LINK, output / LATEST_POINTER
     ours = pointer.exists() if output.remote else os.path.islink(link.url)
-    if not ours and link.exists():
+    if not ours and (link.files() if output.remote else link.exists()):
         raise ConfigError(
             f"output.path: {link} is in the way of the link to the newest run. Move it, or choose "
             "another path."

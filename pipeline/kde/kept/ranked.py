@@ -23,12 +23,6 @@ def ranked(groups: Floats, values: Floats, weights: Floats | None) -> Floats:
     return by_group(table)
 
 
-@jit(inline=True)
-def _before(first: Floats, i: int, second: Floats, j: int) -> bool:
-    a, b = first[GROUP, i], second[GROUP, j]
-    return bool(a < b or (a == b and first[VALUE, i] < second[VALUE, j]))
-
-
 def interleaved(first: Floats, second: Floats, merge_ties: bool) -> Floats:
     """Quick if the first is much the longer: it is copied in runs."""
     first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
@@ -41,13 +35,16 @@ def interleaved(first: Floats, second: Floats, merge_ties: bool) -> Floats:
 @jit()
 def _places_in(first: Floats, second: Floats, merge_ties: bool) -> tuple[Ints, Flags]:
     places, same = np.empty(second.shape[1] + 1, np.int64), np.zeros(second.shape[1], np.bool_)
-    i, length = 0, first.shape[1]
+    groups, values, i, length = first[GROUP], first[VALUE], 0, first.shape[1]
     for j in range(second.shape[1]):
-        while i + 32 < length and _before(first, i + 32, second, j):
-            i += 32
-        while i < length and _before(first, i, second, j):
-            i += 1
-        same[j] = merge_ties and i < length and not _before(second, j, first, i)
+        group, value = second[GROUP, j], second[VALUE, j]
+        for step in (64, 8, 1):
+            while i + step <= length:
+                at = np.uint64(i + step - 1)
+                if groups[at] > group or (groups[at] == group and values[at] >= value):
+                    break
+                i += step
+        same[j] = merge_ties and i < length and groups[i] == group and values[i] == value
         places[j] = i
     places[-1] = length
     return places, same

@@ -19,6 +19,7 @@ from pipeline.sources.partition import Columns, Partition
 from pipeline.sources.wanted import Wanted
 
 _HEADER_WITHIN = 100  # Rows. Titles and notes may come first.
+_TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
 _AS_TEXT = (
     "header = false, all_varchar = true, null_padding = true, parallel = false, comment = '', "
     "hive_partitioning = false"
@@ -40,19 +41,23 @@ def _cells(file: DataFile, options: Mapping[str, Any]) -> Iterator[Iterator[pa.R
     given = {"encoding": options["encoding"]} | (
         {"sep": sep} if (sep := options["delimiter"]) else {}
     )
-    query = f"FROM read_csv($path, {_AS_TEXT}, {', '.join(f'{key} = ${key}' for key in given)})"
+    named = ", ".join(f"{key} = getvariable('{key}')" for key in given)
+    query = f"FROM read_csv(getvariable('path'), {_AS_TEXT}, {named})"
     with place.failing_as(DataError, "read"), duckdb.connect(config=settings) as connection:
         if place.remote:
             connection.register_filesystem(place.fs)
         try:
-            connection.execute(query, {"path": glob.escape(file.path), **given})
-            batches: Any = connection.to_arrow_reader(batch_rows(2))
+            # As variables, since a query with parameters is not streamed.
+            for key, value in {"path": glob.escape(file.path), **given}.items():
+                connection.execute(f"SET VARIABLE {key} = ?", [value])
+            batches: Any = connection.sql(query).to_arrow_reader(batch_rows(2))
             yield iter(batches)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             cause = " ".join(str(error).split("Possible")[0].split("The search space")[0].split())
             raise DataError(
                 f"Cannot read {file.path} as CSV: {cause:.300} If it is not UTF-8, or has an "
-                "unusual separator, set input.csv.encoding or input.csv.delimiter."
+                "unusual separator, set input.csv.encoding or input.csv.delimiter. Its lines must "
+                "all end alike."
             ) from None
         if place.remote and place.version() != file.entry.version:
             raise file.changed()
@@ -98,6 +103,7 @@ def list_columns(file: DataFile) -> dict[str, pa.DataType]:
 def inspect(file: DataFile, wanted: Wanted) -> Partition:
     """Reads the whole file, for its rows and for how its numbers and dates are written."""
     source, rows = wanted.source, 0
+    totals: list[int] = []
     details = source.csv.model_dump()
     with _cells(file, details) as batches:
         if (top := next(batches, None)) is None:
@@ -118,7 +124,14 @@ def inspect(file: DataFile, wanted: Wanted) -> Partition:
                         f"{file.path}, row {rows + row + 1:,} has more cells than the header. "
                         "Quote values that hold the separator, or set input.csv.delimiter."
                     )
+            sums = pc.match_substring_regex(batch.column(0), _TOTAL)
+            totals += [rows + row for row in pc.indices_nonzero(sums)[:2].to_pylist()]
             rows += len(batch)
+    if totals == [rows - 1] and not wanted.conditions:
+        raise DataError(
+            f"{file.path} ends with a row of totals, which would count as data. Delete it, or "
+            "leave it out with input.filter."
+        )
     numbers = {name: evidence[name] for name in wanted.numbers if name in evidence}
     mark = source.csv.decimal or decimal_mark(numbers, file.path)
     for name, own in numbers.items() if source.on_invalid == "error" else ():
