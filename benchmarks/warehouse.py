@@ -49,7 +49,7 @@ def run(source, scratch, columns, **sections):
 
 
 def add_days(source, scratch, columns, estimate):
-    """The first run's seconds, and for each of three added days its seconds and files read."""
+    """The first run's seconds, and for each added day its seconds and files read."""
     lake = Path(scratch, "lake")
     shutil.rmtree(scratch)
     lake.mkdir(parents=True)
@@ -64,7 +64,7 @@ def add_days(source, scratch, columns, estimate):
 
 
 def incremental(scratch):
-    source = datasets.written("days", day, DAYS + 3)
+    source = datasets.written("days", day, DAYS + 5)
     print(
         "| job | fresh, s | first run, s | a day added, s | files read | cache, MB | times as "
         "fast |"
@@ -75,7 +75,7 @@ def incremental(scratch):
         (first, *added), size = measure(
             partial(add_days, source, scratch, columns, estimate), 1
         ).result
-        seconds, read = sorted(added)[1]
+        seconds, read = sorted(added)[len(added) // 2]
         print(
             f"| {name} | {fresh.seconds:.2f} | {first[0]:.1f} | {seconds:.3f} | {read} | "
             f"{size / 1e6:.0f} | {fresh.seconds / seconds:.1f} |",

@@ -1,59 +1,64 @@
 """Tables in the cache's files. A file is written once, under a new name, and checked when read."""
 
 import secrets
-from typing import Any
 
 import numpy as np
 
 from pipeline.errors import PipelineError
+from pipeline.kde.arrays import Floats
 from pipeline.kde.kept.facet import Tables
 from pipeline.storage import Place
 
-Blob = list[Any]  # Its name, its checksum, and each table's form: plain JSON.
+Blob = str  # Its name, which ends with its checksum.
 
 
-def _checksum(words: np.ndarray) -> int:
+def _checksum(words: np.ndarray) -> str:
     """It need only catch damage, and a hash would take longer than the rest of a small update."""
-    return int(words.sum()) ^ (int(np.bitwise_xor.reduce(words)) >> 1)
+    return f"{int(words.sum()) ^ (int(np.bitwise_xor.reduce(words)) >> 1) ^ len(words):x}"
 
 
 def save(cache: Place, tables: Tables) -> Blob:
     """A field that is nearly always the same, as groups and weights often are, is stored as that
     value and its exceptions."""
-    parts, forms = [np.empty(0)], []
+    parts = [np.array([len(tables)], float)]
     for table in tables:
-        exceptions = []
+        parts.append(np.array(table.shape))
         for field in table:
-            (odd,) = (field != field[len(field) // 2 :][:1]).nonzero()
+            usual = field[len(field) // 2 :][:1]
+            (odd,) = (field != usual).nonzero()
             short = len(odd) < len(field) // 4
-            parts += [field[len(field) // 2 :][:1], odd, field[odd]] if short else [field]
-            exceptions.append(len(odd) if short else -1)
-        forms.append([table.shape[1], exceptions])
-    name, content = secrets.token_hex(10), np.concatenate(parts)
+            parts += (
+                [np.array([len(odd)]), usual, odd, field[odd]] if short else [np.array([-1]), field]
+            )
+    content = np.concatenate(parts)
+    name = f"{secrets.token_hex(5)}-{_checksum(content.view(np.uint64))}"
     with cache.failing_as(PipelineError, "write the cache in"):
-        (cache / name).write(content.data.cast("B") if len(content) else b"")
-    return [name, _checksum(content.view(np.uint64)), forms]
+        (cache / name).write(content.data.cast("B"))
+    return name
 
 
-def load(cache: Place, blob: Blob) -> Tables | None:
+def load(cache: Place, name: Blob) -> Tables | None:
     """None if it is missing or damaged."""
-    name, checksum, forms = blob
-    size = sum(entries if odd < 0 else 1 + 2 * odd for entries, each in forms for odd in each)
     with cache.failing_as(PipelineError, "read the cache in"):
         try:
             content = (cache / name).read()
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             return None
-    if len(content) != 8 * size or _checksum(np.frombuffer(content, np.uint64)) != checksum:
+    if len(content) % 8 or not name.endswith(f"-{_checksum(np.frombuffer(content, np.uint64))}"):
         return None
-    rest, tables = np.frombuffer(content), []
-    for entries, exceptions in forms:
-        tables.append(np.empty((len(exceptions), entries)))
-        for field, odd in zip(tables[-1], exceptions, strict=True):
-            if odd < 0:
-                field[:], rest = rest[:entries], rest[entries:]
-            else:
-                field[:] = rest[0]
-                field[rest[1 : 1 + odd].astype(np.int64)] = rest[1 + odd : 1 + 2 * odd]
-                rest = rest[1 + 2 * odd :]
+    rest = np.frombuffer(content)
+
+    def take(count: int) -> Floats:
+        nonlocal rest
+        taken, rest = rest[:count], rest[count:]
+        return taken
+
+    tables = []
+    for _ in range(int(take(1)[0])):
+        tables.append(np.empty(take(2).astype(int)))
+        for field in tables[-1]:
+            odd = int(take(1)[0])
+            field[:] = take(len(field) if odd < 0 else 1)
+            places = take(max(odd, 0)).astype(np.int64)
+            field[places] = take(len(places))
     return tables

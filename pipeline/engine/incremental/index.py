@@ -107,8 +107,8 @@ class Index:
         some."""
         content = {name: getattr(self, name) for name in ("layouts", "files", "facets", "keys")}
         body = json.dumps(content, separators=(",", ":")).encode()
-        used = {blob[0] for own in self.files.values() for blob in own["blobs"].values()}
-        used |= {own["total"][0] for own in self.facets.values() if "total" in own}
+        used = {blob for own in self.files.values() for blob in own["blobs"].values()}
+        used |= {own["total"] for own in self.facets.values() if "total" in own}
         with self.cache.failing_as(PipelineError, "write the cache in"):
             (self.cache / _INDEX).write(self._seal(body) + b"\n" + body)
             for name in set(self.cache.names()) - used - {_INDEX}:

@@ -4,7 +4,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -127,29 +126,30 @@ class CacheKeeper:
         self.index.facets.get(self.prefix + name, {}).pop("total", None)
 
     def gather(self, name: str, facet: Facet) -> Tables:
+        return facet.join(*self.gather_apart(name, facet))
+
+    def gather_apart(self, name: str, facet: Facet) -> tuple[Tables, Tables]:
         name, records = self.prefix + name, [self.index.files[p.file.path] for p in self.partitions]
         current = np.zeros(self.lasting.max() + 1, np.int64)
         current[self.lasting] = np.arange(len(self.lasting))
         work = _Work(facet, self.reader, self.index.cache, self.lasting, current, bool(self.prefix))
         kept: list[Blob | None] = [own["blobs"].get(name) for own in records]
-        record, names = self.index.facets.setdefault(name, {}), [blob and blob[0] for blob in kept]
+        record = self.index.facets.setdefault(name, {})
         members = set(record.get("members", ()))
-        total = work.load(record.get("total")) if members <= set(names) else None
+        total = work.load(record.get("total")) if members <= set(kept) else None
         rest = [
             (partition, blob)
-            for partition, blob, own in zip(self.partitions, kept, names, strict=True)
-            if total is None or own not in members
+            for partition, blob in zip(self.partitions, kept, strict=True)
+            if total is None or blob not in members
         ]
-        parts = [total] * (total is not None)
-        if rest:
-            parts.append(self._gather_files(name, work, rest))
-        tables = reduce(facet.join, filter(None, parts))
-        if total is None or len(rest) > _FILES_BESIDE_A_TOTAL:
-            tables = facet.tidy(tables)
-            record.update(
-                total=work.save(tables), members=[own["blobs"][name][0] for own in records]
-            )
-        return tables
+        more = self._gather_files(name, work, rest) if rest else None
+        if total and more and len(rest) <= _FILES_BESIDE_A_TOTAL:
+            return total, more
+        if more:
+            total = facet.tidy(facet.join(total, more) if total else more)
+            record.update(total=work.save(total), members=[own["blobs"][name] for own in records])
+        assert total is not None
+        return total, [table[:, :0].copy() for table in total]
 
     def _gather_files(
         self, name: str, work: _Work, files: list[tuple[Partition, Blob | None]]

@@ -43,6 +43,9 @@ class Keeper(Protocol):
 
     def gather(self, name: str, facet: Facet) -> Tables: ...
 
+    def gather_apart(self, name: str, facet: Facet) -> tuple[Tables, Tables]:
+        """In two parts that are yet to be joined: the old total, and the rest."""
+
     @property
     def pooled(self) -> "Keeper":
         """Of all rows as one group."""
@@ -63,7 +66,9 @@ def pinned(
 
 
 def side_by_side(first: Tables, second: Tables) -> Tables:
-    return [np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True)]
+    return [
+        np.concatenate([a, b], axis=1) if b.size else a for a, b in zip(first, second, strict=True)
+    ]
 
 
 def folded(facet: Facet, parts: Iterable[Tables]) -> Tables:

@@ -147,15 +147,31 @@ def narrowed(table: Floats, ends: Floats) -> Floats:
 
 
 @jit()
-def values_at(table: Floats, starts: Ints, targets: Floats) -> Floats:
-    """For each group's cumulative weights, the first value to reach it; NaN if that is a lump."""
+def values_at(
+    first: Floats, starts: Ints, second: Floats, more_starts: Ints, targets: Floats
+) -> Floats:
+    """For each group's cumulative weights, the first value to reach it in both tables
+    together; NaN if that is a lump. Joining them first would take longer than all else."""
     found = np.zeros(targets.shape)
     for group in range(len(starts) - 1):
-        begin, end = starts[group], starts[group + 1]
-        passed = table[WEIGHT, begin:end].cumsum()
-        for k in range(targets.shape[1] if end > begin else 0):
-            at = min(begin + np.searchsorted(passed, targets[group, k]), end - 1)
-            found[group, k] = table[VALUE, at] if table[ROWS, at] > 0 else np.nan
+        i, end, j, stop = (
+            starts[group],
+            starts[group + 1],
+            more_starts[group],
+            more_starts[group + 1],
+        )
+        passed = value = 0.0
+        for k in np.argsort(targets[group]):
+            while (passed < targets[group, k] or passed == 0) and (i < end or j < stop):
+                if j == stop or (i < end and first[VALUE, i] <= second[VALUE, j]):
+                    passed += first[WEIGHT, i]
+                    value = first[VALUE, i] if first[ROWS, i] > 0 else np.nan
+                    i += 1
+                else:
+                    passed += second[WEIGHT, j]
+                    value = second[VALUE, j] if second[ROWS, j] > 0 else np.nan
+                    j += 1
+            found[group, k] = value
     return found
 
 

@@ -134,16 +134,18 @@ class KeptSurvey(Survey):
             growth = 4 ** max(attempts - 1, 0)
             narrow, wide = (self._brackets(probabilities, room * growth, fenced) for room in rooms)
             facet = self._near(name, centres, narrow, wide, missed)
-            tables, ends = self.keeper.gather(name, facet), facet.narrow
-            starts = [ranked.starts_of(table, self._groups) for table in tables]
-            values = np.array(
-                [ranked.values_at(*own, targets) for own in zip(tables, starts, strict=True)]
-            )
+            ends, parts = facet.narrow, zip(*self.keeper.gather_apart(name, facet), strict=True)
+            columns = [
+                [(own, ranked.starts_of(own, self._groups)) for own in pair] for pair in parts
+            ]
+            values = np.array([ranked.values_at(*old, *new, targets) for old, new in columns])
             found, missed = _Found(values, fraction), np.isnan(values).any(axis=(0, 2))
             outliers = np.zeros((self._groups, axes))
             for axis in range(axes if fenced else 0):
                 low, high = fences(*found.quantiles()[:, axis, ::2].T)
-                outliers[:, axis] = ranked.rows_beyond(tables[axis], starts[axis], low, high)
+                outliers[:, axis] = sum(
+                    ranked.rows_beyond(*own, low, high) for own in columns[axis]
+                )
                 for fence in (low, high):
                     in_bracket = (ends[axis] <= fence[:, None]).sum(axis=1) % 2 == 1
                     missed |= present & ~in_bracket
@@ -193,7 +195,7 @@ class KeptSurvey(Survey):
         shares = np.tile(shares.reshape(self._groups, -1), (moments.mean.shape[1], 1))
         table = np.array([sample.values, sample.values, sample.stands_for, sample.stands_for])
         weights = np.tile(moments.weight, moments.mean.shape[1])[:, None]
-        ends = ranked.values_at(table, sample.starts, shares * weights)
+        ends = ranked.values_at(table, sample.starts, table, 0 * sample.starts, shares * weights)
         ends = np.where(shares <= 0, -np.inf, np.where(shares >= 1, np.inf, ends))
         ends = ends.reshape(-1, self._groups, len(probabilities), 2)
         if fenced:
