@@ -54,12 +54,12 @@ def events(rows: int) -> Path:
     return written(f"events-{rows}", make, FILES)
 
 
-def fourfold(folder: Path) -> Path:
-    """The same files under four names each."""
-    links = folder.with_name(f"{folder.name}-x4")
+def linked(folder: Path, copies: int) -> Path:
+    """The same files under so many names each."""
+    links = folder.with_name(f"{folder.name}-x{copies}")
     if not links.exists():
         links.mkdir()
         for path in folder.iterdir():
-            for copy in range(4):
+            for copy in range(copies):
                 os.link(path, links / f"{copy}-{path.name}")
     return links

@@ -27,7 +27,7 @@ def compare(name, job, source, peer_name, peer, scratch, repeats):
     seconds, their_error = theirs.seconds + extrapolated, worst_error(job, source, table, bandwidth)
     larger = "-"
     if source.is_dir():
-        fourfold = partial(contenders.ours, job, datasets.fourfold(source), scratch)
+        fourfold = partial(contenders.ours, job, datasets.linked(source, 4), scratch)
         larger = f"{measure(fourfold, repeats).megabytes:.0f}"
     print(
         f"| {name} | {mine.seconds:.3f} | {error:.0e} | {mine.megabytes:.0f} | {larger} "

@@ -1,26 +1,31 @@
 """The stages of a job and their order, for the flow and the direct run alike."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pipeline.config import Config
 from pipeline.config.translation import job_settings
 from pipeline.engine.executors import open_executors
 from pipeline.engine.folding import Folder
 from pipeline.engine.inputs import Inputs, Opened
+from pipeline.engine.tiles import evaluate_in_tiles
 from pipeline.kde import estimation, sampling
-from pipeline.kde.fit import Fit
-from pipeline.kde.grid import check_requested
+from pipeline.kde.fit import Fit, GridValues
+from pipeline.kde.grid import check_requested, is_tiled, requested_grid
+from pipeline.kde.tiling.layout import Tiling
+from pipeline.kde.tiling.sums import Tiled
 from pipeline.outputs.finished import Estimates, FinishedRun
+from pipeline.outputs.formats import check_installed
 from pipeline.outputs.history import fingerprint_of
 from pipeline.outputs.layout import CACHE
 from pipeline.outputs.manifest import fingerprints
 from pipeline.outputs.point_tables import write_samples, write_scores
 from pipeline.outputs.publishing import Draft
 from pipeline.outputs.result import Result
+from pipeline.outputs.tile_files import TileFiles
 from pipeline.progress import Progress
 from pipeline.sources.clock import Window
 
@@ -40,6 +45,7 @@ def run_job(
     progress, window = progress or Progress(), Window.of(config.input.time, as_of)
     if not config.input.geometry:
         check_requested(job_settings(config), groups=1)
+    check_installed(config.output.formats if config.grid else ())
     timings: dict[str, float] = {}
 
     def stage(name: str, work: Callable[[], Value]) -> Value:
@@ -59,14 +65,26 @@ def run_job(
         config = opened.config
         summary = stage("summarise", opened.summarise)
         fit = stage("choose-bandwidth", lambda: estimation.fit(summary))
-        on_grid = stage("evaluate", lambda: opened.evaluate(fit)) if config.grid else None
+        filled = (
+            stage("evaluate", lambda: _evaluate(opened, fit, draft)) if config.grid else _Filled()
+        )
         scoring = stage("score", lambda: draft.write(_score, opened, fit)) if config.score else None
         if config.sample:
             stage("sample", lambda: draft.write(_sample, opened, fit))
 
         def publish() -> Result:
             reading = opened.finish()
-            run = FinishedRun(config, opened.dataset, fit, reading, on_grid, scoring, timings)
+            run = FinishedRun(
+                config,
+                opened.dataset,
+                fit,
+                reading,
+                filled.values,
+                scoring,
+                timings,
+                filled.tiling,
+                filled.written,
+            )
             return draft.publish(run, progress)
 
         return stage("publish", publish)
@@ -79,7 +97,32 @@ def _open(
     inputs = Inputs.listed(config, window)
     as_of = window.describe(inputs.wanted.zone)["as_of"] if window else None
     earlier = draft.begin(fingerprint_of(config, window, inputs.files), as_of, force)
-    return earlier or inputs.open(folder, draft.output / CACHE if config.incremental else None)
+    if earlier:
+        return earlier
+    settings = None if config.input.geometry else job_settings(config)
+    tiled = settings and (grid := requested_grid(settings)) and is_tiled(grid, 1, settings)
+    folder.workers.check(inputs.files, draft.sign_of_life if tiled or config.incremental else None)
+    return inputs.open(folder, draft.output / CACHE if config.incremental else None)
+
+
+class _Filled(NamedTuple):
+    values: GridValues | None = None
+    tiling: Tiling | None = None
+    written: Mapping[str, str] = {}
+
+
+def _evaluate(opened: Opened, fit: Fit, draft: Draft) -> _Filled:
+    summed = opened.ready_to_sum(fit)
+    if not fit.tiled:
+        return _Filled(estimation.evaluate(summed))
+    tiled, folder, alive = Tiled.of(summed), opened.scanner.folder, draft.sign_of_life()
+    folder.workers.check((), lambda: alive)
+    files = TileFiles.of(
+        Estimates(opened.config, opened.dataset, fit), tiled.tiling, draft.shared_folder, alive
+    )
+    weighted = bool(opened.config.input.weight or summed.stand_ins)
+    values, written = evaluate_in_tiles(summed, tiled, weighted, folder, draft.scratch, files)
+    return _Filled(values, tiled.tiling, written)
 
 
 def _score(opened: Opened, fit: Fit, folder: Path) -> dict[str, object]:

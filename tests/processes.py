@@ -56,3 +56,21 @@ def background(arguments, **options):
             for member in (*process.children(recursive=True), process):
                 member.kill()
         process.wait()
+
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@contextlib.contextmanager
+def dask_scheduler(protocol="tcp", **options):
+    """Its address."""
+    port = free_port()
+    arguments = ["scheduler", "--protocol", protocol, "--port", str(port), *LOOPBACK]
+    with background([sys.executable, "-m", "dask", *arguments], **options) as process:
+        wait_for(lambda: port in {address.port for address in listening(process)})
+        yield f"{protocol}://127.0.0.1:{port}"
+
+
+def dask_worker(address, *arguments, **options):
+    own = ["worker", address, "--no-nanny", "--nthreads", "1", *LOOPBACK, *arguments]
+    return background([sys.executable, "-m", "dask", *own], **options)

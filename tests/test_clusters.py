@@ -1,16 +1,21 @@
 """Threads, worker processes and a running scheduler."""
 
-import sys
-
 import psutil
 import pytest
-from processes import COMMAND, background, free_port, listening, saved, wait_for
+from processes import (
+    COMMAND,
+    background,
+    dask_scheduler,
+    dask_worker,
+    free_port,
+    listening,
+    saved,
+    wait_for,
+)
 
 import pipeline
 from pipeline.engine import scanner
 from pipeline.errors import TransientError
-
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 @pytest.fixture
@@ -69,15 +74,12 @@ def test_local_workers_stay_on_loopback_and_end_with_the_run(configure, tmp_path
 
 
 def test_a_running_scheduler(job, run):
-    port = free_port()
-    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
     with pytest.raises(TransientError, match="No Dask scheduler answered"):
-        job(address=address, timeout=0.3)
-    with background([*dask, "scheduler", "--port", str(port), *LOOPBACK]) as scheduler:
-        wait_for(lambda: port in {address.port for address in listening(scheduler)})
+        job(address=f"tcp://127.0.0.1:{free_port()}", timeout=0.3)
+    with dask_scheduler() as address:
         with pytest.raises(TransientError, match="no workers"):
             job(address=address, timeout=1)
-        with background([*dask, "worker", address, "--no-nanny", *LOOPBACK]):
+        with dask_worker(address):
             assert job(address=address) == job()
             with pytest.raises(pipeline.DataError, match="swapped"):
                 run({"lon": [1.0], "lat": [151.2]}, address=address)

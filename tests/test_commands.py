@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import subprocess
+import sys
 from datetime import date
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from ruamel.yaml import YAML
 
 import pipeline
 from pipeline.cli import main
+from pipeline.commands.forecast import forecast
+from pipeline.config import load_config
 from pipeline.config.json_schema import json_schema
 from pipeline.kde.methods import flat_lattice
 
@@ -138,3 +142,49 @@ def test_the_json_schema(configure, table, run):
     validator.validate(run(table, **JOBS[1]).manifest["config"])
     for wrong in ({"bandwith": 1}, {"kernel": "round"}, {"tolerance": "tight"}):
         assert not validator.is_valid(configure(table, columns="x") | {"estimate": wrong})
+
+
+PEAK = """
+import re, sys, pipeline
+result = pipeline.run(sys.argv[1])
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {
+            "lon": "lon",
+            "lat": "lat",
+            "bandwidth": "20km",
+            "bounds": [[0, 60], [0, 60]],
+            "cell": 0.01,
+        },
+        {
+            "lon": "lon",
+            "lat": "lat",
+            "bandwidth": "8km",
+            "bounds": [[0, 60], [0, 60]],
+            "cell": 0.02,
+        },
+        {"columns": "lon", "group_by": "g", "size": 1000},
+    ],
+    ids=["tiled", "whole", "groups"],
+)
+def test_a_job_stays_within_its_plan(configure, write, rng, tmp_path, options):
+    n = 3_000_000
+    folder = write(
+        {
+            "lon": rng.uniform(0, 60, n),
+            "lat": rng.uniform(0, 30, n),
+            "g": rng.integers(3000, size=n),
+        },
+        files=4,
+    )
+    job = saved(configure(folder, threads=2, formats=["parquet", "png"], **options), tmp_path)
+    planned = forecast(load_config(job)).projection
+    peak = 1024 * int(subprocess.check_output([sys.executable, "-c", PEAK, job]))
+    written = sum(entry.size for entry in pipeline.load(tmp_path / "out").place.files().values())
+    assert planned.memory / 4 < peak < planned.memory
+    assert planned.output / 10 < written < planned.output

@@ -11,7 +11,7 @@ import pytest
 from reference import values_of
 
 import pipeline
-from pipeline.outputs import publishing, tables
+from pipeline.outputs import tables
 
 
 def test_a_run_is_published_whole(run, tmp_path):
@@ -34,7 +34,7 @@ def test_a_full_disk_leaves_the_previous_run(run, tmp_path, monkeypatch):
         (folder / "density.parquet").write_bytes(b"PAR1")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setitem(publishing.WRITERS, "parquet", full)
+    monkeypatch.setattr(tables, "write_density", full)
     with pytest.raises(pipeline.PipelineError, match="No space left"):
         run({"x": [5, 6, 9]})
     assert pipeline.load(tmp_path / "out").path == before.path

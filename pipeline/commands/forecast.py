@@ -1,27 +1,25 @@
 """`plan`: what a job would do, from its footers and a pilot run on a few batches."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from pipeline.commands.projection import Projection, project
 from pipeline.config import Cluster, Config
 from pipeline.config.translation import job_settings
 from pipeline.engine.executors import open_executors, threads_per_process
 from pipeline.engine.folding import Folder
 from pipeline.engine.inputs import Inputs
 from pipeline.engine.opening import find_groups, inspect_files, open_dataset
-from pipeline.engine.scanner import DaskScanner, rows_per_task
+from pipeline.engine.scanner import DaskScanner
 from pipeline.errors import DataError
 from pipeline.kde import estimation
 from pipeline.kde.bandwidth.selectors import SELECTORS
 from pipeline.kde.fit import Fit
 from pipeline.kde.grid import check_requested
-from pipeline.kde.kernel_estimate import Plans
 from pipeline.kde.points import BATCH_ROWS
 from pipeline.kde.settings import Settings
-from pipeline.kde.statistics.quantiles import KEPT_VALUES
 from pipeline.outputs.wording import bandwidth_text, bytes_text
 from pipeline.progress import Silence
 from pipeline.sources.clock import Window
@@ -29,13 +27,12 @@ from pipeline.sources.dataset import Dataset, split
 from pipeline.sources.reader import Piece
 
 _PILOT_PIECES = 16
-_LIBRARIES = 450e6  # Bytes, with the pictures' and with one thread's batches.
 
 
 @dataclass(frozen=True)
 class Forecast:
     lines: dict[str, str]
-    memory: float  # Bytes in each process, at most.
+    projection: Projection | None = None
 
     def as_text(self) -> str:
         return "\n".join(f"{label:<14}{text}" for label, text in self.lines.items())
@@ -80,7 +77,7 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
             if pilot.rows == dataset.rows:
                 raise
             lines["Stopped"] = f"In a pilot run on {pilot.rows:,} rows: {error}"
-            return Forecast(lines, math.nan)
+            return Forecast(lines)
     if pilot.rows < dataset.rows:
         lines["Pilot"] = f"{pilot.rows:,} rows; what follows is projected from them"
     return _describe(config, dataset, fit, dataset.rows / pilot.rows, lines)
@@ -96,7 +93,7 @@ def _pilot_fit(scanner: DaskScanner, settings: Settings, growth: float) -> Fit:
     return estimation.fit(estimation.summarise(scanner, settings))
 
 
-def _passes(config: Config, settings: Settings) -> int:
+def _passes(config: Config, settings: Settings, tiled: bool) -> int:
     """The usual number; outliers and groups that borrow add to it."""
     grid, searches = settings.grid, settings.rule in SELECTORS or settings.fits_transforms
     sized = bool(grid and (grid.size or grid.cell or grid.cell_km))
@@ -114,49 +111,34 @@ def _passes(config: Config, settings: Settings) -> int:
     extra = (
         settings.sphere + (settings.covariance == "full") + 2 * settings.shared_bandwidth + searches
     )
-    summing = bool(grid) and not (at_once or shares)
+    summing = bool(grid) and (tiled or not (at_once or shares))
     return 1 + quartiles * (1 + extra) + summing + 2 * bool(config.score) + bool(config.sample)
 
 
 def _describe(
     config: Config, dataset: Dataset, fit: Fit, growth: float, lines: dict[str, str]
 ) -> Forecast:
-    settings, estimates, axes = fit.settings, len(fit.bandwidth), len(config.axis_names)
+    settings, estimates = fit.settings, len(fit.bandwidth)
     if config.key_names:
         lines["Groups"] = "at least " * (growth > 1) + f"{estimates:,}"
     lines["Passes"] = (
-        f"{_passes(config, job_settings(config))}, as a rule"
+        f"{_passes(config, job_settings(config), fit.tiled)}, as a rule"
         + ", over new files only" * config.incremental
     )
-    lines["Method"], held, cells = settings.method, 0, fit.grid.cells * estimates if fit.grid else 0
+    projection = project(config, dataset, fit, growth)
+    lines["Method"] = projection.method
     if fit.source:
         lines["Bandwidth"] = bandwidth_text(
             fit.bandwidth.T.tolist(), config.axis_names, settings.sphere
         )
     if fit.grid:
-        lines["Grid"], held = f"{' x '.join(map(str, fit.grid.size))} cells", cells
-    if fit.models:
-        plans = Plans.of(
-            [replace(m, rows=np.ceil(m.rows * growth).astype(np.int64)) for m in fit.models]
-        )
-        names = dict.fromkeys(part.name for plan in plans.parts for part in plan.parts)
-        lines["Method"], held = (
-            f"{settings.kernel.profile.name} kernel, by {' and '.join(names)}",
-            plans.size,
-        )
-    tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, held))
-    states = min(threads_per_process(config.cluster), tasks) + math.log2(tasks) + 1
-    quartiles = (
-        min(60 * dataset.rows ** (2 / 3) * math.sqrt(estimates), 4 * KEPT_VALUES, dataset.rows)
-        * axes
+        lines["Grid"] = f"{' x '.join(map(str, fit.grid.size))} cells"
+    process = (
+        "worker, and for this process" if config.cluster.distributed else "run, in one process"
     )
-    remembered = dataset.read.remembered is not None and not config.cluster.distributed
-    memory = _LIBRARIES + 8 * (2 * held * states + 4 * cells + 3 * quartiles)
-    memory += 8 * dataset.rows * len(dataset.reader.check.ranges) * remembered + 5e8 * bool(
-        config.score
+    threads = threads_per_process(config.cluster)
+    lines["Memory"] = (
+        f"up to {bytes_text(projection.memory)} for each {process} ({threads} thread(s))"
     )
-    written = cells * (8 + 4 * axes) + dataset.rows * 8 * bool(config.score) + 3e5
-    written += 8 * axes * estimates * config.sample.rows if config.sample else 0
-    lines["Memory"] = f"up to {bytes_text(memory)} for each process"
-    lines["Output size"] = f"up to {bytes_text(written)}"
-    return Forecast(lines, memory)
+    lines["Output size"] = f"up to {bytes_text(projection.output)}"
+    return Forecast(lines, projection)

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.config import Cluster, load_config
 from pipeline.config.translation import job_settings
@@ -14,6 +15,7 @@ from pipeline.engine.folding import Folder
 from pipeline.engine.inputs import Inputs, Opened
 from pipeline.errors import DataError
 from pipeline.kde import estimation, spot_checks
+from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.settings import GridSettings
 from pipeline.outputs.finished import Estimates
 from pipeline.outputs.layout import DENSITY
@@ -53,7 +55,7 @@ def verify(path: str, progress: Progress) -> str:
             f"Inputs        {len(own):,} file(s) unchanged"
             + f"; {added:,} added since" * bool(added)
         )
-        if DENSITY in manifest["checksums"]:
+        if result.parts(DENSITY):
             inputs = replace(inputs, listing=replace(inputs.listing, files=files))
             with open_executors(Cluster(), config.input.path) as executors:
                 lines.append(_check_cells(result, inputs.open(Folder(*executors, progress))))
@@ -71,6 +73,18 @@ def _changed(entries: list[dict[str, Any]], now: dict[str, dict[str, object]]) -
             yield f"The input {path} has changed, or was touched, since the run."
 
 
+def _some_cells(result: Result) -> tuple[Ints, Ints, Floats]:
+    """Of a table in parts: the peak and a typical cell of a few, as estimate, cell and value."""
+    parts, rows = result.parts(DENSITY), []
+    for table in filter(len, map(result.read_part, parts[:: len(parts) // 6 + 1])):
+        order = np.argsort(table[-1].to_numpy())
+        rows.append(table.take(order[[-1, len(order) * 9 // 10]]))
+    if not rows:
+        return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
+    estimates, *places = result.cells_of(table := pa.concat_tables(rows))
+    return estimates, np.ravel_multi_index(places, result.grid.size), table[-1].to_numpy()
+
+
 def _check_cells(result: Result, opened: Opened) -> str:
     """Every cell against a second run, with the recorded bandwidths; some against direct sums."""
     grid, recorded = result.grid, result.manifest["grid"]
@@ -78,15 +92,20 @@ def _check_cells(result: Result, opened: Opened) -> str:
     settings = replace(job_settings(opened.config), grid=cells, statistics=False, described=False)
     fit = estimation.fit(estimation.summarise(opened.scanner, settings))
     published = Estimates(opened.config, opened.dataset, fit).published
-    stored, summary = result.grid_values(), result.summary
-    if len(stored) != len(published) or fit.census.rows.sum() != result.manifest["rows"]["used"]:
+    summary, count = result.summary, result.manifest["groups"]["count"]
+    if count != len(published) or fit.census.rows.sum() != result.manifest["rows"]["used"]:
         raise DataError(f"{result.path} fails: its rows or groups are not those of its inputs.")
-    bandwidths = summary["bandwidth"].to_numpy().reshape(len(stored), -1)
+    bandwidths = summary["bandwidth"].to_numpy().reshape(count, -1)
     fit = spot_checks.with_bandwidths(fit, published, bandwidths)
-    fault, checked = spot_checks.first_fault(fit, published, stored)
-    if fault is None:
+    if fit.tiled:
+        fault, checked = spot_checks.fault_among(fit, published, *_some_cells(result))
+        verdict = f"{checked} agree with direct sums over every row"
+    else:
+        fault, checked = spot_checks.first_fault(fit, published, result.grid_values())
         sums = f", and {checked} with direct sums over every row" * bool(checked)
-        return f"Cells         all {stored.size:,} agree with a second run{sums}"
+        verdict = f"all {grid.cells * count:,} agree with a second run{sums}"
+    if fault is None:
+        return f"Cells         {verdict}"
     row = summary.slice(fault.estimate * len(grid.size), 1).to_pylist()[0]
     where = {key: row[key] for key in result.manifest["groups"]["keys"]}
     where |= {

@@ -120,7 +120,7 @@ class Sample(Section):
 class Output(Section):
     path: PathOrUrl
     formats: Annotated[
-        list[Annotated[Literal["parquet", "png"], AnyCase]],
+        list[Annotated[Literal["parquet", "png", "zarr"], AnyCase]],
         BeforeValidator(listed),
         Field(min_length=1),
     ] = Field(default_factory=lambda: ["parquet", "png"], validate_default=True)

@@ -20,7 +20,12 @@ def job_settings(config: Config) -> Settings:
     settings = estimate_settings(
         config.estimate, config.grid, source.coordinates, source.sphere, source.weight_kind
     )
-    return replace(settings, statistics=config.output.statistics, described=True)
+    return replace(
+        settings,
+        statistics=config.output.statistics,
+        described=True,
+        may_tile=config.estimate.method != "knn",
+    )
 
 
 def estimate_settings(

@@ -12,6 +12,8 @@ from dask.task_spec import Task
 from threadpoolctl import ThreadpoolController
 
 from pipeline.config import Cluster
+from pipeline.sources.files import DataFile
+from pipeline.storage import Place
 
 Graph = dict[str, Task]
 
@@ -22,6 +24,9 @@ class Executor(Protocol):
     ) -> Any:
         """The root's value. `advance` is called as each leaf finishes."""
 
+    def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
+        """That every worker can read the files, and read and write a shared one."""
+
 
 _native_pools = cache(ThreadpoolController)
 
@@ -31,6 +36,9 @@ class Threads:
 
     def __init__(self, pool: ThreadPoolExecutor) -> None:
         self.pool = pool
+
+    def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
+        """They see what this process sees."""
 
     def compute(
         self, graph: Graph, root: str, leaves: Sequence[str], advance: Callable[[], None]

@@ -11,7 +11,7 @@ from pipeline.engine.incremental.opening import open_keeper
 from pipeline.engine.opening import find_groups, inspect_files, open_dataset
 from pipeline.engine.scanner import DaskScanner
 from pipeline.kde import estimation, sampling
-from pipeline.kde.fit import Fit, GridValues
+from pipeline.kde.fit import Fit
 from pipeline.kde.grid import check_requested
 from pipeline.kde.kept.stand_ins import stand_ins
 from pipeline.kde.kept.survey import summarise_kept
@@ -105,13 +105,16 @@ class Opened:
             return summarise_kept(self.scanner, settings, self.keeper)
         return estimation.summarise(self.scanner, settings)
 
-    def evaluate(self, fit: Fit) -> GridValues:
-        points = stand_ins(self.keeper, fit) if self.keeper else None
+    def ready_to_sum(self, fit: Fit) -> Fit:
+        """With stand-ins for the rows, if the cache has them. Tiles take rows in the data's
+        units."""
+        usable = self.keeper and not (fit.tiled and any(fit.settings.transforms))
+        points = stand_ins(self.keeper, fit) if self.keeper and usable else None
         if points is None:
-            return estimation.evaluate(fit)
+            return fit
         folder = self.scanner.folder
         here = DaskScanner(Held(points), replace(folder, workers=folder.local))
-        return estimation.evaluate(fit.on_stand_ins(points, here))
+        return fit.on_stand_ins(points, here)
 
     def finish(self) -> RowsRead:
         scanner, keeper, reader = self.scanner, self.keeper, self.dataset.reader

@@ -66,6 +66,8 @@ def _scan_lot(read: ReadStretch, lot: _Lot) -> _Scanned:
     state, dropped = lot.reduction.start(), Counter[str]()
     for points in read(lot.stretch, dropped):
         lot.reduction.add(state, points)
+    if close := getattr(lot.reduction, "close", None):
+        state = close(state)
     return _Scanned({lot.place: (lot.reduction, state, dropped)})
 
 

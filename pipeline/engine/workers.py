@@ -3,18 +3,23 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
 import dask.config
-import dask.system
 from dask.task_spec import Task
 from distributed import Client, KilledWorker, LocalCluster, as_completed
-from distributed.comm.core import CommClosedError
+from distributed.client import ClosedClientError
+from distributed.comm.core import CommClosedError, FatalCommClosedError
 
+from pipeline import __version__
 from pipeline.config import Cluster
+from pipeline.engine.executors import threads_per_process
+from pipeline.engine.readiness import check_access, check_versions, other_version, with_version
 from pipeline.errors import ConfigError, PipelineError, TransientError
+from pipeline.sources.files import DataFile
+from pipeline.storage import Place
 
 
 class Workers:
@@ -32,8 +37,11 @@ class Workers:
     def compute(
         self, graph: dict[str, Task], root: str, leaves: Sequence[str], advance: Callable[[], None]
     ) -> Any:
-        try:
-            client = self._client = self._client or self._connect()
+        with self._connected() as client:
+            graph = {
+                key: Task(key, with_version, __version__, own.func, *own.args)
+                for key, own in graph.items()
+            }
             result, *started = client.get(graph, [root, *leaves], sync=False)
             # Holding a leaf's future would keep its state in a worker's memory.
             pending = as_completed([result, *started], loop=client.loop)
@@ -47,9 +55,33 @@ class Workers:
                     advance()
                 del finished
             return result.result()
-        except (KilledWorker, CommClosedError, CancelledError) as error:
+
+    def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
+        if self.cluster.address:
+            with self._connected() as client:
+                self._await(lambda: bool(client.nthreads()))
+                with contextlib.suppress(CommClosedError):  # One that has just died is no obstacle.
+                    check_versions(client)
+                    check_access(client, files, shared() if shared else None)
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[Any]:
+        try:
+            self._client = self._client or self._connect()
+            yield self._client
+        except (KilledWorker, CommClosedError, CancelledError, ClosedClientError) as error:
             self.close()
-            raise TransientError(f"The Dask cluster lost the work: {error}") from error
+            # Dask's own message may show a task's arguments.
+            cause = (
+                "its workers kept dying, perhaps for want of memory"
+                if isinstance(error, KilledWorker)
+                else "the scheduler went away, or cancelled it"
+            )
+            raise TransientError(f"The Dask cluster lost the work: {cause}.") from None
+        except ModuleNotFoundError as error:
+            if error.name != "pipeline":
+                raise
+            raise other_version("A Dask worker that joined late", None) from None
 
     def _await(self, ready: Callable[[], bool]) -> None:
         """With no workers Dask would wait for ever."""
@@ -74,6 +106,11 @@ class Workers:
             raise ConfigError(
                 f"cluster.address {target!r} is not a Dask address: {error}"
             ) from None
+        except (TypeError, RuntimeError, FatalCommClosedError) as error:
+            raise ConfigError(
+                f"Cannot make a secure connection to {target}: {error} Check the certificates "
+                "under distributed.comm.tls in Dask's config."
+            ) from None
         except OSError as error:
             raise TransientError(
                 f"No Dask scheduler answered at {target} within {self.cluster.timeout:g} s. Check "
@@ -91,8 +128,7 @@ class Workers:
             ):
                 return LocalCluster(
                     n_workers=workers,
-                    threads_per_worker=self.cluster.threads
-                    or max(1, dask.system.CPU_COUNT // workers),
+                    threads_per_worker=threads_per_process(self.cluster),
                     host="127.0.0.1",
                     protocol="tcp://",
                     dashboard_address="127.0.0.1:0",

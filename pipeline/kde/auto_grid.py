@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.grid import MAX_CELLS, Bounds, Grid, check_resolution, grid_of_cells, grid_within
+from pipeline.kde.grid import (
+    MAX_CELLS,
+    MAX_TILED_CELLS,
+    Bounds,
+    Grid,
+    check_resolution,
+    grid_of_cells,
+    grid_within,
+)
 from pipeline.kde.kernel import resolving_cell
 from pipeline.kde.settings import GridSettings, Settings
 from pipeline.kde.smoothing import Smoothing
@@ -119,7 +127,9 @@ class GridChooser:
         """Whether covering all of this span takes too many cells."""
         limit = self._comfortable
         if self.settings.cell is not None or self.settings.cell_km is not None:
-            limit = self._largest
+            limit = (
+                MAX_TILED_CELLS if self.sphere else self._largest
+            )  # The sphere has no far outliers.
         return self._cells(span, self.narrowest) > limit
 
     @property

@@ -5,12 +5,13 @@ There is one estimate for each group and entry of `adjust`, in that order.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.bandwidth.cross_validation import Validated
-from pipeline.kde.grid import Grid
+from pipeline.kde.grid import Grid, is_tiled, mass_of
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 from pipeline.kde.reduction import Scanner
@@ -47,6 +48,10 @@ class Fit:
         return self.smoothings[0]
 
     @property
+    def tiled(self) -> bool:
+        return bool(self.grid and is_tiled(self.grid, len(self.census.rows), self.settings))
+
+    @property
     def summed(self) -> Scanner:
         return self.stand_ins or self.summary.survey.scanner
 
@@ -78,6 +83,14 @@ class Fit:
         return np.arange(len(self.bandwidth)) // len(self.settings.adjust)
 
 
+class Overview(NamedTuple):
+    """What stands in for a tiled grid's values."""
+
+    grid: Grid  # Coarser.
+    estimates: Ints  # The heaviest, ascending.
+    modes: tuple[Ints, Floats] | None  # As a `ModeFinder` gives them.
+
+
 @dataclass(frozen=True)
 class GridValues:
     grid: Grid
@@ -86,6 +99,13 @@ class GridValues:
     mass_in_grid: Floats
     parts: list[dict[str, object]]  # The methods used, for the manifest.
     reason: str
+    overview: Overview | None = None  # If the grid is tiled; `values` are then the overview's.
+
+    def drawn(self, estimates: Ints) -> tuple[Grid, Floats]:
+        """Some of the heaviest, at a size that can be held."""
+        if self.overview is None:
+            return self.grid, self.values[estimates]
+        return self.overview.grid, self.values[self.overview.estimates.searchsorted(estimates)]
 
     @classmethod
     def of_sums(
@@ -95,8 +115,7 @@ class GridValues:
         assert fit.grid is not None
         grid, weight = fit.grid, fit.census.divisor[fit.group_of]
         np.maximum(sums, 0.0, out=sums)
-        by_last_axis = sums.reshape(len(sums), -1, grid.size[-1]).sum(axis=1)
-        mass = (by_last_axis * grid.cell_volumes()).sum(axis=1) / weight
+        mass = mass_of(sums, grid) / weight
         if not fit.settings.intensity:
             sums /= weight.reshape(-1, *[1] * len(grid.size))
         return cls(grid, cell_means, sums, mass, parts, reason)

@@ -1,6 +1,7 @@
 """The output grid."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,9 +12,15 @@ from pipeline.kde.arrays import Floats
 from pipeline.kde.settings import GridSettings, Settings
 from pipeline.kde.sphere import KM_PER_DEGREE, RADIUS_KM, wrap_longitude
 
-MAX_CELLS = 1 << 27  # Over all groups. The grid is held in memory: 1 GiB at this size.
+# All over all groups.
+MAX_CELLS = 1 << 27  # Of a grid that must be held in memory: 1 GiB.
+TILED_ABOVE = 1 << 24
+MAX_TILED_CELLS = 1 << 44  # Most of them empty.
+MAX_AXIS_CELLS = 1 << 27
 
 Bounds = tuple[tuple[float, float], ...]
+
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -41,16 +48,29 @@ class Grid:
     def cells(self) -> int:
         return math.prod(self.size)
 
+    @property
+    def whole(self) -> tuple[slice, ...]:
+        """The window that is all of it."""
+        return tuple(slice(0, size) for size in self.size)
+
     def edges(self, axis: int) -> Floats:
         return np.linspace(*self.bounds[axis], self.size[axis] + 1)
 
-    def centres(self, axis: int) -> Floats:
-        low, high = self.bounds[axis]
-        return low + (np.arange(self.size[axis]) + 0.5) * ((high - low) / self.size[axis])
+    def centres(self, axis: int, cells: slice = _ALL) -> Floats:
+        (low, high), size = self.bounds[axis], self.size[axis]
+        return low + (np.arange(*cells.indices(size)) + 0.5) * ((high - low) / size)
 
-    def coordinates(self, axis: int) -> Floats:
+    def part(self, window: Sequence[slice]) -> "Grid":
+        ends = np.array([(own.start, own.stop) for own in window])
+        bounds = np.minimum(self.low[:, None] + ends * self.cell[:, None], self.high[:, None])
+        bounds[0] -= 360 * (self.sphere and bounds[0, 0] >= 180)
+        return Grid(
+            tuple(map(tuple, bounds.tolist())), tuple(np.diff(ends)[:, 0].tolist()), self.sphere
+        )
+
+    def coordinates(self, axis: int, cells: slice = _ALL) -> Floats:
         """Cell centres as they are published."""
-        centres = self.centres(axis)
+        centres = self.centres(axis, cells)
         return wrap_longitude(centres) if self.sphere and axis == 0 else centres
 
     def cell_volumes(self) -> Floats:
@@ -60,6 +80,16 @@ class Grid:
         width, height = np.radians(self.cell)
         cosine = np.cos(np.radians(self.centres(1)))
         return np.asarray(RADIUS_KM**2 * width * 2 * np.sin(height / 2) * cosine)
+
+
+def mass_of(values: Floats, grid: Grid) -> Floats:
+    """For each entry along the first axis."""
+    by_last_axis = values.reshape(len(values), -1, grid.size[-1]).sum(axis=1)
+    return (by_last_axis * grid.cell_volumes()).sum(axis=1)
+
+
+def is_tiled(grid: Grid, groups: int, settings: Settings) -> bool:
+    return settings.may_tile and grid.cells * groups * len(settings.adjust) > TILED_ABOVE
 
 
 def requested_cell(settings: GridSettings, bounds: Bounds) -> tuple[float, ...] | None:
@@ -92,29 +122,34 @@ def grid_within(bounds: Bounds, settings: GridSettings, sphere: bool) -> Grid | 
     return None if cell is None else grid_of_cells(bounds, cell, sphere)
 
 
-def _check_size(size: tuple[int, ...], groups: int) -> None:
-    if math.prod(size) * groups > MAX_CELLS:
+def _check_size(size: tuple[int, ...], groups: int, settings: Settings) -> None:
+    groups *= len(settings.adjust)
+    limit = MAX_TILED_CELLS if settings.may_tile else MAX_CELLS
+    if math.prod(size) * groups > limit or max(size) > MAX_AXIS_CELLS:
         each = f" for each of {groups:,} groups" if groups > 1 else ""
         raise ConfigError(
             f"The grid would have {' x '.join(f'{n:,}' for n in size)} cells{each}; the limit is "
-            f"{MAX_CELLS:,} in all. Use a larger grid.cell, a smaller grid.size or narrower "
-            "grid.bounds."
+            f"{limit:,} in all, and {MAX_AXIS_CELLS:,} along one axis. Use a larger grid.cell, a "
+            "smaller grid.size or narrower grid.bounds."
         )
+
+
+def requested_grid(settings: Settings) -> Grid | None:
+    """If the settings alone give it."""
+    given = settings.grid
+    return grid_within(given.bounds, given, settings.sphere) if given and given.bounds else None
 
 
 def check_requested(settings: Settings, groups: int) -> None:
     """Refuse a grid that the settings alone put past the limits, before any row is read."""
-    if settings.grid is None:
-        return
-    bounds, groups = settings.grid.bounds, groups * len(settings.adjust)
-    if grid := bounds and grid_within(bounds, settings.grid, settings.sphere):
-        check_grid(grid, groups)
-    elif settings.grid.size:
-        _check_size(settings.grid.size, groups)
+    if grid := requested_grid(settings):
+        check_grid(grid, groups, settings)
+    elif settings.grid and settings.grid.size:
+        _check_size(settings.grid.size, groups, settings)
 
 
-def check_grid(grid: Grid, groups: int) -> None:
-    _check_size(grid.size, groups)
+def check_grid(grid: Grid, groups: int, settings: Settings) -> None:
+    _check_size(grid.size, groups, settings)
     check_resolution(grid.bounds, grid.cell)
 
 

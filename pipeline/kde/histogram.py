@@ -9,7 +9,14 @@ from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.auto_grid import GridChooser, Span
 from pipeline.kde.bins import freedman_diaconis
 from pipeline.kde.fit import Fit, GridValues
-from pipeline.kde.grid import Grid, check_grid, grid_of_cells, grid_within, requested_cell
+from pipeline.kde.grid import (
+    Grid,
+    check_grid,
+    grid_of_cells,
+    is_tiled,
+    requested_cell,
+    requested_grid,
+)
 from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
 from pipeline.kde.reduction import Scanner
@@ -23,16 +30,27 @@ _COMB = 10  # Bins fewer rounding steps wide than this would hold visibly unequa
 
 @jit()
 def _fold_axis(
-    values: Floats, low: float, high: float, size: int, period: float, cells: Floats
+    values: Floats,
+    low: float,
+    high: float,
+    size: int,
+    first: int,
+    count: int,
+    period: float,
+    cells: Floats,
 ) -> None:
-    """A value within rounding of an edge is on it, so that 0.3 opens the bin [0.3, 0.4)."""
+    """A value within rounding of an edge is on it, so that 0.3 opens the bin [0.3, 0.4).
+
+    Of the axis's `size` cells, only `count` from the `first` are wanted.
+    """
     slack, per_cell = 1e-15 * max(abs(low), abs(high), period), size / (high - low)
     length, per_period = high - low + 2 * slack, 1 / period if period else 0.0
     for i in range(len(values)):
         along = values[i] - low + slack
         along -= period * np.floor(along * per_period)
-        inside = (along >= 0) & (along <= length) & (cells[i] >= 0)
-        cells[i] = cells[i] * size + min(np.floor(along * per_cell), size - 1) if inside else -1.0
+        cell = min(np.floor(along * per_cell), size - 1) - first
+        inside = (along <= length) & (cell >= 0) & (cell < count) & (cells[i] >= 0)
+        cells[i] = cells[i] * count + cell if inside else -1.0
 
 
 @jit()
@@ -41,7 +59,7 @@ def _count(
     weights: Floats | None,
     starts: Ints,
     bounds: Floats,
-    size: Ints,
+    sizes: Ints,
     sphere: bool,
     sums: Floats,
 ) -> None:
@@ -52,7 +70,10 @@ def _count(
             cells[:count] = group
             for axis in range(len(columns)):
                 values, period = columns[axis][begin : begin + count], 360.0 * (sphere and not axis)
-                _fold_axis(values, bounds[axis, 0], bounds[axis, 1], size[axis], period, cells)
+                size, first, wanted = sizes[axis]
+                _fold_axis(
+                    values, bounds[axis, 0], bounds[axis, 1], size, first, wanted, period, cells
+                )
             for i in range(count):
                 if cells[i] >= 0:
                     sums[np.uint64(cells[i])] += 1.0 if weights is None else weights[begin + i]
@@ -62,33 +83,45 @@ def _count(
 class CountBins:
     grid: Grid
     groups: int
+    window: tuple[slice, ...]
 
     @property
     def size(self) -> int:
-        return self.groups * self.grid.cells
+        return self.groups * self.grid.part(self.window).cells
 
     def start(self) -> Floats:
         return np.zeros(self.size)
 
     def add(self, state: Floats, points: Points) -> None:
-        bounds, size = np.array(self.grid.bounds, float), np.array(self.grid.size)
+        bounds, pairs = (
+            np.array(self.grid.bounds, float),
+            zip(self.grid.size, self.window, strict=True),
+        )
+        size = np.array([(n, own.start, own.stop - own.start) for n, own in pairs])
         _count(points.columns, points.weights, points.starts, bounds, size, self.grid.sphere, state)
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         return first + second
 
+    def finish(self, state: Floats) -> Floats:
+        part = self.grid.part(self.window)
+        return state.reshape(-1, *part.size) / part.cell_volumes()
+
 
 def head_start(scanner: Scanner, settings: Settings) -> CountBins | None:
-    given = settings.grid
-    grid = given and given.bounds and grid_within(given.bounds, given, settings.sphere)
-    return CountBins(grid, len(scanner.group_rows)) if grid else None
+    grid, groups = requested_grid(settings), len(scanner.group_rows)
+    return (
+        CountBins(grid, groups, grid.whole)
+        if grid and not is_tiled(grid, groups, settings)
+        else None
+    )
 
 
 def fit(summary: Summary) -> Fit:
     survey, given = summary.survey, summary.survey.settings.grid
     assert given is not None
     grid = _choose_grid(summary)
-    check_grid(grid, len(survey.census.rows))
+    check_grid(grid, len(survey.census.rows), survey.settings)
     width = grid.cell * (KM_PER_DEGREE if grid.sphere else 1.0)
     if grid.sphere:
         width[0] *= math.cos(math.radians(sum(grid.bounds[1]) / 2))
@@ -101,9 +134,9 @@ def evaluate(fitted: Fit) -> GridValues:
     summary, grid = fitted.summary, fitted.grid
     assert grid is not None
     early, summary.head_start = summary.head_start, None
-    counting = CountBins(grid, len(fitted.census.rows))
+    counting = CountBins(grid, len(fitted.census.rows), grid.whole)
     sums = early[1] if early else fitted.summed.scan("Counting bins", counting)
-    sums = sums.reshape(-1, *grid.size) / grid.cell_volumes()
+    sums = counting.finish(sums)
     parts = [{"name": "histogram", "groups": len(fitted.census.groups)}]
     return GridValues.of_sums(fitted, True, sums, parts, "Each row is counted in its cell.")
 
@@ -112,7 +145,7 @@ def _choose_grid(summary: Summary) -> Grid:
     survey, settings = summary.survey, summary.survey.settings
     given, sphere = settings.grid, settings.sphere
     assert given is not None
-    if given.bounds and (grid := grid_within(given.bounds, given, sphere)):
+    if grid := requested_grid(settings):
         return grid
     extent = survey.extent()
     rows = tuple(zip(extent.low.tolist(), extent.high.tolist(), strict=True))

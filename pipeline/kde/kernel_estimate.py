@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Ints
+from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.auto_grid import GridChooser
 from pipeline.kde.bandwidth.choice import adjusted, by_rule, choose_smoothing, given_smoothing
 from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.fit import Fit, GridValues
-from pipeline.kde.grid import Grid, check_grid
+from pipeline.kde.grid import Grid, check_grid, is_tiled
 from pipeline.kde.model import Model
 from pipeline.kde.planner import FINEST_LATTICE, Plan, make_plan, plan_for_range
 from pipeline.kde.reduction import Scanner, Together, scan_in_shares
@@ -42,6 +42,11 @@ class Plans(Together):
     def serve(self, models: Sequence[Model]) -> bool:
         return all(self.parts[k].serves(model) for k, model in self.paired(models))
 
+    def finish(self, state: list[Any], models: Sequence[Model], scanner: Scanner) -> Floats:
+        """The weighted kernel sums, per estimate and cell."""
+        each = [self.parts[k].finish(state[k], model, scanner) for k, model in self.paired(models)]
+        return np.stack(each, axis=1).reshape(-1, *each[0].shape[1:]) if len(each) > 1 else each[0]
+
     def shares(self, models: Sequence[Model]) -> int:
         return max(self.parts[k].shares(model) for k, model in self.paired(models))
 
@@ -53,6 +58,8 @@ def head_start(scanner: Scanner, settings: Settings) -> Plans | None:
     rows = scanner.group_rows
     smoothings = adjusted(given_smoothing(settings, len(rows)), settings)
     grid = GridChooser.of(settings, smoothings, rows > 0).on_given_bounds()
+    if is_tiled(grid, len(rows), settings):
+        return None
     unknown = np.full(smoothings[0].h.shape, np.inf)
     models = _models(
         settings, smoothings, grid, rows, (-unknown, unknown), given_warp(settings, len(rows))
@@ -80,6 +87,8 @@ def early_plan(warped: Warped, search: QuantileSearch) -> Plans | None:
     if settings.grid.bounds is None and chooser.needs_bulk(survey.extent(pad)):
         return None
     widest = _models_of_rows(warped, wides)[int(np.argmax(settings.adjust))]
+    if is_tiled(widest.grid, len(widest.rows), settings):
+        return None
     plan = plan_for_range(replace(widest, smoothing=narrows[np.argmin(settings.adjust)]), widest)
     return Plans(plan) if plan else None
 
@@ -114,8 +123,7 @@ def evaluate(fitted: Fit) -> GridValues:
         for plan in plans.parts if fitted.stand_ins else ():
             plan.warp = None
         state = scan_in_shares(scanner, "Summing kernels", plans, plans.shares(models))
-    each = [plans.parts[k].finish(state[k], model, scanner) for k, model in plans.paired(models)]
-    sums = np.stack(each, axis=1).reshape(-1, *each[0].shape[1:]) if len(each) > 1 else each[0]
+    sums = plans.finish(state, models, scanner)
     parts = [part.describe() for plan in plans.parts for part in plan.parts]
     found = GridValues.of_sums(fitted, models[0].cell_means, sums, parts, plans.parts[0].reason)
     # A transform may have an infinite slope at a centre, and the density is then truly infinite.
@@ -141,7 +149,7 @@ def _models(
 ) -> list[Model]:
     """Resolve the kind of value, once for all."""
     assert settings.grid is not None
-    check_grid(grid, len(rows) * len(smoothings))
+    check_grid(grid, len(rows), settings)
     value, tolerance = settings.grid.value, settings.tolerance
     if warp and warp.transformed and tolerance >= FINEST_LATTICE:
         tolerance = max(tolerance / 10, FINEST_LATTICE)  # The slope weighs some errors up.

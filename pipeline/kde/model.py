@@ -1,6 +1,6 @@
 """An estimate on a grid, with every choice resolved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,12 @@ class Model:
     )
     high: Floats
     warp: Warp | None = None
+
+    def of(self, groups: Ints) -> "Model":
+        """These groups' alone."""
+        own = {name: getattr(self, name)[groups] for name in ("rows", "low", "high")}
+        warp = self.warp.of(groups) if self.warp else None
+        return replace(self, smoothing=self.smoothing.of(groups), warp=warp, **own)
 
     @property
     def kernel(self) -> Kernel:

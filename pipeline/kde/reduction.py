@@ -14,7 +14,10 @@ State = TypeVar("State")
 
 
 class Reduction(Protocol[State]):
-    """Folds batches of rows into a state that does not grow with them."""
+    """Folds batches of rows into a state that does not grow with them.
+
+    It may also have `close(state)`, which gives the state to merge once a task's rows are added.
+    """
 
     @property
     def size(self) -> int:

@@ -37,6 +37,7 @@ class Settings:
     transforms: tuple[str | float | None, ...] = ()  # Per column; a number is a Box-Cox exponent.
     support: tuple[tuple[float, float], ...] = ()  # Per column. Both are empty if neither is given.
     described: bool = False  # Whether the summary's shape columns are wanted.
+    may_tile: bool = False  # Whether a large grid can be written without being held.
 
     @property
     def rule(self) -> str | None:

@@ -1,40 +1,73 @@
 """What a finished one-column estimate, and the rows behind it, say about their shape."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.bandwidth.rounding import find_rounding
 from pipeline.kde.fit import Fit, GridValues
+from pipeline.kde.grid import Grid
 from pipeline.kde.statistics.modes import find_modes
+from pipeline.kde.transforms.warp import Warp
 
 _ROUGHNESS = 0.28  # The integral of a kernel's square, times its deviation: much alike for all.
 _BIN_CAUTION = 2.5  # Bins vary independently, so chance makes more peaks among them.
 
 
+@dataclass(frozen=True)
+class ModeFinder:
+    """Arrays are per estimate."""
+
+    grid: Grid
+    warp: Warp | None
+    groups: Ints
+    widths: Floats | None  # Of the kernel, in its own units, as a bin of the same variance.
+    least_width: float
+    row_share: Floats  # What one row adds to the curve's integral.
+    closed: Flags
+
+    @classmethod
+    def of(cls, fit: Fit) -> "ModeFinder | None":
+        """None where peaks mean nothing: in several columns, and for the spiky `knn`."""
+        grid, census, warp, groups = fit.grid, fit.census, fit.summary.warped.warp, fit.group_of
+        if grid is None or len(grid.size) > 1 or fit.settings.method == "knn":
+            return None
+        (low, high), (least, most) = (
+            grid.bounds[0],
+            warp.domain[:, 0] if warp else (-np.inf, np.inf),
+        )
+        closed = [low <= np.maximum(least, census.min), high >= np.minimum(most, census.max)]
+        total = census.weight if fit.settings.intensity else 1.0
+        return cls(
+            grid,
+            warp if warp and warp.transformed else None,
+            groups,
+            fit.bandwidth * (fit.settings.kernel.deviation / _ROUGHNESS) if fit.models else None,
+            grid.cell[0] * (fit.models[0].cell_means if fit.models else 1 / _BIN_CAUTION),
+            (total / census.effective_rows.clip(1e-300))[groups, None],
+            np.hstack(closed)[groups],
+        )
+
+    def __call__(self, curves: Floats, places: Ints, estimates: Ints) -> tuple[Ints, Floats]:
+        """Where each estimate's modes start, and all of them. Their curves are at these places."""
+        centres, width = self.grid.centres(0), np.full((1, 1), self.least_width)
+        if self.widths is not None:
+            slopes = self.warp.of(self.groups[estimates]).along(0, centres)[1] if self.warp else 1.0
+            width = np.maximum(self.widths[estimates] / np.clip(slopes, 1e-100, 1e100), width)
+        modes = find_modes(
+            curves, places, self.row_share[estimates] / width, self.closed[estimates]
+        )
+        return np.append(0, modes.sum(axis=1).cumsum()), centres[modes.nonzero()[1]]
+
+
 def modes_of(fit: Fit, on_grid: GridValues, estimates: Ints) -> tuple[Ints, Floats] | None:
-    """Where each estimate's modes start, and all of them. None where peaks mean nothing: in several
-    columns, and for the spiky `knn`."""
-    grid, census, warp = on_grid.grid, fit.census, fit.summary.warped.warp
-    if len(grid.size) > 1 or fit.settings.method == "knn":
-        return None
-    centres, (low, high), groups = grid.centres(0), grid.bounds[0], fit.group_of[estimates]
-    least, most = warp.domain[:, 0] if warp else (-np.inf, np.inf)
-    width = np.full((len(groups), 1), grid.cell[0] / _BIN_CAUTION)
-    if fit.smoothings:
-        slopes = warp.along(0, centres)[1] if warp and warp.transformed else np.ones((1, 1))
-        slopes = slopes[np.minimum(groups, len(slopes) - 1)].clip(1e-100, 1e100)
-        deviation = fit.bandwidth[estimates] * fit.settings.kernel.deviation
-        width = np.maximum(deviation / _ROUGHNESS / slopes, grid.cell[0] * on_grid.cell_means)
-    total = census.weight[groups] if fit.settings.intensity else 1.0
-    closed = [
-        low <= np.maximum(least, census.min[groups]),
-        high >= np.minimum(most, census.max[groups]),
-    ]
-    noise = (total / census.effective_rows[groups])[:, None] / width
-    modes = find_modes(on_grid.values, estimates, noise, np.hstack(closed))
-    return np.append(0, modes.sum(axis=1).cumsum()), centres[modes.nonzero()[1]]
+    """Of the estimates that have rows."""
+    if on_grid.overview:
+        return on_grid.overview.modes
+    finder = ModeFinder.of(fit)
+    return finder(on_grid.values, estimates, estimates) if finder else None
 
 
 class Sampled(NamedTuple):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats
+from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.kernel import Kernel
 from pipeline.kde.sphere import KM_PER_DEGREE, RADIUS_KM
 
@@ -19,10 +19,10 @@ class Smoothing:
     bandwidth: Floats  # Per group and axis, as the user would write it: km on the sphere.
     correlation: Floats | None = None  # Per group; None where the axes are independent.
 
-    def of(self, group: int) -> "Smoothing":
-        """One group's alone."""
-        correlation = None if self.correlation is None else self.correlation[group, None]
-        return Smoothing(self.kernel, self.sphere, self.bandwidth[group, None], correlation)
+    def of(self, groups: Ints) -> "Smoothing":
+        """These groups' alone."""
+        correlation = None if self.correlation is None else self.correlation[groups]
+        return Smoothing(self.kernel, self.sphere, self.bandwidth[groups], correlation)
 
     @cached_property
     def h(self) -> Floats:

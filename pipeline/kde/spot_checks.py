@@ -9,6 +9,7 @@ from pipeline.kde import estimation
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.fit import Fit
 from pipeline.kde.grid import Grid
+from pipeline.kde.histogram import CountBins
 from pipeline.kde.planner import direct_plan
 from pipeline.kde.reduction import Together
 
@@ -70,28 +71,56 @@ def first_fault(fit: Fit, estimates: Ints, stored: Floats) -> tuple[Fault | None
     return fault(cells, direct_values(fit, cells)[estimates], 1), len(cells)
 
 
+def fault_among(
+    fit: Fit, estimates: Ints, owners: Ints, cells: Ints, stored: Floats
+) -> tuple[Fault | None, int]:
+    """Checks a few cells of a grid that is too large to run again."""
+    assert fit.grid is not None
+    if not len(cells):
+        return None, 0
+    own = estimates[owners]
+    expected = direct_values(fit, cells)[own, np.arange(len(cells))]
+    peaks = np.zeros(len(fit.bandwidth))
+    np.maximum.at(peaks, own, expected)
+    # The greatest of a few cells may be well short of the peak, so they get ten times the room.
+    tolerance = (
+        10 * fit.settings.tolerance * (10 if fit.models[0].cell_means else 1) if fit.models else 0
+    )
+    for k in np.flatnonzero(
+        ~(np.abs(stored - expected) <= (tolerance + 1e-9) * peaks[own])
+    ).tolist():
+        cell = tuple(map(int, np.unravel_index(cells[k], fit.grid.size)))
+        return Fault(int(owners[k]), cell, float(stored[k]), float(expected[k])), len(cells)
+    return None, len(cells)
+
+
 def direct_values(fit: Fit, cells: Ints) -> Floats:
     """By estimate and cell: each row's kernel, added up one by one."""
-    grid, scanner, models = fit.models[0].grid, fit.summary.survey.scanner, []
-    for at in np.column_stack(np.unravel_index(cells, grid.size)):
-        low = grid.low + at * grid.cell
-        low[0] -= 360 * (grid.sphere and low[0] >= 180)
-        one = Grid(
-            tuple(zip(low.tolist(), (low + grid.cell).tolist(), strict=True)),
-            (1,) * len(at),
-            grid.sphere,
-        )
-        models += [
-            replace(own, grid=one, tolerance=max(own.tolerance / 10, 1e-8) * own.cell_means)
+    grid, scanner, groups = fit.grid, fit.summary.survey.scanner, len(fit.census.rows)
+    assert grid is not None
+    places = np.column_stack(np.unravel_index(cells, grid.size)).tolist()
+    windows = [tuple(slice(k, k + 1) for k in at) for at in places]
+    if not fit.models:
+        bins = [CountBins(grid, groups, window) for window in windows]
+        states = scanner.scan("Counting directly", Together(*bins))
+        sums = [own.finish(state).ravel() for own, state in zip(bins, states, strict=True)]
+    else:
+        models = [
+            replace(
+                own,
+                grid=grid.part(window),
+                tolerance=max(own.tolerance / 10, 1e-8) * own.cell_means,
+            )
+            for window in windows
             for own in fit.models
         ]
-    plans = list(map(direct_plan, models))
-    states = scanner.scan("Summing directly", Together(*plans))
-    sums = [
-        plan.finish(state, model, scanner).ravel()
-        for plan, state, model in zip(plans, states, models, strict=True)
-    ]
-    values = np.reshape(sums, (len(cells), len(fit.models), -1)).T.reshape(-1, len(cells))
+        plans = list(map(direct_plan, models))
+        states = scanner.scan("Summing directly", Together(*plans))
+        sums = [
+            plan.finish(state, model, scanner).ravel()
+            for plan, state, model in zip(plans, states, models, strict=True)
+        ]
+    values = np.reshape(sums, (len(cells), -1, groups)).T.reshape(-1, len(cells))
     return values if fit.settings.intensity else values / fit.census.divisor[fit.group_of, None]
 
 

@@ -41,6 +41,10 @@ def draft_name(run_id: str) -> str:
     return f".staging-{run_id}-{_machine()}-{os.getpid()}"
 
 
+def scratch_name(run_id: str) -> str:
+    return f".scratch-{run_id}"
+
+
 def drafts_in(folder: Place) -> dict[str, re.Match[str]]:
     """By run id."""
     return {found[1]: found for found in map(_DRAFT.fullmatch, folder.names()) if found}
@@ -64,5 +68,6 @@ def clear_dead_drafts(folder: Place) -> None:
         if _is_dead(draft):
             if folder.remote and not (folder / RUNS / run_id / MANIFEST).exists():
                 (folder / RUNS / run_id).remove_tree()
+            (folder / scratch_name(run_id)).remove_tree()
             (folder / draft[0]).remove_tree()
             (folder / draft[0]).remove()

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pipeline.config import Config
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.fit import Fit, GridValues
+from pipeline.kde.tiling.layout import Tiling
 from pipeline.sources.dataset import Dataset, RowsRead
 
 
@@ -49,3 +50,5 @@ class FinishedRun(Estimates):
     on_grid: GridValues | None
     scoring: Mapping[str, object] | None  # The manifest's account of it.
     timings: Mapping[str, float]  # Seconds, by stage.
+    tiling: Tiling | None
+    written: Mapping[str, str]  # The checksums of the files that the workers wrote.

@@ -16,3 +16,4 @@ GROUP_PICTURES = "pictures"
 
 TABLES = (SUMMARY, DENSITY, SCORES, SAMPLES)
 CACHE = ".cache"
+ZARR = "density.zarr"

@@ -24,6 +24,8 @@ def describe_run(
     """The manifest of a folder that holds all of the run's other files."""
     dataset, config, on_grid = run.dataset, run.config, run.on_grid
     warp, window = run.fit.summary.warped.warp, dataset.reader.wanted.window
+    names = set(Place(str(folder)).files()) - set(run.written)
+    own = {name: checksum(Place(str(folder / name))) for name in names}
     timings = {**run.timings, "publish": seconds_writing}
     return {
         "format_version": FORMAT_VERSION,
@@ -57,11 +59,7 @@ def describe_run(
         "timings": {name: round(seconds, 4) for name, seconds in timings.items()},
         "warnings": list(warnings(run)),
         "hints": list(hints(run)),
-        "checksums": {
-            path.relative_to(folder).as_posix(): checksum(Place(str(path)))
-            for path in sorted(folder.rglob("*"))
-            if path.is_file()
-        },
+        "checksums": dict(sorted({**own, **run.written}.items())),
     }
 
 

@@ -45,7 +45,8 @@ def _label(run: FinishedRun, group: int) -> str:
 
 
 def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: Path) -> None:
-    config, grid, fit, warp = run.config, on_grid.grid, run.fit, run.fit.summary.warped.warp
+    grid, values = on_grid.drawn(groups)
+    config, fit, warp = run.config, run.fit, run.fit.summary.warped.warp
     owners = list(dict.fromkeys(fit.group_of[groups].tolist()))
     words = caption(
         config.estimate,
@@ -58,10 +59,10 @@ def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: 
     shown = owners if len(owners) == 1 else fit.group_of[groups[:NAMED_CURVES]].tolist()
     slide = Slide(
         grid,
-        on_grid.values[groups],
+        values,
         config.axis_names,
         config.estimate.quantity,
-        caption=words + note,
+        caption=words + note + " · cells averaged" * (grid != on_grid.grid),
         crop=not (config.grid and config.grid.bounds),
         weight=config.input.weight,
         by=", ".join(config.key_names),

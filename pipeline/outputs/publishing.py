@@ -12,30 +12,17 @@ from typing import Any, Self, TypeVar
 
 from pipeline.config.schema import Output
 from pipeline.errors import PipelineError
-from pipeline.kde.fit import GridValues
 from pipeline.outputs import drafts, history, latest
 from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.formats import writer_of
 from pipeline.outputs.layout import MANIFEST, RUNS
 from pipeline.outputs.manifest import describe_run
 from pipeline.outputs.result import Result
 from pipeline.outputs.summary_table import write_summary
-from pipeline.outputs.tables import write_density
 from pipeline.progress import Progress
 from pipeline.storage import Place, place_at
 
 Value = TypeVar("Value")
-
-
-def _write_pictures(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    from pipeline.outputs.pictures import write_pictures  # Matplotlib is slow to import.
-
-    write_pictures(run, on_grid, folder)
-
-
-WRITERS: dict[str, Callable[[FinishedRun, GridValues, Path], None]] = {
-    "parquet": write_density,
-    "png": _write_pictures,
-}
 
 
 class Draft:
@@ -61,6 +48,7 @@ class Draft:
                 contextlib.suppress(PipelineError),
                 self._writing(),
             ):  # Else the next run clears it.
+                self.scratch.remove_tree()
                 if not (self._final / MANIFEST).exists():
                     self._final.remove_tree()
                 (self.output / self._staging.name).remove()
@@ -68,6 +56,23 @@ class Draft:
     @property
     def _final(self) -> Place:
         return self.output / RUNS / self.run_id
+
+    @property
+    def scratch(self) -> Place:
+        """A folder that the workers share, and that goes when the run ends."""
+        assert self._staging is not None
+        remote = self.output / drafts.scratch_name(self.run_id)
+        return remote if self.output.remote else Place(str(self._staging / "scratch"))
+
+    @property
+    def shared_folder(self) -> Place:
+        """Where the workers write their files of the run."""
+        return self._final if self.output.remote else Place(f"{self._staging}/run")
+
+    def sign_of_life(self) -> Place:
+        """A file in the scratch folder, for the workers to find."""
+        self.write(lambda _: (self.scratch / "alive").write(b"1"))
+        return self.scratch / "alive"
 
     def _writing(self) -> contextlib.AbstractContextManager[None]:
         return self.output.failing_as(PipelineError, "write the run to")
@@ -126,10 +131,12 @@ class Draft:
 
     def _finish(self, run: FinishedRun, progress: Progress, folder: Path) -> None:
         started = time.perf_counter()
+        for litter in folder.rglob(".*.tmp"):  # Of a worker that died as it wrote.
+            litter.unlink(missing_ok=True)
         writers = [partial(write_summary, run)]
         if run.on_grid:
             formats = dict.fromkeys(run.config.output.formats)
-            writers += [partial(WRITERS[name], run, run.on_grid) for name in formats]
+            writers += [partial(writer_of(name), run, run.on_grid) for name in formats]
         with progress.step("Writing", len(writers)) as advance:
             for write in writers:
                 write(folder)

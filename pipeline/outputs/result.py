@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 
 from pipeline.config.secrecy import holds_credentials
 from pipeline.errors import ConfigError, DataError, PipelineError
-from pipeline.kde.arrays import Floats
-from pipeline.kde.grid import Grid
+from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.grid import MAX_CELLS, Grid
 from pipeline.outputs.layout import (
     DENSITY,
     FORMAT_VERSION,
@@ -28,6 +28,7 @@ from pipeline.outputs.layout import (
     SAMPLES,
     SCORES,
     SUMMARY,
+    ZARR,
 )
 from pipeline.sources.groups import places_among
 from pipeline.storage import Place, place_at
@@ -78,9 +79,29 @@ class Result:
         spec = self.manifest["grid"]
         return Grid(tuple(map(tuple, spec["bounds"])), tuple(spec["size"]), spec["sphere"])
 
+    @property
+    def fits_in_memory(self) -> bool:
+        return (
+            bool(self.grid.cells * self.manifest["groups"]["count"] <= MAX_CELLS)
+            if self.manifest["grid"]
+            else True
+        )
+
     def grid_values(self) -> Floats:
         """By group, in the summary's order, and then by the axes. Cells left out are 0."""
-        density, spec, grid = self.density, self.manifest["grid"], self.grid
+        if not self.fits_in_memory:
+            raise DataError(
+                f"The grid of {self.path} is too large to hold. Use its `density` table, or add "
+                "zarr to output.formats."
+            )
+        density = self.density
+        values = np.zeros((len(self._estimates), *self.grid.size))
+        values[self.cells_of(density)] = density[self.manifest["grid"]["quantity"]].to_numpy()
+        return values
+
+    def cells_of(self, density: pa.Table) -> tuple[Ints, ...]:
+        """Each row's group, and its cell along each axis."""
+        spec, grid = self.manifest["grid"], self.grid
         estimates, keys = self._estimates, self.manifest["groups"]["keys"]
         places = [
             pc.index_in(density[name], pa.array(grid.coordinates(k)))
@@ -91,9 +112,7 @@ class Result:
         )
         if any(own.null_count for own in places) or (rows < 0).any():
             raise DataError(f"{self.place / DENSITY} has rows that are not cells of its grid.")
-        values = np.zeros((len(estimates), *grid.size))
-        values[(rows, *(own.to_numpy() for own in places))] = density[spec["quantity"]].to_numpy()
-        return values
+        return rows, *(own.to_numpy() for own in places)
 
     @property
     def _estimates(self) -> pa.Table:
@@ -104,12 +123,20 @@ class Result:
     def to_xarray(self) -> "xarray.DataArray":
         """The grid, with a dimension for each group key and each coordinate.
 
-        Cells that the table left out are 0. Combinations of keys that have no rows are NaN.
+        Cells that the table left out are 0. Combinations of keys that have no rows are NaN. A
+        grid too large for memory is opened lazily from its Zarr store.
         """
         try:
             import xarray
         except ImportError:
             raise PipelineError("to_xarray needs xarray: pip install xarray") from None
+        if not self.fits_in_memory and self.parts(ZARR):
+            options: Any = (
+                {"storage_options": dict(self.place.options)} if self.place.options else {}
+            )
+            return xarray.open_zarr((self.place / ZARR).url, **options)[
+                self.manifest["grid"]["quantity"]
+            ]
         each, spec, grid = self.grid_values(), self.manifest["grid"], self.grid
         estimates = self._estimates
         labels = {key: estimates[key].unique().sort() for key in estimates.column_names}
@@ -138,8 +165,15 @@ class Result:
             ]
 
     def _table(self, name: str) -> pa.Table:
-        if name not in self.manifest["checksums"]:
+        if not (parts := self.parts(name)):
             raise DataError(f"{self.path} has no {name}: its config did not ask for one.")
+        return pa.concat_tables(map(self.read_part, parts))
+
+    def parts(self, table: str) -> list[str]:
+        """Its one file, or the files in its folder."""
+        return [name for name in self.manifest["checksums"] if name.split("/")[0] == table]
+
+    def read_part(self, name: str) -> pa.Table:
         place = self.place / name
         with place.failing_as(DataError, "read"):
             try:

@@ -1,52 +1,89 @@
-"""density.parquet."""
+"""density.parquet: one file, or for a tiled grid a folder of parts."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.kde.arrays import Ints
 from pipeline.kde.fit import GridValues
-from pipeline.outputs.finished import FinishedRun
+from pipeline.kde.grid import Grid, mass_of
+from pipeline.kde.tiling.layout import Block
+from pipeline.outputs.finished import Estimates, FinishedRun
 from pipeline.outputs.layout import DENSITY
 
 WHOLE_UP_TO_CELLS = 4_000_000  # A larger table leaves out its negligible cells.
 _ROW_GROUP = 1 << 20
 
 
-def write_density(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    """Rows go by group, then by the axes in order; a row group is built at a time."""
-    config, grid, groups = run.config, on_grid.grid, run.published
-    numbers = [*config.axis_names, config.estimate.quantity]
-    schema = pa.schema(
-        [pa.field(name, keys.type) for name, keys in zip(config.key_names, run.keys, strict=True)]
-        + [pa.field(name, pa.float64(), nullable=False) for name in numbers]
-    )
-    *leading, last = (grid.coordinates(axis) for axis in range(len(grid.size)))
-    line_shape = (len(groups), *grid.size[:-1])
-    lines = grid.cells // len(last) * len(groups)
-    lines_at_a_time = max(1, _ROW_GROUP // len(last))
+@dataclass(frozen=True)
+class DensityTable:
+    grid: Grid
+    schema: pa.Schema
+    keys: list[pa.Array]
+    negligible: (
+        float | None
+    )  # As a share of a block's mean; what is left out is at most that share.
 
-    floor = None
-    if grid.cells * len(groups) > WHOLE_UP_TO_CELLS:
-        # A share of the grid's mean density, so what is left out is at most that share of the mass.
-        volume = grid.cell_volumes().mean() * grid.cells
-        total = run.weight if config.estimate.quantity == "intensity" else 1.0
-        floor = (
-            config.estimate.tolerance / 20 * np.minimum(on_grid.mass_in_grid, 1) * total / volume
+    @classmethod
+    def of(cls, run: Estimates, grid: Grid) -> "DensityTable":
+        config = run.config
+        numbers = [*config.axis_names, config.estimate.quantity]
+        schema = pa.schema(
+            [pa.field(name, own.type) for name, own in zip(config.key_names, run.keys, strict=True)]
+            + [pa.field(name, pa.float64(), nullable=False) for name in numbers]
+        )
+        whole = grid.cells * len(run.published) <= WHOLE_UP_TO_CELLS
+        exact = config.estimate.method != "kde"
+        return cls(
+            grid,
+            schema,
+            run.keys,
+            None if whole else 0.0 if exact else config.estimate.tolerance / 20,
         )
 
-    with pq.ParquetWriter(folder / DENSITY, schema, use_dictionary=config.key_names) as writer:
+    def writer(self, sink: Any) -> pq.ParquetWriter:
+        return pq.ParquetWriter(
+            sink, self.schema, use_dictionary=self.schema.names[: len(self.keys)]
+        )
+
+    def rows(self, block: Block, chosen: Ints) -> Iterator[pa.Table]:
+        """Of the chosen estimates, by estimate and then by the axes, a row group at a time."""
+        *leading, last = (self.grid.coordinates(axis, own) for axis, own in enumerate(block.window))
+        line_shape = (len(chosen), *block.values.shape[1:-1])
+        lines, lines_at_a_time = int(np.prod(line_shape)), max(1, _ROW_GROUP // len(last))
+        floor = None
+        if self.negligible is not None:
+            part = self.grid.part(block.window)
+            mass = np.nan_to_num(mass_of(block.values, part), posinf=0)
+            floor = self.negligible * mass / (part.cell_volumes().mean() * part.cells)
         for first in range(0, lines, lines_at_a_time):
             place, *places = np.unravel_index(
                 np.arange(first, min(first + lines_at_a_time, lines)), line_shape
             )
-            group = groups[place]
-            values = on_grid.values[(group, *places)]
-            kept, inner = np.full(len(group), len(last)), np.tile(last, len(group))
-            if floor is not None:
-                keep = values > floor[group, None]
-                kept, inner, values = keep.sum(axis=1), inner[keep.ravel()], values[keep]
-            columns = [keys.take(group.repeat(kept)) for keys in run.keys]
+            own = chosen[place]
+            values = block.values[(own, *places)]
+            if floor is None:
+                kept, inner = np.full(len(own), len(last)), np.tile(last, len(own))
+            else:
+                cells = np.flatnonzero(values > floor[own, None])
+                kept = np.diff(cells.searchsorted(np.arange(len(own) + 1) * len(last)))
+                inner = last[cells - (np.arange(len(own)) * len(last)).repeat(kept)]
+                values = values.ravel()[cells]
+            columns = [keys.take(block.estimates[own].repeat(kept)) for keys in self.keys]
             columns += [axis[at].repeat(kept) for axis, at in zip(leading, places, strict=True)]
-            writer.write_table(pa.table([*columns, inner, values.ravel()], schema=schema))
+            yield pa.table([*columns, inner, values.ravel()], schema=self.schema)
+
+
+def write_density(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+    if on_grid.overview:
+        return  # The workers have written its parts.
+    table, window = DensityTable.of(run, on_grid.grid), on_grid.grid.whole
+    whole = Block(np.arange(len(on_grid.values)), 0, window, on_grid.values)
+    with table.writer(folder / DENSITY) as writer:
+        for rows in table.rows(whole, run.published):
+            writer.write_table(rows)

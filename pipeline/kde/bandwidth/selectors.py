@@ -47,7 +47,13 @@ def _cross_validation(summary: Summary, reference: Smoothing, groups: Sequence[i
     found = inquiry.answer(
         {
             g: CrossValidation(
-                inquiry.scanner, reference.of(g), rows[g], spread.n[g, 0], least[g], tied[g], free
+                inquiry.scanner,
+                reference.of(np.array([g])),
+                rows[g],
+                spread.n[g, 0],
+                least[g],
+                tied[g],
+                free,
             ).search()
             for g in groups
         }

@@ -55,7 +55,7 @@ def _choose_grid(summary: Summary) -> Grid:
     sphere, groups = survey.settings.sphere, len(survey.census.groups)
     chooser = GridChooser(given, sphere, groups * _CELL_COST, width, 8 * width, 2 * width, width)
     grid = chooser.choose(survey.extent, survey.bulk)
-    check_grid(grid, len(survey.census.rows))
+    check_grid(grid, len(survey.census.rows), survey.settings)
     return grid
 
 

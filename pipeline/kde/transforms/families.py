@@ -33,6 +33,10 @@ class Transform:
         """By name: one entry for each group, or one for all."""
         return {}
 
+    def of(self, groups: Ints) -> "Transform":
+        """These groups' alone."""
+        return type(self)(*(own[groups] for own in vars(self).values())) if self.per_group else self
+
 
 class Log(Transform):
     name, least = "log", 0.0

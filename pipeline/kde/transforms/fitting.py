@@ -92,7 +92,9 @@ def fit_transform(
     origin = np.zeros(len(low)) if boxcox else median
 
     def build(parameters: Floats) -> Transform:
-        return BoxCox(parameters[:, 0].copy()) if boxcox else Student.of(*parameters.T.copy())
+        return (
+            BoxCox(parameters[:, 0].copy()) if boxcox else Student.tabulated(*parameters.T.copy())
+        )
 
     def search(group: int) -> Search[list[float]]:
         width, digits, cells = (spread[group] or 1.0) / 2**_DIGITS, _DIGITS, None

@@ -69,7 +69,7 @@ class Student(Transform):
     name = "student_t"
 
     @classmethod
-    def of(cls, freedom: Floats, location: Floats, scale: Floats) -> Self:
+    def tabulated(cls, freedom: Floats, location: Floats, scale: Floats) -> Self:
         tables = [tabulate(partial(_score_over_s, freedom=v), 1.0, _PIECES) for v in freedom]
         return cls(freedom, location, scale, np.array(tables))
 

@@ -25,6 +25,10 @@ class Warp:
     support: Sequence[tuple[float, float]]  # In the data's units.
     groups: int
 
+    def of(self, groups: Ints) -> "Warp":
+        """These groups' alone."""
+        return Warp([each.of(groups) for each in self.transforms], self.support, len(groups))
+
     @cached_property
     def transformed(self) -> bool:
         return any(transform.name for transform in self.transforms)

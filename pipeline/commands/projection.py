@@ -1,0 +1,99 @@
+"""The memory and the output that a job would take, from a pilot's fit."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.config import Config
+from pipeline.engine.executors import threads_per_process
+from pipeline.engine.scanner import rows_per_task
+from pipeline.engine.tiles import CELLS_PER_TASK, HELD_BY_A_TASK
+from pipeline.kde.fit import Fit
+from pipeline.kde.kernel_estimate import Plans
+from pipeline.kde.points import Points
+from pipeline.kde.statistics.quantiles import KEPT_VALUES, sample_rates
+from pipeline.kde.tiling.routing import route
+from pipeline.kde.tiling.sums import Tiled
+from pipeline.sources.dataset import Dataset
+
+# Bytes: the libraries with the pictures', and compiling the loops on first use.
+_LIBRARIES, _EACH_THREAD = 650e6, 40e6
+
+
+class Projection(NamedTuple):
+    method: str
+    memory: float  # Bytes in one process, at most.
+    output: float
+
+
+class TilesReached:
+    """The reduction that counts the pilot's rows in each tile."""
+
+    size = 0
+
+    def __init__(self, tiled: Tiled) -> None:
+        self.tiled = tiled
+
+    def start(self) -> list[np.ndarray]:
+        return []
+
+    def add(self, state: list[np.ndarray], points: Points) -> None:
+        for first in range(0, points.starts[-1], 8192):
+            some = points.take(np.arange(first, min(first + 8192, points.starts[-1])))
+            state.append(np.unique(route(some, self.tiled.widest, self.tiled.tiling)[0]))
+
+    def merge(self, first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+        return first + second
+
+
+def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projection:
+    """`growth` is how many rows there are for each of the pilot's."""
+    settings, axes, threads = (
+        fit.settings,
+        len(config.axis_names),
+        threads_per_process(config.cluster),
+    )
+    cells = fit.grid.cells * len(fit.bandwidth) if fit.grid else 0
+    method, rows = settings.method, np.ceil(fit.census.rows * growth).astype(np.int64)
+    method = f"{settings.kernel.profile.name} kernel" if fit.smoothings else method
+    if fit.tiled:
+        tiled = Tiled.of(fit)
+        tiling, reached = (
+            tiled.tiling,
+            len(np.unique(np.concatenate(fit.summed.scan("", TilesReached(tiled))))),
+        )
+        tiled.check_filled(reached)
+        method += f", in {'at least ' * (growth > 1)}{reached:,} of {tiling.tiles:,} tiles"
+        cells = min(cells, reached * growth * tiling.cells)
+        # Sorting a task's rows; or its tiles' sums, one tile's work and the encoded part.
+        numbers = threads * max(4 * HELD_BY_A_TASK, 6 * CELLS_PER_TASK + 12 * tiling.cells) + 2**25
+    else:
+        held = cells * (3 * settings.neighbours if settings.method == "knn" else 1)
+        if fit.models:
+            plans = Plans.of([replace(model, rows=rows) for model in fit.models])
+            names = dict.fromkeys(part.name for plan in plans.parts for part in plan.parts)
+            method, held = f"{method}, by {' and '.join(names)}", plans.size
+        tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, held))
+        # A plan that rides with the quartiles allows for a range of bandwidths, and is larger.
+        states = (min(threads, tasks) + math.log2(tasks) + 2) * (2 if settings.rule else 1)
+        numbers = held * states + 5 * cells
+    columns = 4 if settings.sphere else axes
+    if fit.summary.quartiles is not None or not (settings.grid and settings.grid.bounds):
+        drawn = (sample_rates(rows, columns) * rows).sum() * columns
+        numbers += 4 * (drawn + min(12 * drawn, 4 * KEPT_VALUES, dataset.rows * columns - drawn))
+    if dataset.read.remembered is not None and not config.cluster.distributed:
+        numbers += 1.5 * dataset.rows * len(dataset.reader.check.ranges)
+    drawn = axes * len(fit.bandwidth) * config.sample.rows if config.sample else 0
+    numbers += 6 * drawn + min(10 * dataset.rows * axes, 1e8) * bool(config.score)
+    formats = config.output.formats
+    per_cell = 8 * (
+        (axes + 1) * ("parquet" in formats) + sum(own in formats for own in ("zarr", "cog"))
+    )
+    output = (
+        cells * per_cell
+        + 8 * (dataset.rows * bool(config.score) + drawn)
+        + 1e6 * (1 + len(formats))
+    )
+    return Projection(method, _LIBRARIES + _EACH_THREAD * threads + 8 * numbers, output)

@@ -1,0 +1,36 @@
+"""Where a grid lies on the Earth, and what its values are counted in."""
+
+from typing import Any
+
+from pipeline.config import Config
+from pipeline.kde.grid import Grid
+from pipeline.sources.formats.geometry import parsed_crs
+
+
+def reference_system(config: Config) -> Any:
+    """pyproj's, or None if the columns are not places."""
+    text = "EPSG:4326" if config.input.sphere else config.input.flat_crs
+    return parsed_crs(text) if text else None
+
+
+def units_of(config: Config) -> str:
+    """In UDUNITS' spelling where the columns' own are known. An intensity is of rows or weight."""
+    if config.input.sphere:
+        return "km-2"
+    if crs := reference_system(config):
+        unit = crs.axis_info[0].unit_name
+        return f"{'m' if unit == 'metre' else unit.replace(' ', '_')}-2"
+    return f"per unit of {' and '.join(config.axis_names)}"
+
+
+def geotransform(grid: Grid, north_up: bool) -> tuple[float, ...]:
+    """In GDAL's order."""
+    ((west, _), (south, north)), (width, height) = grid.bounds, grid.cell.tolist()
+    return (
+        float(west),
+        width,
+        0.0,
+        float(north if north_up else south),
+        0.0,
+        -height if north_up else height,
+    )

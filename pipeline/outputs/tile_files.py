@@ -1,0 +1,59 @@
+"""What the workers write of a tiled grid. Writing a task's files again gives the same bytes."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.errors import PipelineError
+from pipeline.kde.tiling.layout import Block, Tiling
+from pipeline.outputs.finished import Estimates
+from pipeline.outputs.layout import DENSITY
+from pipeline.outputs.tables import DensityTable
+from pipeline.storage import Place
+
+if TYPE_CHECKING:
+    from pipeline.outputs.zarr_store import ZarrArray
+
+
+@dataclass(frozen=True)
+class TileFiles:
+    folder: Place  # The run's.
+    sign_of_life: Place  # Gone once the run has ended, after which a straggler must not write.
+    table: DensityTable | None
+    array: "ZarrArray | None"
+
+    @classmethod
+    def of(cls, run: Estimates, tiling: Tiling, folder: Place, sign_of_life: Place) -> "TileFiles":
+        formats, array = run.config.output.formats, None
+        if "zarr" in formats:
+            from pipeline.outputs.zarr_store import ZarrArray
+
+            array = ZarrArray.of(run, tiling)
+        table = DensityTable.of(run, tiling.grid) if "parquet" in formats else None
+        return cls(folder, sign_of_life, table, array)
+
+    def __call__(self, number: int, blocks: Iterator[Block]) -> dict[str, str]:
+        checksums: dict[str, str] = {}
+
+        def store(name: str, content: bytes | memoryview) -> None:
+            with self.folder.failing_as(PipelineError, "write the run to"):
+                if not self.sign_of_life.exists():
+                    raise PipelineError("The run has ended, or another has cleared its files.")
+                (self.folder / name).write(content)
+            checksums[name] = f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+        sink = pa.BufferOutputStream()
+        writer = self.table.writer(sink) if self.table else None
+        for block in blocks:
+            for name, content in self.array.chunk(block).items() if self.array else ():
+                store(name, content)
+            for rows in self.table.rows(block, np.arange(len(block.values))) if self.table else ():
+                writer.write_table(rows)  # type: ignore[union-attr]
+        if writer:
+            writer.close()
+            store(f"{DENSITY}/part-{number:05d}.parquet", memoryview(sink.getvalue()))
+        return checksums

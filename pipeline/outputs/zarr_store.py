@@ -1,0 +1,127 @@
+"""density.zarr, with a chunk for each tile. Zarr encodes in memory, and we store the bytes, so that
+each chunk lands whole and has its checksum."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import zarr
+from zarr.codecs import ZstdCodec
+
+from pipeline.kde.fit import GridValues
+from pipeline.kde.tiling.layout import Block, Tiling
+from pipeline.outputs.finished import Estimates, FinishedRun
+from pipeline.outputs.georeference import geotransform, reference_system, units_of
+from pipeline.outputs.layout import ZARR
+from pipeline.storage import Place
+
+
+@dataclass(frozen=True)
+class ZarrArray:
+    """Two axes are stored with y before x, as rasters are."""
+
+    name: str
+    tiling: Tiling
+    keyed: bool
+
+    @classmethod
+    def of(cls, run: Estimates, tiling: Tiling) -> "ZarrArray":
+        return cls(run.config.estimate.quantity, tiling, bool(run.keys))
+
+    def stored_order(self, estimates: Any, axes: Any) -> tuple[Any, ...]:
+        return (*[estimates] * self.keyed, *(axes[::-1] if len(axes) == 2 else axes))
+
+    def create(self, store: dict[str, Any], **described: Any) -> Any:
+        tiling = self.tiling
+        return zarr.create_array(
+            store,
+            name=self.name,
+            shape=self.stored_order(len(tiling.groups) * tiling.adjusts, tiling.grid.size),
+            chunks=self.stored_order(tiling.block * tiling.adjusts, tiling.shape),
+            dtype="float64",
+            fill_value=0.0,
+            compressors=ZstdCodec(level=1, checksum=True),
+            **described,
+        )
+
+    def chunk(self, block: Block) -> dict[str, bytes]:
+        """By its path in the run; nothing, if it is all 0."""
+        store: dict[str, Any] = {}
+        values = block.values.swapaxes(1, 2) if len(block.window) == 2 else block.values
+        region = self.stored_order(slice(block.first, block.first + len(values)), block.window)
+        self.create(store)[region] = values if self.keyed else values[0]
+        return {f"{ZARR}/{key}": own.to_bytes() for key, own in store.items() if "/c/" in key}
+
+
+def _labels(keys: pa.Array) -> tuple[Any, dict[str, Any]]:
+    """A key's values as a type that Zarr has, and the attributes that xarray decodes them by."""
+    if pa.types.is_timestamp(keys.type) or pa.types.is_date(keys.type):
+        ticks = keys.cast(pa.timestamp("us", getattr(keys.type, "tz", None)), safe=False).cast(
+            pa.int64()
+        )
+        return ticks.fill_null(np.iinfo(np.int64).min).to_numpy(), {
+            "units": "microseconds since 1970-01-01"
+        }
+    plain = pa.types.is_integer(keys.type) or pa.types.is_boolean(keys.type)
+    if pa.types.is_floating(keys.type) or (plain and not keys.null_count):
+        return keys.to_numpy(zero_copy_only=False), {}
+    texts = ["(null)" if key is None else str(key) for key in keys.to_pylist()]
+    return np.array(texts, np.dtypes.StringDType()), {}
+
+
+def write_zarr(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+    """A tiled grid's chunks are there already."""
+    config, grid, keys = run.config, on_grid.grid, run.config.key_names
+    tiling = run.tiling or Tiling.of(grid, run.fit.census.groups, len(run.fit.settings.adjust))
+    array, place = ZarrArray.of(run, tiling), Place(str(folder))
+    for tile in () if on_grid.overview else range(tiling.tiles):
+        (estimates, first), (_, window) = tiling.estimates(tile), tiling.locate(tile)
+        block = Block(estimates, first, window, on_grid.values[(slice(None), *window)][estimates])
+        for name, content in array.chunk(block).items():
+            (place / name).write(content)
+
+    store: dict[str, Any] = {}
+    root, crs = (
+        zarr.create_group(store, attributes={"Conventions": "CF-1.10"}),
+        reference_system(config),
+    )
+    # A name is a path in the store, so it can hold no slash.
+    names = {
+        n: n.replace("/", "_").replace("\\", "_").lstrip(".").removeprefix("__") or "_"
+        for n in (*keys, *config.axis_names)
+    }
+    along = names[keys[0]] if len(keys) == 1 else "group" + "_" * ("group" in names)
+
+    def add(name: str, values: Any, dimensions: list[str], attributes: dict[str, Any]) -> None:
+        root.create_array(name, data=values, dimension_names=dimensions, attributes=attributes)
+
+    for key, own in zip(keys, run.keys, strict=True):
+        labels, attributes = _labels(own.take(run.published))
+        add(names[key], labels, [along], attributes)
+    axes = {own.get("axis"): own for own in crs.cs_to_cf()} if crs else {}
+    for k, name in enumerate(config.axis_names):
+        add(names[name], grid.coordinates(k), [names[name]], axes.get("XYZ"[k], {}))
+    others = [names[key] for key in keys if names[key] != along] + ["spatial_ref"] * bool(crs)
+    described = {
+        "units": units_of(config),
+        "cell_value": "mean" if on_grid.cell_means else "center",
+    }
+    described |= {"coordinates": " ".join(others)} if others else {}
+    if crs:
+        transform = " ".join(map(repr, geotransform(grid, north_up=False)))
+        add(
+            "spatial_ref",
+            np.array(0),
+            [],
+            crs.to_cf() | {"spatial_ref": crs.to_wkt(), "GeoTransform": transform},
+        )
+        described["grid_mapping"] = "spatial_ref"
+    dimensions = array.stored_order(along, [names[name] for name in config.axis_names])
+    array.create(store, dimension_names=dimensions, attributes=described)
+    with warnings.catch_warnings(action="ignore"):  # It warns that this is no standard yet.
+        zarr.consolidate_metadata(store)  # Without it xarray warns, and lists every chunk.
+    for key, content in store.items():
+        (place / ZARR / key).write(content.to_bytes())
