@@ -3,12 +3,13 @@
 import argparse
 import contextlib
 import tempfile
-import time
+import timeit
 from functools import partial
 from pathlib import Path
 
 import datasets
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from timing import measure
@@ -93,21 +94,21 @@ def cluster(workers):
         yield client
 
 
-def bytes_sent(dask_worker):
-    return dask_worker.transfer_outgoing_bytes_total
+def bytes_sent():
+    """Everything on loopback: between the workers, and to the scheduler and the client."""
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 def workers(scratch):
-    print("\n| workers | rows | s | MB moved between workers |\n" + "| --- " * 4 + "|")
+    print("\n| workers | rows | s | MB moved |\n" + "| --- " * 4 + "|")
     for count, copies in ((1, 20), (2, 20), (2, 40)):
         with cluster(count) as client:
             sections = {"cluster": {"address": client.scheduler.address}}
             job = partial(world_map, scratch=scratch, bandwidth="100km", cell=0.25, **sections)
             job(linked(2))
-            before, started = sum(client.run(bytes_sent).values()), time.perf_counter()
-            job(linked(copies))
-            seconds = time.perf_counter() - started
-            moved = (sum(client.run(bytes_sent).values()) - before) / 1e6
+            source, before = linked(copies), bytes_sent()
+            seconds = min(timeit.repeat(partial(job, source), number=1, repeat=2))
+            moved = (bytes_sent() - before) / 2e6
         print(f"| {count} | {copies / 20:g} billion | {seconds:.1f} | {moved:.0f} |", flush=True)
 
 

@@ -73,4 +73,5 @@ def dask_scheduler(protocol="tcp", **options):
 
 def dask_worker(address, *arguments, **options):
     own = ["worker", address, "--no-nanny", "--nthreads", "1", *LOOPBACK, *arguments]
+    own += ["--protocol", address.partition(":")[0]]
     return background([sys.executable, "-m", "dask", *own], **options)

@@ -176,9 +176,10 @@ def test_separate_processes_with_tls_on_object_storage(job, bucket, tmp_path):
         dask_worker(address, env=env),
         dask_worker(address, env=env),
     ):
-        path = saved(job | {"cluster": {"address": address}}, tmp_path)
+        path = saved(job | {"cluster": {"address": address, "timeout": 20}}, tmp_path)
         refused, done = command(path), command(path, env=env)
     assert refused.returncode == 2 and "distributed.comm.tls" in refused.stderr
+    assert "Traceback" not in refused.stderr
     assert done.returncode == 0, done.stderr
     there = pipeline.load(str(bucket / "out"))
     assert there.manifest["checksums"] == pipeline.load(tmp_path / "out").manifest["checksums"]

@@ -90,14 +90,14 @@ def test_auto_value_heeds_a_row_on_the_pole(run, lat, value):
 @pytest.mark.parametrize(
     "options",
     [
-        {"size": 10**6},
+        {"size": 10**7},
         {"cell": 1e-9},
         {"bounds": [[0, 1e9]] * 2, "cell": 1e-140},
-        {"size": 10_000, "group_by": "x2"},
+        {"size": 4 * 10**6, "group_by": "x2"},
     ],
 )
 def test_a_grid_past_the_limit_is_refused(run, options):
-    with pytest.raises(pipeline.ConfigError, match="the limit is 134,217,728"):
+    with pytest.raises(pipeline.ConfigError, match="the limit is 17,592,186,044,416"):
         run({"x": [1, 2], "y": [1, 3], "x2": [1, 2]}, columns=["x", "y"], bandwidth=1, **options)
 
 

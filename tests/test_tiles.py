@@ -132,7 +132,7 @@ def test_a_huge_sparse_map(configure, tmp_path):
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"latest", "latest.json", "runs"}
     peak, parts = 1 / 3 / (2 * np.pi), f"'{tmp_path}/out/latest/density.parquet/*.parquet'"
     query = f"SELECT max(density) FROM {parts} WHERE lon < -179 AND abs(lat) < 1"
-    assert duckdb.sql(query).fetchone()[0] == pytest.approx(peak, rel=0.15)
+    assert duckdb.sql(query).fetchall()[0][0] == pytest.approx(peak, rel=0.15)
     lazy = result.to_xarray()
     assert lazy.shape == (36_000, 72_000)
     assert lazy.sel(lon=10, lat=50, method="nearest").compute() == pytest.approx(peak, rel=0.1)

@@ -55,7 +55,7 @@ def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projec
         len(config.axis_names),
         threads_per_process(config.cluster),
     )
-    cells = fit.grid.cells * len(fit.bandwidth) if fit.grid else 0
+    cells: float = fit.grid.cells * len(fit.bandwidth) if fit.grid else 0
     method, rows = settings.method, np.ceil(fit.census.rows * growth).astype(np.int64)
     method = f"{settings.kernel.profile.name} kernel" if fit.smoothings else method
     if fit.tiled:
@@ -68,14 +68,16 @@ def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projec
         method += f", in {'at least ' * (growth > 1)}{reached:,} of {tiling.tiles:,} tiles"
         cells = min(cells, reached * growth * tiling.cells)
         # Sorting a task's rows; or its tiles' sums, one tile's work and the encoded part.
-        numbers = threads * max(4 * HELD_BY_A_TASK, 6 * CELLS_PER_TASK + 12 * tiling.cells) + 2**25
+        numbers: float = (
+            threads * max(4 * HELD_BY_A_TASK, 6 * CELLS_PER_TASK + 12 * tiling.cells) + 2**25
+        )
     else:
         held = cells * (3 * settings.neighbours if settings.method == "knn" else 1)
         if fit.models:
             plans = Plans.of([replace(model, rows=rows) for model in fit.models])
             names = dict.fromkeys(part.name for plan in plans.parts for part in plan.parts)
             method, held = f"{method}, by {' and '.join(names)}", plans.size
-        tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, held))
+        tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, int(held)))
         # A plan that rides with the quartiles allows for a range of bandwidths, and is larger.
         states = (min(threads, tasks) + math.log2(tasks) + 2) * (2 if settings.rule else 1)
         numbers = held * states + 5 * cells

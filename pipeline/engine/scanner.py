@@ -15,7 +15,9 @@ from pipeline.kde.reduction import Reduction, State
 # The split depends on the input alone, never on the workers, so sums always add in one order.
 _TASKS = 64  # Enough to keep a large machine busy, unless that makes tasks too short or too long.
 _LEAST_ROWS, _MOST_ROWS = 1 << 20, 1 << 25
-_ROWS_PER_NUMBER_HELD = 6  # Clearing and merging a state should cost far less than filling it.
+# Clearing and merging a state should cost far less than filling it, and so should sending it to
+# another worker. Each has the fewest tasks that it may leave.
+_ROWS_PER_NUMBER_HELD = ((6, 2), (64, 32))
 
 # Yields one stretch's rows, and counts those that it drops by reason.
 ReadStretch = Callable[[Any, Counter[str]], Iterator[Points]]
@@ -38,7 +40,8 @@ class Rows(Protocol):
 
 def rows_per_task(rows: int, numbers_held: int = 0) -> int:
     even = min(max(rows // _TASKS, _LEAST_ROWS), _MOST_ROWS)
-    return max(even, min(_ROWS_PER_NUMBER_HELD * numbers_held, rows // 2))
+    longer = (min(each * numbers_held, rows // tasks) for each, tasks in _ROWS_PER_NUMBER_HELD)
+    return max(even, *longer)
 
 
 @dataclass(frozen=True)

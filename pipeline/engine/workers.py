@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Any, cast
 
 import dask.config
 from dask.task_spec import Task
@@ -20,6 +20,11 @@ from pipeline.engine.readiness import check_access, check_versions, other_versio
 from pipeline.errors import ConfigError, PipelineError, TransientError
 from pipeline.sources.files import DataFile
 from pipeline.storage import Place
+
+
+class _Client(Client):
+    def __del__(self) -> None:
+        """Dask's would wait twice the timeout to close a client that never connected."""
 
 
 class Workers:
@@ -42,7 +47,8 @@ class Workers:
                 key: Task(key, with_version, __version__, own.func, *own.args)
                 for key, own in graph.items()
             }
-            result, *started = client.get(graph, [root, *leaves], sync=False)
+            others, counted = [key for key in leaves if key != root], set(leaves)
+            result, *started = client.get(graph, [root, *others], sync=False)
             # Holding a leaf's future would keep its state in a worker's memory.
             pending = as_completed([result, *started], loop=client.loop)
             del started
@@ -51,7 +57,7 @@ class Workers:
                 finished = next(pending)
                 if finished.status != "finished":
                     finished.result()
-                if finished is not result:
+                if finished.key in counted:
                     advance()
                 del finished
             return result.result()
@@ -87,7 +93,7 @@ class Workers:
         """With no workers Dask would wait for ever."""
         checked = staffed = time.monotonic()
         while not ready():
-            time.sleep(0.002)
+            time.sleep(0.01)
             if (now := time.monotonic()) - checked > 0.5:
                 checked = now
                 if self._client.status == "running" and self._client.nthreads():
@@ -101,7 +107,7 @@ class Workers:
     def _connect(self) -> Any:
         target = self.cluster.address or self._resources.enter_context(self._start_local())
         try:
-            client = Client(target, timeout=self.cluster.timeout, set_as_default=False)
+            client = cast(Any, _Client)(target, timeout=self.cluster.timeout, set_as_default=False)
         except ValueError as error:
             raise ConfigError(
                 f"cluster.address {target!r} is not a Dask address: {error}"
