@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint install-check test-s3 bench
 
-demo: .venv/installed-xarray
+demo: .venv/installed-demo
 	$(BIN)/kde-pipeline run configs/world_cities.yaml --prefect
 
 test: .venv/installed-test
@@ -31,6 +31,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/real_data.py
 	$(BIN)/python benchmarks/warehouse.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/formats.py
 	$(BIN)/python benchmarks/interfaces.py
 
 $(BIN)/pip:

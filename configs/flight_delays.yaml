@@ -7,3 +7,4 @@ estimate:
   bandwidth: silverman
 output:
   path: ../out/flight_delays
+  formats: [parquet, png, report]

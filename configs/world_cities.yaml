@@ -12,3 +12,4 @@ grid:
   cell: 0.25
 output:
   path: ../out/world_cities
+  formats: [parquet, png, report]

@@ -18,7 +18,7 @@ from pipeline.kde.grid import check_requested, is_tiled, requested_grid
 from pipeline.kde.tiling.layout import Tiling
 from pipeline.kde.tiling.sums import Tiled
 from pipeline.outputs.finished import Estimates, FinishedRun
-from pipeline.outputs.formats import check_installed
+from pipeline.outputs.formats import check_installed, check_raster_size
 from pipeline.outputs.history import fingerprint_of
 from pipeline.outputs.layout import CACHE
 from pipeline.outputs.manifest import fingerprints
@@ -84,6 +84,7 @@ def run_job(
                 timings,
                 filled.tiling,
                 filled.written,
+                draft.kept_tiles,
             )
             return draft.publish(run, progress)
 
@@ -112,13 +113,18 @@ class _Filled(NamedTuple):
 
 
 def _evaluate(opened: Opened, fit: Fit, draft: Draft) -> _Filled:
+    check_raster_size(opened.config.output.formats, fit.grid)
     summed = opened.ready_to_sum(fit)
     if not fit.tiled:
         return _Filled(estimation.evaluate(summed))
     tiled, folder, alive = Tiled.of(summed), opened.scanner.folder, draft.sign_of_life()
     folder.workers.check((), lambda: alive)
     files = TileFiles.of(
-        Estimates(opened.config, opened.dataset, fit), tiled.tiling, draft.shared_folder, alive
+        Estimates(opened.config, opened.dataset, fit),
+        tiled.tiling,
+        draft.shared_folder,
+        alive,
+        draft.kept_tiles,
     )
     weighted = bool(opened.config.input.weight or summed.stand_ins)
     values, written = evaluate_in_tiles(summed, tiled, weighted, folder, draft.scratch, files)

@@ -77,7 +77,7 @@ SECTIONS = {
         "support",
     ),
     "grid": ("bounds", "size", "cell", "value"),
-    "output": ("formats", "statistics", "rename", "keep_runs"),
+    "output": ("formats", "statistics", "rename", "keep_runs", "levels", "h3_resolution"),
     "cluster": ("address", "workers", "threads", "timeout"),
 }
 

@@ -28,6 +28,13 @@ def test_the_world_example(tmp_path):
     assert people.sel(lon=-130, lat=-40, method="nearest") == 0  # The South Pacific
 
 
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_example_runs(path, tmp_path):
+    assert main(["run", str(path), f"--set=output.path={tmp_path}"]) == 0
+    manifest = pipeline.load(tmp_path).manifest
+    assert not manifest["warnings"] and "report.html" in manifest["checksums"]
+
+
 def test_the_flights_example(tmp_path):
     assert main(["run", str(CONFIGS / "flight_delays.yaml"), f"--set=output.path={tmp_path}"]) == 0
     assert pipeline.load(tmp_path).summary["carrier"].to_pylist() == [

@@ -13,6 +13,7 @@ from pipeline.engine.tiles import CELLS_PER_TASK, HELD_BY_A_TASK
 from pipeline.kde.fit import Fit
 from pipeline.kde.kernel_estimate import Plans
 from pipeline.kde.points import Points
+from pipeline.kde.sphere import RADIUS_KM
 from pipeline.kde.statistics.quantiles import KEPT_VALUES, sample_rates
 from pipeline.kde.tiling.routing import route
 from pipeline.kde.tiling.sums import Tiled
@@ -90,12 +91,20 @@ def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projec
     drawn = axes * len(fit.bandwidth) * config.sample.rows if config.sample else 0
     numbers += 6 * drawn + min(10 * dataset.rows * axes, 1e8) * bool(config.score)
     formats = config.output.formats
+    hexagons = 0.0
+    if "h3" in formats and fit.grid:
+        km2 = cells * fit.grid.cell_volumes().mean() / (1 if fit.grid.sphere else 1e6)
+        hexagons = km2 / (4 * math.pi * RADIUS_KM**2) * 120 * 7**config.output.h3_resolution
+    # GDAL's cache and buffers, the tiles that are read back, and one group's hexagons.
+    numbers += 1e8 * (fit.tiled and any(own in formats for own in ("cog", "contours", "h3")))
+    numbers += 14 * hexagons / len(fit.bandwidth)
     per_cell = 8 * (
         (axes + 1) * ("parquet" in formats) + sum(own in formats for own in ("zarr", "cog"))
     )
     output = (
         cells * per_cell
         + 8 * (dataset.rows * bool(config.score) + drawn)
-        + 1e6 * (1 + len(formats))
+        + 1e6 * (1 + len(formats) + 7 * ("report" in formats))
+        + 32 * hexagons
     )
     return Projection(method, _LIBRARIES + _EACH_THREAD * threads + 8 * numbers, output)

@@ -47,6 +47,20 @@ def check_estimate(
         _check_grid(grid, axes, sphere)
 
 
+def check_formats(formats: Collection[str], is_map: bool, estimate: Estimate) -> None:
+    for name in formats:
+        if name in ("cog", "contours", "h3") and not is_map:
+            raise ExplainedError(
+                f"output.formats: {name} is for maps. Give input.lon and input.lat, or two "
+                "input.columns with their input.crs"
+            )
+        if name in ("contours", "h3") and estimate.method == "knn":
+            raise ExplainedError(
+                f"output.formats: {name} shares out the mass, and `method: knn` does not "
+                "integrate to 1. Use `method: kde`"
+            )
+
+
 def _check_support(estimate: Estimate, axes: int) -> None:
     for (low, high), name in zip(
         estimate.limits(axes), estimate.transform_names(axes), strict=True

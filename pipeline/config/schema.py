@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config.checks import check_estimate
+from pipeline.config.checks import check_estimate, check_formats
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.section import Section
 from pipeline.config.selection import Filter, Schedule, Time
@@ -33,6 +33,10 @@ from pipeline.errors import ConfigError
 
 # The output tables' own columns, which no coordinate or group key may be named like.
 VALUE_COLUMNS = ("density", "intensity")
+FORMAT_COLUMNS = {
+    "contours": ("level", "mass", "threshold", "area_km2", "status"),
+    "h3": ("h3", "mass"),
+}
 SUMMARY_COLUMNS = (
     *("column", "rows", "effective_rows", "bandwidth", "bandwidth_from", "bandwidth_matrix"),
     "mass_in_grid",
@@ -120,10 +124,18 @@ class Sample(Section):
 class Output(Section):
     path: PathOrUrl
     formats: Annotated[
-        list[Annotated[Literal["parquet", "png", "zarr"], AnyCase]],
+        list[
+            Annotated[Literal["parquet", "png", "report", "cog", "zarr", "contours", "h3"], AnyCase]
+        ],
         BeforeValidator(listed),
         Field(min_length=1),
     ] = Field(default_factory=lambda: ["parquet", "png"], validate_default=True)
+    levels: Annotated[
+        list[Annotated[Number, Field(gt=0, lt=1)]],
+        BeforeValidator(listed),
+        Field(min_length=1, max_length=100),
+    ] = Field(default_factory=lambda: [0.5, 0.95])
+    h3_resolution: Annotated[int, Field(ge=0, le=15, strict=True)] = 6
     statistics: bool = False
     rename: dict[Name, Name] = Field(default_factory=dict)
     keep_runs: Count | None = None
@@ -179,6 +191,10 @@ class Config(Section):
         return [self.output.rename.get(name, name) for name in self.input.group_by] + self._own_keys
 
     @property
+    def is_map(self) -> bool:
+        return self.input.sphere or bool(self.input.flat_crs)
+
+    @property
     def _own_keys(self) -> list[str]:
         bucketed = bool(self.input.time and self.input.time.bucket)
         return ["period"] * bucketed + ["adjust"] * self.estimate.compares
@@ -218,6 +234,7 @@ class Config(Section):
             raise ExplainedError(
                 "with `grid: false` there is nothing to do; add `score` or `sample`"
             )
+        check_formats(self.output.formats if self.grid else (), self.is_map, self.estimate)
         self._check_names()
         return self
 
@@ -234,6 +251,7 @@ class Config(Section):
         _check_table(source.coordinates + source.group_by, self.axis_names + keys, values)
         optional = ["transform", "transform_parameters"] * bool(estimate.transform)
         optional += ["cv_curve"] * (estimate.bandwidth == "cv")
+        optional += [own for name in self.output.formats for own in FORMAT_COLUMNS.get(name, ())]
         _check_table(source.group_by, keys, [*SUMMARY_COLUMNS, *optional])
         _check_table(keep, [rename.get(name, name) for name in keep], ("log_density",))
 

@@ -49,6 +49,10 @@ class Grid:
         return math.prod(self.size)
 
     @property
+    def round_the_world(self) -> bool:
+        return self.sphere and self.bounds[0][1] - self.bounds[0][0] > 360 - 1e-9
+
+    @property
     def whole(self) -> tuple[slice, ...]:
         """The window that is all of it."""
         return tuple(slice(0, size) for size in self.size)

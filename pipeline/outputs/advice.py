@@ -14,6 +14,7 @@ _HINTED_COLUMNS = 3
 
 def warnings(run: FinishedRun) -> Iterator[str]:
     fit, settings = run.fit, run.fit.settings
+    yield from run.remarks
     if ignored := run.dataset.listing.ignored:
         yield f"Skipped {len(ignored):,} file(s) of another kind, such as {ignored[0]}."
     if run.config.incremental and not run.reading.from_cache:

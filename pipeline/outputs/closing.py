@@ -1,15 +1,8 @@
 """The few lines that close a run."""
 
-from collections.abc import Mapping
-
 from pipeline.outputs.layout import MANIFEST
 from pipeline.outputs.result import Result
-from pipeline.outputs.wording import bandwidth_text, transform_text, value_range
-
-
-def _dropped(reasons: Mapping[str, int]) -> str:
-    listed = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in reasons.items())
-    return f"{sum(reasons.values()):,} dropped" + (f" ({listed})" if listed else "")
+from pipeline.outputs.wording import bandwidth_text, dropped_text, transform_text, value_range
 
 
 def closing_summary(result: Result) -> str:
@@ -20,7 +13,7 @@ def closing_summary(result: Result) -> str:
         list(dict.fromkeys(summary["column"])),
     )
     groups = f" in {manifest['groups']['count']:,} groups" if manifest["groups"]["keys"] else ""
-    lines = [("Rows", f"{rows['used']:,} used{groups}, {_dropped(rows['dropped'])}")]
+    lines = [("Rows", f"{rows['used']:,} used{groups}, {dropped_text(rows['dropped'])}")]
     if result.reused:
         lines.insert(
             0,
@@ -48,7 +41,7 @@ def closing_summary(result: Result) -> str:
     if grid and method != "knn":
         lines.append(("Mass in grid", value_range(summary["mass_in_grid"], ".2%")))
     if score := manifest["score"]:
-        lines.append(("Scores", f"{score['scored']:,} rows, {_dropped(score['dropped'])}"))
+        lines.append(("Scores", f"{score['scored']:,} rows, {dropped_text(score['dropped'])}"))
     if sample := config["sample"]:
         lines.append(("Samples", f"{sample['rows']:,} rows" + " for each group" * bool(groups)))
     files = dict.fromkeys(name.split("/")[0] for name in (*manifest["checksums"], MANIFEST))

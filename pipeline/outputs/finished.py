@@ -1,7 +1,7 @@
 """Everything that the writers are given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.fit import Fit, GridValues
 from pipeline.kde.tiling.layout import Tiling
 from pipeline.sources.dataset import Dataset, RowsRead
+from pipeline.storage import Place
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class Estimates:
         return np.flatnonzero(self.rows)
 
     @cached_property
+    def heaviest(self) -> Ints:
+        """The published ones, by falling weight."""
+        return self.published[np.argsort(-self.weight[self.published], kind="stable")]
+
+    @cached_property
     def rows(self) -> Ints:
         return self.fit.census.rows[self.fit.group_of]
 
@@ -52,3 +58,5 @@ class FinishedRun(Estimates):
     timings: Mapping[str, float]  # Seconds, by stage.
     tiling: Tiling | None
     written: Mapping[str, str]  # The checksums of the files that the workers wrote.
+    kept_tiles: Place
+    remarks: list[str] = field(default_factory=list)  # The writers' warnings.

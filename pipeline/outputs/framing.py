@@ -3,8 +3,31 @@
 import numpy as np
 
 from pipeline.kde.arrays import Floats
+from pipeline.kde.grid import Grid
 
 SLIDE = (12.8, 7.2)  # Inches, 16:9.
+
+
+def finite(values: Floats) -> Floats:
+    """An infinite value is drawn as the highest of the others."""
+    infinite = np.isinf(values)
+    return (
+        np.where(infinite, values[~infinite].max(initial=0.0), values) if infinite.any() else values
+    )
+
+
+def turned(grid: Grid, values: Floats) -> tuple[Grid, Floats]:
+    """A map of the whole way round, cut where it has the least mass if 180° would part much
+    more."""
+    if not grid.round_the_world:
+        return grid, values
+    profile, reach = values.sum(axis=0) @ grid.cell_volumes(), grid.size[0] // 24
+    nearby = np.convolve(np.pad(profile, reach, mode="wrap"), np.ones(2 * reach + 1), "valid")
+    if nearby[0] <= max(2 * nearby.min(), 0.005 * profile.sum()):
+        return grid, values
+    cut = int(nearby.argmin())
+    west = float(grid.low[0] + cut * grid.cell[0])
+    return Grid(((west, west + 360), grid.bounds[1]), grid.size, True), np.roll(values, -cut, 1)
 
 
 def occupied(profile: Floats, tail: float) -> slice:

@@ -13,6 +13,16 @@ def reference_system(config: Config) -> Any:
     return parsed_crs(text) if text else None
 
 
+def projection_of(config: Config, inverse: bool = False) -> Any:
+    """From longitude and latitude to the flat columns, if they have a CRS."""
+    if config.input.sphere or not config.input.flat_crs:
+        return None
+    from pyproj import Transformer
+
+    ends = "EPSG:4326", reference_system(config)
+    return Transformer.from_crs(ends[inverse], ends[not inverse], always_xy=True)
+
+
 def units_of(config: Config) -> str:
     """In UDUNITS' spelling where the columns' own are known. An intensity is of rows or weight."""
     if config.input.sphere:

@@ -12,7 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from pipeline.kde.arrays import Floats
+from pipeline.outputs.coastlines import coastlines
+from pipeline.outputs.colours import COLOURS, colour_scale
 from pipeline.outputs.framing import SLIDE, occupied
+from pipeline.outputs.polar import PolarView
 
 _PIXELS = 1600  # A larger image is averaged down to about this.
 
@@ -25,21 +28,6 @@ class Panel:
     bounds: tuple[Range, Range]
     names: tuple[str, str]
     title: str
-
-
-def _colour_scale(images: Sequence[Floats]) -> Normalize:
-    """Linear, unless the peak would leave most of the mass in the dark."""
-    peak = max(float(image.max()) for image in images) or 1.0
-    levels = np.sort(
-        np.concatenate([image.ravel()[:: image.size // 100_000 + 1] for image in images])
-    )
-    mass = np.cumsum(levels)
-    faint, dim = levels[np.searchsorted(mass, np.array([0.002, 0.1]) * mass[-1])]
-    return (
-        LogNorm(max(faint, peak * 1e-6), peak, clip=True)
-        if peak > 25 * dim > 0
-        else Normalize(0, peak)
-    )
 
 
 def _prepare(panel: Panel, whole: Floats | None) -> Panel:
@@ -78,7 +66,13 @@ def _label_sphere(axes: Axes, height: float, shape: float) -> None:
 
 
 def draw_images(
-    figure: Figure, panels: Sequence[Panel], sphere: bool, unit: str, crop: bool, same_axes: bool
+    figure: Figure,
+    panels: Sequence[Panel],
+    sphere: bool,
+    to_plane: Any,
+    unit: str,
+    crop: bool,
+    same_axes: bool,
 ) -> None:
     """With `same_axes` all panels show one region; otherwise a row has three pairs of columns."""
     together = np.sum([panel.values for panel in panels], axis=0) if crop and same_axes else None
@@ -89,7 +83,12 @@ def draw_images(
     stretch = 1 / max(math.cos(math.radians((south + north) / 2)), 0.05) if sphere else 1.0
     shape = (east - west) / (north - south) / stretch
     # Flat columns with like ranges are probably in like units, and then shapes should be true.
-    true_shape = same_axes and (0.1 < shape < 10 if sphere else 0.5 < shape < 2)
+    is_map = sphere or bool(to_plane)
+    true_shape = same_axes and (0.02 < shape < 50 if is_map else 0.5 < shape < 2)
+    coast = tuple(coastlines(panels[0].bounds, to_plane).T) if is_map else ((), ())
+    polar = PolarView.suited_to(panels[0].bounds) if sphere else None
+    if polar:
+        shape, stretch, true_shape, coast = 1.0, 1.0, True, polar.place(*map(np.array, coast))
     shape = shape if true_shape else 1.4
 
     def panel_height(columns: int) -> float:
@@ -99,18 +98,23 @@ def draw_images(
     rows = math.ceil(len(panels) / columns)
     figure.set_size_inches(SLIDE if same_axes else (SLIDE[0], 1.6 + 3.2 * rows))
     cells = list(figure.subplots(rows, columns, squeeze=False).ravel())
-    scale = _colour_scale([panel.values for panel in panels])
+    low, high = colour_scale([panel.values for panel in panels], is_map)
+    scale = LogNorm(low, high) if low else Normalize(0, high)
     for index, (panel, axes) in enumerate(zip(panels, cells, strict=False)):
         image = axes.imshow(
-            np.maximum(panel.values.T, scale.vmin or 0.0),
+            np.maximum((polar.image(panel.values) if polar else panel.values).T, low),
             origin="lower",
-            extent=(*panel.bounds[0], *panel.bounds[1]),
+            extent=polar.extent if polar else (*panel.bounds[0], *panel.bounds[1]),
             aspect=stretch if true_shape else "auto",
-            cmap="inferno",
+            cmap=COLOURS,
             norm=scale,
         )
         axes.set_title(panel.title, fontsize=12)
-        if sphere:
+        axes.autoscale(False)
+        axes.plot(*coast, color="#bee1eb", alpha=0.6, linewidth=0.45)
+        if polar:
+            polar.label(axes)
+        elif sphere:
             _label_sphere(axes, panel_height(columns), shape)
         x_name, y_name = ("Longitude", "Latitude") if sphere else panel.names
         lowest, leftmost = index + columns >= len(panels), index % columns == 0
@@ -120,7 +124,7 @@ def draw_images(
         axes.tick_params(labelbottom=lowest or not same_axes, labelleft=leftmost or not same_axes)
     for unused in cells[len(panels) :]:
         unused.set_axis_off()
-    logarithmic = isinstance(scale, LogNorm)
+    logarithmic = low > 0
     bar = figure.colorbar(
         image, ax=cells, label=unit + ", log scale" * logarithmic, aspect=30, pad=0.02
     )

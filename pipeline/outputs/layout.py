@@ -5,6 +5,7 @@ FORMAT_VERSION = 1
 LATEST_POINTER = "latest.json"
 LATEST_LINK = "latest"
 RUNS = "runs"
+CACHE = ".cache"
 
 MANIFEST = "manifest.json"
 SUMMARY = "summary.parquet"
@@ -13,7 +14,11 @@ SCORES = "scores.parquet"
 SAMPLES = "samples.parquet"
 PICTURE = "density.png"
 GROUP_PICTURES = "pictures"
-
-TABLES = (SUMMARY, DENSITY, SCORES, SAMPLES)
-CACHE = ".cache"
 ZARR = "density.zarr"
+RASTER = "density.tif"
+GROUP_RASTERS = "rasters"
+CONTOURS = "contours.geojson"
+HEXAGONS = "h3.parquet"
+REPORT = "report.html"
+
+TABLES = (SUMMARY, DENSITY, SCORES, SAMPLES, HEXAGONS)

@@ -1,6 +1,5 @@
 """density.png: which pictures a run gets, and their words."""
 
-import re
 import warnings
 from pathlib import Path
 
@@ -11,6 +10,8 @@ from pipeline.kde.fit import GridValues
 from pipeline.kde.shape import Sampled
 from pipeline.outputs.curves import NAMED_CURVES
 from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.georeference import projection_of
+from pipeline.outputs.labels import file_stem, label_of
 from pipeline.outputs.layout import GROUP_PICTURES, PICTURE
 from pipeline.outputs.slide import Slide, draw_slide
 from pipeline.outputs.wording import caption
@@ -21,7 +22,7 @@ MAX_GROUP_PICTURES = 24
 
 
 def write_pictures(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    heaviest = run.published[np.argsort(-run.weight[run.published], kind="stable")]
+    heaviest = run.heaviest
     axes = len(run.config.axis_names)
     shown = heaviest[: (MAX_CURVES, MAX_PANELS, MAX_PANELS // 3)[axes - 1]]
     note = (
@@ -33,15 +34,8 @@ def write_pictures(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     if axes > 1 and run.keys:
         (folder / GROUP_PICTURES).mkdir(exist_ok=True)
         for rank, group in enumerate(heaviest[:MAX_GROUP_PICTURES, None], start=1):
-            name = re.sub(r"[^A-Za-z0-9]+", "_", _label(run, group[0]))
-            _save(run, on_grid, group, "", folder / GROUP_PICTURES / f"{rank:02d}-{name}.png")
-
-
-def _label(run: FinishedRun, group: int) -> str:
-    parts = (keys[int(group)].as_py() for keys in run.keys)
-    text = ", ".join("(null)" if part is None else str(part) for part in parts) or "(empty)"
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= 40 else text[:39] + "…"
+            path = folder / GROUP_PICTURES / f"{file_stem(run, group[0], rank)}.png"
+            _save(run, on_grid, group, "", path)
 
 
 def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: Path) -> None:
@@ -66,9 +60,10 @@ def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: 
         crop=not (config.grid and config.grid.bounds),
         weight=config.input.weight,
         by=", ".join(config.key_names),
-        labels=[_label(run, group) if run.keys else "" for group in groups],
+        labels=[label_of(run, group) if run.keys else "" for group in groups],
         rows=[Sampled.of(fit, group) for group in shown] if len(grid.size) == 1 else [],
         stepped=config.estimate.method == "histogram",
+        to_plane=projection_of(config),
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

@@ -14,7 +14,7 @@ from pipeline.config.schema import Output
 from pipeline.errors import PipelineError
 from pipeline.outputs import drafts, history, latest
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.formats import writer_of
+from pipeline.outputs.formats import FORMATS, writer_of
 from pipeline.outputs.layout import MANIFEST, RUNS
 from pipeline.outputs.manifest import describe_run
 from pipeline.outputs.result import Result
@@ -63,6 +63,10 @@ class Draft:
         assert self._staging is not None
         remote = self.output / drafts.scratch_name(self.run_id)
         return remote if self.output.remote else Place(str(self._staging / "scratch"))
+
+    @property
+    def kept_tiles(self) -> Place:
+        return self.scratch / "tiles"
 
     @property
     def shared_folder(self) -> Place:
@@ -133,9 +137,10 @@ class Draft:
         started = time.perf_counter()
         for litter in folder.rglob(".*.tmp"):  # Of a worker that died as it wrote.
             litter.unlink(missing_ok=True)
+        run.remarks.clear()
         writers = [partial(write_summary, run)]
         if run.on_grid:
-            formats = dict.fromkeys(run.config.output.formats)
+            formats = [name for name in FORMATS if name in run.config.output.formats]
             writers += [partial(writer_of(name), run, run.on_grid) for name in formats]
         with progress.step("Writing", len(writers)) as advance:
             for write in writers:

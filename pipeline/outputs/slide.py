@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-import numpy as np
 from matplotlib.figure import Figure
 
 from pipeline.kde.arrays import Floats
 from pipeline.kde.grid import Grid
 from pipeline.kde.shape import Sampled
 from pipeline.outputs.curves import draw_curves
+from pipeline.outputs.framing import finite, turned
 from pipeline.outputs.images import Panel, draw_images
+from pipeline.outputs.wording import title, unit
 
 _STYLE: Any = {
     "font.size": 12,
@@ -39,20 +40,7 @@ class Slide:
     labels: Sequence[str] = ("",)
     rows: Sequence[Sampled] = ()  # Behind the curves of one column.
     stepped: bool = False
-
-    @property
-    def title(self) -> str:
-        subject = self.weight or "points" if self.grid.sphere else ", ".join(self.names)
-        weighted = f" (weight: {self.weight})" if self.weight and not self.grid.sphere else ""
-        return f"{self.quantity.capitalize()} of {subject}{weighted}" + f" by {self.by}" * bool(
-            self.by
-        )
-
-    @property
-    def unit(self) -> str:
-        what = "share" if self.quantity == "density" else self.weight or "rows"
-        flat = f"unit of {self.names[0]}" if len(self.names) == 1 else "unit area"
-        return f"{self.quantity.capitalize()} ({what} per {'km²' if self.grid.sphere else flat})"
+    to_plane: Any = None  # From longitude and latitude, if flat columns are places.
 
     def panels(self) -> list[Panel]:
         grid, names, panels = self.grid, self.names, []
@@ -70,9 +58,10 @@ class Slide:
 def draw_slide(slide: Slide, path: Path | None = None, figure: Figure | None = None) -> Figure:
     """Draw on the figure, or on a new one outside pyplot, and save it if there is a path."""
     grid, axes, figure = slide.grid, len(slide.names), figure or Figure()
-    if (infinite := np.isinf(slide.values)).any():
-        peak = slide.values[~infinite].max(initial=0.0)
-        slide = replace(slide, values=np.where(infinite, peak, slide.values))
+    values = finite(slide.values)
+    grid, values = turned(grid, values) if slide.crop else (grid, values)
+    slide = replace(slide, grid=grid, values=values)
+    words = slide.names, slide.quantity, grid.sphere, slide.weight
     with mpl.rc_context(_STYLE):
         if axes == 1:
             draw_curves(
@@ -84,15 +73,23 @@ def draw_slide(slide: Slide, path: Path | None = None, figure: Figure | None = N
                 slide.rows,
                 slide.stepped,
                 slide.crop,
-            ).set(xlabel=slide.names[0], ylabel=slide.unit)
+            ).set(xlabel=slide.names[0], ylabel=unit(*words))
         else:
             draw_images(
-                figure, slide.panels(), grid.sphere, slide.unit, slide.crop, same_axes=axes == 2
+                figure,
+                slide.panels(),
+                grid.sphere,
+                slide.to_plane,
+                unit(*words),
+                slide.crop,
+                same_axes=axes == 2,
             )
         header = 0.95 / figure.get_figheight()
         figure.set_layout_engine("compressed", rect=(0.005, 0.005, 0.99, 0.995 - header))
         caption = slide.caption + " · each panel sums over the third column" * (axes == 3)
-        figure.text(0.015, 1 - 0.42 * header, slide.title, fontsize=18, fontweight="bold")
+        figure.text(
+            0.015, 1 - 0.42 * header, title(*words, slide.by), fontsize=18, fontweight="bold"
+        )
         figure.text(0.015, 1 - 0.75 * header, caption, color="0.35")
         if path:
             figure.savefig(path, dpi=150, pil_kwargs={"compress_level": 3})

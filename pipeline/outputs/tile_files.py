@@ -1,8 +1,10 @@
 """What the workers write of a tiled grid. Writing a task's files again gives the same bytes."""
 
+import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +13,9 @@ import pyarrow as pa
 from pipeline.errors import PipelineError
 from pipeline.kde.tiling.layout import Block, Tiling
 from pipeline.outputs.finished import Estimates
+from pipeline.outputs.formats import FORMATS
 from pipeline.outputs.layout import DENSITY
+from pipeline.outputs.surfaces import keep_tile
 from pipeline.outputs.tables import DensityTable
 from pipeline.storage import Place
 
@@ -25,30 +29,44 @@ class TileFiles:
     sign_of_life: Place  # Gone once the run has ended, after which a straggler must not write.
     table: DensityTable | None
     array: "ZarrArray | None"
+    keep: Callable[[Block], None] | None
 
     @classmethod
-    def of(cls, run: Estimates, tiling: Tiling, folder: Place, sign_of_life: Place) -> "TileFiles":
+    def of(
+        cls, run: Estimates, tiling: Tiling, folder: Place, sign_of_life: Place, kept: Place
+    ) -> "TileFiles":
         formats, array = run.config.output.formats, None
         if "zarr" in formats:
             from pipeline.outputs.zarr_store import ZarrArray
 
             array = ZarrArray.of(run, tiling)
         table = DensityTable.of(run, tiling.grid) if "parquet" in formats else None
-        return cls(folder, sign_of_life, table, array)
+        reread = any(FORMATS[name].reads_tiles for name in formats)
+        return cls(
+            folder, sign_of_life, table, array, partial(keep_tile, kept, tiling) if reread else None
+        )
+
+    @contextlib.contextmanager
+    def _while_alive(self) -> Iterator[None]:
+        with self.folder.failing_as(PipelineError, "write the run to"):
+            if not self.sign_of_life.exists():
+                raise PipelineError("The run has ended, or another has cleared its files.")
+            yield
 
     def __call__(self, number: int, blocks: Iterator[Block]) -> dict[str, str]:
         checksums: dict[str, str] = {}
 
         def store(name: str, content: bytes | memoryview) -> None:
-            with self.folder.failing_as(PipelineError, "write the run to"):
-                if not self.sign_of_life.exists():
-                    raise PipelineError("The run has ended, or another has cleared its files.")
+            with self._while_alive():
                 (self.folder / name).write(content)
             checksums[name] = f"sha256:{hashlib.sha256(content).hexdigest()}"
 
         sink = pa.BufferOutputStream()
         writer = self.table.writer(sink) if self.table else None
         for block in blocks:
+            if self.keep:
+                with self._while_alive():
+                    self.keep(block)
             for name, content in self.array.chunk(block).items() if self.array else ():
                 store(name, content)
             for rows in self.table.rows(block, np.arange(len(block.values))) if self.table else ():

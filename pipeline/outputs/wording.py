@@ -20,6 +20,23 @@ def bytes_text(count: float) -> str:
     )
 
 
+def dropped_text(reasons: Mapping[str, int]) -> str:
+    listed = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in reasons.items())
+    return f"{sum(reasons.values()):,} dropped" + (f" ({listed})" if listed else "")
+
+
+def title(names: Sequence[str], quantity: str, sphere: bool, weight: str | None, by: str) -> str:
+    subject = weight or "points" if sphere else ", ".join(names)
+    weighted = f" (weight: {weight})" if weight and not sphere else ""
+    return f"{quantity.capitalize()} of {subject}{weighted}" + f" by {by}" * bool(by)
+
+
+def unit(names: Sequence[str], quantity: str, sphere: bool, weight: str | None) -> str:
+    what = "share" if quantity == "density" else weight or "rows"
+    flat = f"unit of {names[0]}" if len(names) == 1 else "unit area"
+    return f"{quantity.capitalize()} ({what} per {'km²' if sphere else flat})"
+
+
 def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], sphere: bool) -> str:
     """From each axis's bandwidths over the groups."""
     if len(axes) > 3:

@@ -9,6 +9,7 @@ from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.fit import Fit, GridValues, Overview
 from pipeline.kde.grid import Grid, mass_of
 from pipeline.kde.shape import ModeFinder
+from pipeline.kde.tiling.coarsening import coarsened, divide_by_cells
 from pipeline.kde.tiling.layout import Block, Tiling
 
 _OVERVIEW_CELLS = 1 << 23  # Over all the estimates that it shows.
@@ -51,14 +52,9 @@ class Digester:
             starts, modes = self.finder(block.values, np.arange(len(block.values)), block.estimates)
             found.modes.append((block.estimates.repeat(np.diff(starts)), modes))
         for place in np.flatnonzero(np.isin(block.estimates, self.shown)).tolist():
-            sums, window = block.values[place], []
-            for axis, cells in enumerate(block.window):
-                first, last = cells.start // self.factor, (cells.stop - 1) // self.factor + 1
-                cuts = np.maximum(np.arange(first, last) * self.factor - cells.start, 0)
-                sums = np.add.reduceat(sums, cuts, axis)
-                window.append(slice(first, last))
+            window, sums = coarsened(block.values[place], block.window, self.factor)
             found.coarse.append(
-                (int(self.shown.searchsorted(block.estimates[place])), tuple(window), sums)
+                (int(self.shown.searchsorted(block.estimates[place])), window, sums)
             )
         return found
 
@@ -70,9 +66,7 @@ class Digester:
             mass[estimates] += own
         for place, window, sums in digest.coarse:
             coarse[place][window] += sums
-        for axis, size in enumerate(self.grid.size):
-            cells = np.diff(np.minimum(np.arange(coarse.shape[axis + 1] + 1) * self.factor, size))
-            coarse /= cells.reshape(-1, *[1] * (coarse.ndim - axis - 2))
+        divide_by_cells(coarse, self.grid.size, self.factor)
         modes = None
         if self.finder:
             owners, places = (

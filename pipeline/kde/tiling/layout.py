@@ -73,6 +73,12 @@ class Tiling:
         )
         return groups, tuple(window)
 
+    def number_of(self, block: Block) -> int:
+        starts = block.first // self.adjusts, *(own.start for own in block.window)
+        return int(
+            np.ravel_multi_index(np.floor_divide(starts, (self.block, *self.shape)), self.counts)
+        )
+
     def estimates(self, tile: int) -> tuple[Ints, int]:
         """Its estimates, and the place of the first among all that have rows."""
         groups, _ = self.locate(tile)

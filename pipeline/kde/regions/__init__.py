@@ -1,0 +1,1 @@
+"""The mass of a grid inside polygons."""

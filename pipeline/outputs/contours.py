@@ -1,0 +1,62 @@
+"""contours.geojson: a feature for each group and level."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import shapely
+
+from pipeline.kde.fit import GridValues
+from pipeline.outputs import world_polygons
+from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.georeference import projection_of
+from pipeline.outputs.labels import keys_of
+from pipeline.outputs.layout import CONTOURS
+from pipeline.outputs.outlines import outlines
+from pipeline.outputs.surfaces import Surface, Surfaces
+
+_REMARKS = {
+    "beyond_grid": "ask for more mass than the grid holds, and have no geometry. Widen grid.bounds",
+    "coarse_grid": "miss their level by more than 0.01, since single cells hold too much of the "
+    "mass. Use a smaller grid.cell",
+}
+
+
+def write_contours(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+    to_degrees, missed = projection_of(run.config, inverse=True), dict.fromkeys(_REMARKS, 0)
+    with (folder / CONTOURS).open("w") as file:
+        file.write('{"type": "FeatureCollection", "features": [')
+        comma = ""
+        for surface in Surfaces(run, on_grid):
+            for own, shape in _regions(run, on_grid, surface, to_degrees):
+                properties = json.dumps(keys_of(run, surface.estimate) | own, allow_nan=False)
+                geometry = "null" if shape is None else shapely.to_geojson(shape)
+                file.write(f'{comma}\n{{"type": "Feature", "properties": {properties}, ')
+                file.write(f'"geometry": {geometry}}}')
+                comma = ","
+                if own["status"] in missed:
+                    missed[own["status"]] += 1
+        file.write("\n]}\n")
+    run.remarks.extend(f"{n:,} contour level(s) {_REMARKS[why]}." for why, n in missed.items() if n)
+
+
+def _regions(
+    run: FinishedRun, on_grid: GridValues, surface: Surface, to_degrees: Any
+) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The widest first, so that a GIS draws the others over it."""
+    held, levels = on_grid.mass_in_grid[surface.estimate], sorted(set(run.config.output.levels))
+    possible = [level for level in levels if level <= held]
+    found = outlines(surface, possible, on_grid.cell_means) if possible else []
+    for level in reversed(levels[len(possible) :]):
+        nothing = dict.fromkeys(("mass", "threshold", "area_km2"))
+        yield {"level": level, **nothing, "status": "beyond_grid"}, None
+    for level, (polygons, threshold, mass) in zip(possible[::-1], found[::-1], strict=True):
+        if to_degrees:
+            polygons = world_polygons.unprojected(polygons, to_degrees, surface.grid.cell.min())
+        else:
+            polygons = world_polygons.cut_at_180(polygons)
+        shape, area = world_polygons.finished(polygons)
+        status = "ok" if abs(mass - level) <= 0.01 else "coarse_grid"
+        properties = {"mass": mass, "threshold": threshold, "area_km2": area, "status": status}
+        yield {"level": level, **properties}, shape

@@ -1,0 +1,148 @@
+"""What the page shows, as JSON inside it. Its script sets text, and never markup."""
+
+import base64
+import hashlib
+import io
+import itertools
+import json
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from ruamel.yaml import YAML
+
+from pipeline.kde.arrays import Floats
+from pipeline.kde.fit import GridValues
+from pipeline.kde.grid import Grid
+from pipeline.kde.shape import Sampled
+from pipeline.outputs.advice import hints, warnings
+from pipeline.outputs.coastlines import coastlines
+from pipeline.outputs.colours import COLOURS, colour_scale
+from pipeline.outputs.curves import visible_cells
+from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.framing import finite, occupied, turned
+from pipeline.outputs.georeference import projection_of
+from pipeline.outputs.labels import label_of
+from pipeline.outputs.layout import REPORT
+from pipeline.outputs.manifest import versions
+from pipeline.outputs.report.facts import group_facts, run_facts, summary_rows
+from pipeline.outputs.report.packing import FAINTEST, STEPS, held, packed
+from pipeline.outputs.summary_table import summary_table
+from pipeline.outputs.surfaces import Surfaces
+from pipeline.outputs.wording import title, unit
+
+MAX_GROUPS = 1000  # The heaviest.
+_DENSITY_BYTES, _CONFIG_LETTERS = 5_000_000, 50_000
+_SCRIPTS = ("drawing.js", "image.js", "curve.js", "main.js")
+
+
+def write_report(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+    files = resources.files(__package__)
+    script = "".join((files / name).read_text("utf-8") for name in _SCRIPTS)
+    parts = {
+        "hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "script": script,
+        "data": json.dumps(_contents(run, on_grid), separators=(",", ":"), allow_nan=False).replace(
+            "<", "\\u003c"
+        ),
+    }
+    page = (files / "page.html").read_text("utf-8")
+    for name, text in parts.items():  # The users' own text goes in last.
+        page = page.replace(f"{{{{{name}}}}}", text, 1)
+    (folder / REPORT).write_text(page, "utf-8")
+
+
+def _contents(run: FinishedRun, on_grid: GridValues) -> dict[str, Any]:
+    config, grid, shown = run.config, on_grid.grid, np.sort(run.heaviest[:MAX_GROUPS])
+    words = config.axis_names, config.estimate.quantity, grid.sphere, config.input.weight
+    columns, by_estimate = summary_rows(run, summary_table(run), shown)
+    surfaces, groups = Surfaces(run, on_grid), []
+    for estimate, rows in zip(shown.tolist(), by_estimate, strict=True):
+        if on_grid.overview is None or estimate in on_grid.overview.estimates:
+            own, (values,) = on_grid.drawn(np.array([estimate]))
+        else:
+            own, values = held(surfaces.of(estimate), 1 << 20)
+        views = _views(run, estimate, own, finite(values), _DENSITY_BYTES // len(shown))
+        for view in views:
+            view["averaged"] |= bool((own.cell > 1.001 * grid.cell).any())
+        label = label_of(run, estimate, 100) if run.keys else ""
+        groups.append({"label": label, "views": views, **group_facts(run, estimate, rows)})
+    return {
+        "title": title(*words, ", ".join(config.key_names)),
+        "unit": unit(*words),
+        "sphere": grid.sphere,
+        "isMap": config.is_map,
+        "stepped": config.estimate.method == "histogram",
+        "scale": {"steps": STEPS, "faintest": FAINTEST},
+        "colours": mpl.colormaps[COLOURS](np.arange(256), bytes=True).ravel().tolist(),
+        "coast": _coast(run, grid),
+        "groups": groups,
+        "first": int(shown.searchsorted(run.heaviest[0])),
+        "keys": ", ".join(config.key_names),
+        "columns": columns,
+        "facts": run_facts(run, on_grid, len(shown)),
+        "warnings": [*warnings(run), *hints(run)],
+        "config": _config_text(run),
+        "version": versions()["kde-pipeline"],
+    }
+
+
+def _views(
+    run: FinishedRun, estimate: int, grid: Grid, values: Floats, most_bytes: int
+) -> list[dict[str, Any]]:
+    names, crop = run.config.axis_names, not (run.config.grid and run.config.grid.bounds)
+    if len(names) == 1:
+        cells = visible_cells(values[None]) if crop else grid.whole[0]
+        # The page has no use for a tail that is off its axis.
+        view, _ = packed(grid.part([cells]), values[cells], min(most_bytes // 2, 8000))
+        rows = Sampled.of(run.fit, int(run.fit.group_of[estimate]))
+        home = grid.part([cells]).bounds
+        bars = None if run.config.estimate.method == "histogram" else rows.histogram(*home[0])
+        view["bars"] = bars and {
+            "heights": [float(f"{own:.3g}") for own in bars[0]],
+            "ends": bars[1][[0, -1]].tolist(),
+        }
+        return [view | {"names": names, "home": home, "quartiles": rows.quartiles_drawn.tolist()}]
+    if crop:
+        grid, (values,) = turned(grid, values[None])
+    views, pairs = [], list(itertools.combinations(range(len(names)), 2))
+    for x, y in pairs:
+        image = values if len(names) == 2 else values.sum(axis=3 - x - y) * grid.cell[3 - x - y]
+        plane = Grid((grid.bounds[x], grid.bounds[y]), image.shape, grid.sphere)
+        view, means = packed(plane, image, most_bytes // len(pairs))
+        mass = [occupied(image.sum(axis=1 - axis), 0.002) for axis in range(2)]
+        view["home"] = plane.part(mass).bounds if crop else plane.bounds
+        low = colour_scale([means], run.config.is_map).low
+        views.append(view | {"names": [names[x], names[y]], "low": low})
+    return views
+
+
+def _coast(run: FinishedRun, grid: Grid) -> dict[str, Any] | None:
+    """As whole steps from point to point."""
+    if not run.config.is_map:
+        return None
+    to_plane = projection_of(run.config)
+    margin = (grid.high - grid.low) * (to_plane is None)  # A wide screen shows more than the grid.
+    low, high = np.maximum(grid.low - margin, [-180, -90]), grid.high + margin
+    if to_plane:
+        low = grid.low
+    elif np.ptp(grid.bounds[0]) > 120:
+        low, high = np.array([-180.0, -90]), np.array([179.999, 90])
+    points = coastlines(tuple(zip(low.tolist(), high.tolist(), strict=True)), to_plane)
+    step = float((high - low).max()) / 36_000
+    drawn = ~np.isnan(points[:, 0])
+    steps = np.diff(np.rint(points[drawn] / step), axis=0, prepend=0).astype(np.int64)
+    starts = np.flatnonzero(~np.append(False, drawn[:-1])[drawn])
+    return {"step": step, "steps": steps.ravel().tolist(), "starts": starts.tolist()}
+
+
+def _config_text(run: FinishedRun) -> str:
+    text, yaml = io.StringIO(), YAML(typ="safe")
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(run.config.model_dump(mode="json", exclude_none=True), text)
+    whole = text.getvalue()
+    return whole[:_CONFIG_LETTERS] + "…\n(manifest.json has the rest)" * (
+        len(whole) > _CONFIG_LETTERS
+    )

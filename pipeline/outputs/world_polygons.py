@@ -1,0 +1,80 @@
+"""Polygons as RFC 7946 wants them: valid, in longitude and latitude, and cut at 180°."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from pipeline.kde.arrays import Floats
+from pipeline.kde.regions.integrals import Rings, areas_km2
+
+_DECIMALS = 9  # A tenth of a millimetre. It also makes the two sides of a seam agree.
+
+
+def _mended(polygons: Any) -> Any:
+    """A line that passes exactly through a cell's centre may touch itself."""
+    broken = ~shapely.is_valid(polygons)
+    mended = shapely.make_valid(polygons[broken], method="structure", keep_collapsed=False)
+    return _only_polygons(np.concatenate([polygons[~broken], mended]))
+
+
+def _only_polygons(shapes: Any) -> Any:
+    parts = shapely.get_parts(shapes)
+    return parts[shapely.area(parts) > 0]
+
+
+def joined(polygons: Any) -> Any:
+    return _only_polygons(shapely.disjoint_subset_union_all(_mended(polygons)))
+
+
+def _shifted(shapes: Any, degrees: float) -> Any:
+    return shapely.transform(
+        shapes, lambda points: (points + np.array([degrees, 0])).round(_DECIMALS)
+    )
+
+
+def cut_at_180(polygons: Any) -> Any:
+    """From longitudes that run on past 180."""
+    polygons = _mended(_shifted(polygons, 0))
+    west, _, east, _ = shapely.total_bounds(polygons) if len(polygons) else np.zeros(4)
+    if west >= -180 and east <= 180:
+        return polygons
+    turns = range(int((west + 180) // 360), int((east + 180) // 360) + 1)
+    world = shapely.box(-180, -90, 180, 90)
+    strips = [shapely.intersection(_mended(_shifted(polygons, -360 * k)), world) for k in turns]
+    return joined(_only_polygons(np.concatenate(strips)))
+
+
+def unprojected(polygons: Any, to_degrees: Any, longest_edge: float) -> Any:
+    def convert(points: Floats) -> Floats:
+        return np.column_stack(to_degrees.transform(*points.T, errcheck=True))
+
+    polygons = shapely.transform(shapely.segmentize(polygons, longest_edge), convert)
+    west, _, east, _ = shapely.bounds(polygons).T
+    pieces = list(polygons[east - west < 180])
+    for polygon in polygons[east - west >= 180]:
+        outer, *holes = (_enclosed(ring) for ring in shapely.get_rings(polygon))
+        pieces += list(
+            _only_polygons(outer.difference(shapely.union_all(holes)) if holes else outer)
+        )
+    return cut_at_180(np.array(pieces, object))
+
+
+def _enclosed(ring: Any) -> Any:
+    """By a ring that may cross 180°, or go round a pole."""
+    points = shapely.get_coordinates(ring)
+    points[:, 0] = np.unwrap(points[:, 0], period=360)
+    if abs(points[-1, 0] - points[0, 0]) > 180:
+        pole, nearest = np.copysign(90, points[:, 1].mean()), np.abs(points[:, 1]).argmax()
+        turn = points[-1] - points[0]
+        points = np.vstack([points[nearest:-1], points[: nearest + 1] + turn])
+        points = np.vstack([points, [points[-1, 0], pole], [points[0, 0], pole]])
+    return shapely.multipolygons(cut_at_180(np.array([shapely.Polygon(points)], object)))
+
+
+def finished(polygons: Any) -> tuple[Any, float]:
+    """One geometry with its outer rings counterclockwise, and its area in km². Long edges are
+    divided, for readers that join points by great circles."""
+    whole = shapely.multipolygons(shapely.segmentize(shapely.orient_polygons(polygons), 2.0))
+    _, points, (starts, *_) = shapely.to_ragged_array([whole])
+    return whole, float(areas_km2(Rings(points, starts.astype(np.int64))).sum())
