@@ -1,10 +1,13 @@
 """Threads, worker processes and a running scheduler."""
 
+import os
+
 import psutil
 import pytest
 from processes import (
     COMMAND,
     background,
+    command,
     dask_scheduler,
     dask_worker,
     free_port,
@@ -22,7 +25,7 @@ from pipeline.errors import TransientError
 def job(write, run, rng, monkeypatch):
     """Runs one job of many tasks with the given cluster settings, and returns its table's bytes."""
     monkeypatch.setattr(scanner, "_LEAST_ROWS", 1000)
-    monkeypatch.setattr(scanner, "_ROWS_PER_NUMBER_HELD", 0)
+    monkeypatch.setattr(scanner, "_ROWS_PER_NUMBER_HELD", [(0, 1)])
     rows = 200_000
     columns = {
         "lon": rng.normal(0, 9, rows),
@@ -83,3 +86,13 @@ def test_a_running_scheduler(job, run):
             assert job(address=address) == job()
             with pytest.raises(pipeline.DataError, match="swapped"):
                 run({"lon": [1.0], "lat": [151.2]}, address=address)
+
+
+def test_a_process_that_compiles_gives_the_same_bytes_as_one_that_loads(configure, rng, tmp_path):
+    data = {"lon": rng.normal(0, 1, 40_000), "lat": rng.normal(0, 1, 40_000), "g": [0, 1] * 20_000}
+    job, checksums = saved(configure(data, files=4), tmp_path), []
+    for _ in range(2):
+        env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "compiled")}
+        assert command(job, "--force", env=env).returncode == 0
+        checksums.append(pipeline.load(tmp_path / "out").manifest["checksums"])
+    assert checksums[0] == checksums[1]

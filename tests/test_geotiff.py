@@ -41,7 +41,7 @@ def test_each_cell_is_where_the_table_has_it(run, data, options, epsg, units):
         assert raster.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
         assert (raster.crs.to_epsg(), raster.units) == (epsg, (units,)) and raster.transform.e < 0
         assert bool(raster.overviews(1)) == (max(raster.shape) > 512)
-        columns, rows = ~raster.transform * (x + 360 * (x < raster.bounds.left), y)
+        columns, rows = ~raster.transform @ (x + 360 * (x < raster.bounds.left), y)
         assert columns % 1 == pytest.approx(np.full(len(x), 0.5), abs=1e-6)
         values = raster.read(1)
     assert (values[rows.astype(int), columns.astype(int)] == density).all()

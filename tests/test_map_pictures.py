@@ -8,7 +8,11 @@ import pipeline
 
 
 def drawn(lon, lat, **options):
-    return pipeline.density_map(lon, lat, **options).plot(figure=Figure()).axes[0]
+    return (
+        pipeline.density_map(lon, lat, **options)
+        .plot(figure=Figure(), crop="bounds" not in options)
+        .axes[0]
+    )
 
 
 def test_a_village_shows_beside_a_capital():

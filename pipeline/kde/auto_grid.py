@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.grid import (
     MAX_CELLS,
     MAX_TILED_CELLS,
@@ -27,6 +27,7 @@ _SMOOTH = (512, 256**2, 48**3)  # Enough for a smooth picture, however wide the 
 _COMFORTABLE = (1 << 16, 1 << 22, 1 << 22)  # Past this, outliers are left out.
 _LARGEST = (1 << 20, 1 << 25, 1 << 25)  # Past this, so is part of the bulk.
 _COMFORTABLE_IN_ALL = 1 << 24
+_CELLS_FOR_ONE_ROW = 500  # They cost about what one row's means of a radial kernel do.
 
 # Round cells keep the grid the same when the bandwidth changes in its last digits. Up to one
 # degree, each of these divides 90.
@@ -58,12 +59,12 @@ class GridChooser:
     widest: Floats
     margin: Floats
     fine: Floats
+    worth_cells: int = 0  # Per group, to keep to centre values where means would cost far more.
     domain: Floats | None = None  # Hard limits, as a row of lows and a row of highs.
 
     @classmethod
-    def of(
-        cls, settings: Settings, smoothings: Sequence[Smoothing], present: Flags
-    ) -> "GridChooser":
+    def of(cls, settings: Settings, smoothings: Sequence[Smoothing], rows: Ints) -> "GridChooser":
+        present, worth_cells = rows > 0, 0
         assert settings.grid is not None
         kernel, deviation = settings.kernel, settings.kernel.deviation
         least = (
@@ -76,9 +77,8 @@ class GridChooser:
         )
         fine = deviation / (4 if kernel.dimensions == 1 else 2)
         if not (kernel.is_gaussian or (kernel.factors and not settings.sphere)):
-            fine = min(
-                fine, resolving_cell(kernel)
-            )  # Its cell means cost far more than its values.
+            fine = min(fine, resolving_cell(kernel))
+            worth_cells = min(_CELLS_FOR_ONE_ROW * int(rows.sum()), _COMFORTABLE_IN_ALL)
         return cls(
             settings.grid,
             settings.sphere,
@@ -87,6 +87,7 @@ class GridChooser:
             most * deviation,
             most * margin,
             least * fine,
+            worth_cells // (int(present.sum()) * len(smoothings)),
         )
 
     def on_given_bounds(self) -> Grid:
@@ -214,6 +215,12 @@ class GridChooser:
         target = np.minimum(fine, lengths / _SMOOTH[axes - 1] ** (1 / axes))
         if self.sphere:
             target = np.minimum(fine, np.sqrt(self._ground_area(bounds) / _SMOOTH[1]))
+        if self.worth_cells:
+            for wanted in (target, fine) if (width <= self.narrowest).all() else ():
+                cell = self._round_cell(bounds, wanted)
+                if self._snap(bounds, cell).cells <= max(self.worth_cells, self._comfortable // 4):
+                    return cell
+            return self._round_cell(bounds, width)  # Means it is, and so as few as may be.
         while True:
             cell = self._round_cell(bounds, target)
             if (target >= width).all() or self._snap(bounds, cell).cells <= self._comfortable // 4:

@@ -31,7 +31,9 @@ def jit(
             nogil=True,
             error_model="numpy",
             fastmath={"contract", "reassoc", "nsz", "nnan"} if reorder else {"contract"},
-            forceinline=inline,
+            # A callee that stays a call has two copies, which may order a sum differently. Which
+            # one runs would depend on whether this process compiled it or loaded it.
+            forceinline=inline or reorder,
         )(function)
         with contextlib.suppress(RuntimeError):  # No cache folder is writable.
             compiled.enable_caching()

@@ -57,7 +57,7 @@ def head_start(scanner: Scanner, settings: Settings) -> Plans | None:
         return None
     rows = scanner.group_rows
     smoothings = adjusted(given_smoothing(settings, len(rows)), settings)
-    grid = GridChooser.of(settings, smoothings, rows > 0).on_given_bounds()
+    grid = GridChooser.of(settings, smoothings, rows).on_given_bounds()
     if is_tiled(grid, len(rows), settings):
         return None
     unknown = np.full(smoothings[0].h.shape, np.inf)

@@ -15,7 +15,7 @@ from pipeline.errors import ConfigError, DataError
 from pipeline.kde.arrays import Ints
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-_HOUR, _DAY = 3_600_000_000, 86_400_000_000
+_QUARTER, _HOUR, _DAY = 900_000_000, 3_600_000_000, 86_400_000_000
 _EARLIEST, _LATEST = -719_100 * _DAY, 2_932_890 * _DAY  # Within Python's years 1 to 9999.
 _TWO_FIELDS_FIRST = re.compile(r"\s*(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2}")
 
@@ -87,13 +87,27 @@ def instants(column: pa.Array, zone: str, day_first: bool | None = None) -> pa.A
 def bucket_starts(times: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:
     """The distinct starts, and which each time has. An hour that repeats is two buckets, and a
     week starts on Monday."""
-    local = times
-    if zone != "UTC":
-        local = (
-            pc.local_timestamp(pa.array(times, pa.timestamp("us", zone)))
-            .cast(pa.int64())
-            .to_numpy()
-        )
+    quarters = times // _QUARTER
+    if len(times) and np.ptp(quarters) < 4 * len(times):
+        first = quarters.min()
+        quarters -= first
+        present = np.bincount(quarters) > 0
+        starts = (np.flatnonzero(present) + first) * _QUARTER
+        # Looking up a zone is slow, and in recent years a quarter of an hour lies in one bucket.
+        local, last = _local(starts, zone), _local(starts + _QUARTER - 1, zone)
+        if not (local % _QUARTER).any() and (last - local == _QUARTER - 1).all():
+            distinct, codes = _buckets(starts, local, bucket, zone)
+            return distinct, codes[present.cumsum() - 1][quarters]
+    return _buckets(times, _local(times, zone), bucket, zone)
+
+
+def _local(times: Ints, zone: str) -> Ints:
+    if zone == "UTC":
+        return times
+    return pc.local_timestamp(pa.array(times, pa.timestamp("us", zone))).cast(pa.int64()).to_numpy()
+
+
+def _buckets(times: Ints, local: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:
     coarse = times - local % _HOUR if bucket == "hour" else local // _DAY
     encoded = pa.array(coarse).dictionary_encode()
     distinct, codes = encoded.dictionary.to_numpy(), encoded.indices.to_numpy().astype(np.int64)

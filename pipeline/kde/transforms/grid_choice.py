@@ -20,7 +20,7 @@ _MOST_MARGIN = 1e3  # In ranges of the rows. A kernel's tail may map to infinity
 def chooser_through(warped: Warped, smoothings: Sequence[Smoothing]) -> tuple[GridChooser, Pad]:
     """A chooser in the data's units, and the margins that its spans need."""
     survey, warp, present = warped.survey, warped.warp, warped.survey.census.present
-    plain = GridChooser.of(survey.settings, smoothings, present)
+    plain = GridChooser.of(survey.settings, smoothings, survey.census.rows)
     if warp is None or not warp.transformed:
         return replace(plain, domain=warp.domain if warp else None), unpadded
     h = np.array([each.h for each in smoothings])

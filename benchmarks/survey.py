@@ -1,0 +1,125 @@
+"""Every feature and every shape of input, ranked by its distance from a bare scan of its
+columns."""
+
+import argparse
+import shutil
+import tempfile
+import time
+from functools import partial
+
+import pyarrow.dataset
+import shapes
+
+import pipeline
+from pipeline.config.estimate import KERNEL_NAMES
+
+SIZES = (1000, 1_000_000, 50_000_000)
+SPACES = {
+    "1-D": {"columns": ["x"]},
+    "2-D": {"columns": ["x", "y"]},
+    "map": {"lon": "lon", "lat": "lat"},
+}
+SHAPES = ("sorted", "tied", "one city", "whole globe", "heavy-tailed", "float32", "zstd")
+SHAPES += ("nullable", "one row group")
+ANYWHERE = {
+    "defaults": {},
+    **{kernel: {"estimate": {"kernel": kernel}} for kernel in KERNEL_NAMES if kernel != "gaussian"},
+    **{method: {"estimate": {"method": method}} for method in ("histogram", "knn")},
+    **{rule: {"estimate": {"bandwidth": rule}} for rule in ("scott", "cv")},
+    "weights": {"input": {"weight": "positive"}},
+    "groups": {"input": {"group_by": ["shop"]}},
+    "filter": {"input": {"filter": [["shop", "!=", "shop 3"]]}},
+    "time buckets": {"input": {"time": {"column": "time", "bucket": "day", "timezone": "CET"}}},
+    "scores": {"score": {}, "grid": False},
+    "samples": {"sample": {"rows": 1000}, "grid": False},
+}
+
+
+def jobs():
+    """Each one's name, the shape of its input, and its sections."""
+    for space, source in SPACES.items():
+        for name, sections in ANYWHERE.items():
+            if (name, space) != ("boxcar", "map"):
+                yield (
+                    f"{space}, {name}",
+                    "plain",
+                    sections | {"input": source | sections.get("input", {})},
+                )
+    positive = {"columns": ["positive"]}
+    for name in ("log", "sqrt", "square", "boxcox", "student_t"):
+        yield f"1-D, {name}", "plain", {"input": positive, "estimate": {"transform": name}}
+    yield "1-D, support", "plain", {"input": positive, "estimate": {"support": [0, None]}}
+    yield (
+        "1-D, sheather_jones",
+        "plain",
+        {"input": positive, "estimate": {"bandwidth": "sheather_jones"}},
+    )
+    yield "2-D, full", "plain", {"input": SPACES["2-D"], "estimate": {"covariance": "full"}}
+    yield "3-D, defaults", "plain", {"input": {"columns": ["x", "y", "z"]}}
+    for name in ("png", "report", "zarr", "cog", "contours", "h3"):
+        output = {"formats": [name], "h3_resolution": 3}
+        yield f"map, {name}", "plain", {"input": SPACES["map"], "output": output}
+    yield "1-D, CSV", "csv", {"input": SPACES["1-D"]}
+    yield "map, WKB", "points", {"input": {"geometry": "geometry", "crs": "EPSG:4326"}}
+    for shape in SHAPES:
+        for space in ["map"] if shape in ("one city", "whole globe") else SPACES:
+            yield f"{space}, {shape}", shape, {"input": SPACES[space]}
+
+
+def scan(folder, shape, source):
+    names = [*source.get("columns", ()), *source.get("group_by", ())]
+    names += [source[key] for key in ("lon", "lat", "weight", "geometry") if key in source]
+    names += ["shop"] * ("filter" in source) + ["time"] * ("time" in source)
+    dataset = pyarrow.dataset.dataset(folder, format="csv" if shape == "csv" else "parquet")
+    for _ in dataset.to_batches(columns=names):
+        pass
+
+
+def seconds(call, patience=2.0):
+    times = []
+    for _ in range(2):
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+        if times[-1] > patience:
+            break
+    return min(times)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="words in the names of the jobs to run")
+    parser.add_argument("--patience", type=float, default=60, help="seconds for the largest size")
+    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    options, ranked, large = parser.parse_args(), [], None
+    for name, shape, sections in jobs():
+        if options.only and not any(word in name for word in options.only):
+            continue
+        times, config, folder = [], sections, None
+        for rows in options.sizes:
+            if len(times) > 1 and (times[-1] - times[-2]) * rows / 1e6 > options.patience:
+                break
+            folder = shapes.table(shape, rows)
+            if rows == SIZES[-1] and large != folder:  # The disk holds one large table at a time.
+                large = (large and shutil.rmtree(large)) or folder
+            with tempfile.TemporaryDirectory() as scratch:
+                output = {"path": scratch, "formats": ["parquet"]} | sections.get("output", {})
+                config = sections | {
+                    "input": sections["input"] | {"path": folder},
+                    "output": output,
+                }
+                times.append(seconds(partial(pipeline.run, config, force=True), 2 if times else 60))
+        ratio = times[-1] / seconds(partial(scan, folder, shape, config["input"]))
+        cells = [f"{own:.3f}" for own in times] + [""] * (len(options.sizes) - len(times))
+        ranked.append((ratio, f"| {name} | {' | '.join(cells)} | {ratio:.1f} |"))
+        print(ranked[-1][1], flush=True)
+    print(f"\n| job | {' | '.join(f'{rows:,} rows, s' for rows in options.sizes)} | times a scan |")
+    print(
+        "| --- " * (len(options.sizes) + 2) + "|",
+        *(row for _, row in sorted(ranked)[::-1]),
+        sep="\n",
+    )
+
+
+if __name__ == "__main__":
+    main()
