@@ -9,6 +9,7 @@ from pathlib import Path
 
 import contenders
 import datasets
+import shapes
 
 RUN = ["-m", "pipeline", "run", "--force"]
 INTERFACES = {
@@ -18,6 +19,31 @@ INTERFACES = {
     "on two worker processes": [*RUN, "--no-prefect", "--set", "cluster.workers=2"],
     "as a flow, with `--prefect`": [*RUN, "--prefect"],
 }
+
+
+SCRIPT = """
+import sys, numpy as np, pandas as pd
+from sklearn.neighbors import KernelDensity
+x = pd.read_parquet(sys.argv[1], columns=["x"]).x
+h = 0.9 * min(x.std(), (x.quantile(0.75) - x.quantile(0.25)) / 1.34) * len(x) ** -0.2
+grid = np.linspace(x.min() - 4 * h, x.max() + 4 * h, 512)
+model = KernelDensity(bandwidth=h, rtol=1e-4).fit(x.to_numpy()[:, None])
+scores = model.score_samples(grid[:, None])
+pd.DataFrame({"x": grid, "density": np.exp(scores)}).to_parquet(sys.argv[2])
+"""
+
+
+def small_job(scratch):
+    source, job = shapes.table("plain", 1000), scratch / "column.yaml"
+    config = {"input": {"path": str(source), "columns": ["x"]}, "grid": {"size": 512}}
+    job.write_text(json.dumps(config | {"output": {"path": "column", "formats": ["parquet"]}}))
+    print("\n| process | s |\n| --- | --- |")
+    for name, arguments in {
+        "`--help`": ["-m", "pipeline", "--help"],
+        "1,000 rows of one column": [*RUN, job],
+        "the same with pandas and scikit-learn": ["-c", SCRIPT, source, scratch / "peer.parquet"],
+    }.items():
+        print(f"| {name} | {min(seconds(arguments) for _ in range(3)):.2f} |", flush=True)
 
 
 def seconds(arguments):
@@ -37,6 +63,7 @@ def main():
         for name, arguments in INTERFACES.items():
             times = " | ".join(f"{seconds([*arguments, job]):.1f}" for job in jobs)
             print(f"| {name} | {times} |", flush=True)
+        small_job(Path(scratch))
 
 
 if __name__ == "__main__":

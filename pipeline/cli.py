@@ -1,6 +1,8 @@
 """The `kde-pipeline` command. Each subcommand imports what it needs, so that help comes at once."""
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import signal
@@ -125,6 +127,10 @@ def _schema(_: argparse.Namespace) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    # Looking for cycles among the libraries' objects, as they load and at exit, outlasts a small
+    # job.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # As an exit, SIGTERM stops the workers and the embedded server, and clears the half-made run.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name must not fail a finished run.

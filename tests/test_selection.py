@@ -6,11 +6,13 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 import pipeline
 from pipeline import ConfigError, DataError
+from pipeline.sources.clock import bucket_starts, instants
 
 COUNTING = {"columns": "x", "bandwidth": 1, "size": 4}
 
@@ -222,3 +224,17 @@ def test_without_as_of_the_window_ends_now(run):
 def test_bad_times_are_named(run, time, values, error, words):
     with pytest.raises(error, match=words):
         run({"x": [1, 2], "t": values}, time={"column": "t", **time}, **COUNTING)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Australia/Lord_Howe", "America/St_Johns"])
+def test_many_times_round_a_clock_change_convert_as_single_ones_do(zone):
+    days = np.array(["2010-03-14", "2010-03-28", "2010-04-04", "2010-10-03"], "datetime64[us]")
+    for day in days:
+        times = (day + np.arange(-30 * 60, 30 * 60, 7) * np.timedelta64(1, "m")).tolist()
+        *together, null = instants(pa.array([*times, None]), zone).to_pylist()
+        naive = pa.array(times)
+        wanted = pc.assume_timezone(naive, zone, ambiguous="earliest", nonexistent="latest")
+        assert together == wanted.cast(pa.int64()).to_pylist() and null is None
+        starts, codes = bucket_starts(np.array(together), "hour", zone)
+        local = pc.local_timestamp(wanted).cast(pa.int64()).to_numpy()
+        assert (starts[codes] == together - local % 3_600_000_000).all()

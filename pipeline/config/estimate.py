@@ -19,20 +19,12 @@ from pipeline.config.values import (
     sizes,
     transforms,
 )
+from pipeline.kde.bandwidth.rules import RULES
+from pipeline.kde.profiles import PROFILES
 
-# The maths defines these; they are named again here so that checking a config loads no NumPy.
-RULE_NAMES = ("auto", "silverman", "normal", "scott", "sheather_jones", "cv")
-KERNEL_NAMES = (
-    "gaussian",
-    "exponential",
-    "tophat",
-    "epanechnikov",
-    "linear",
-    "cosine",
-    "quartic",
-    "triweight",
-    "boxcar",
-)
+KERNEL_NAMES = tuple(PROFILES)
+# The searches and the transforms are named again here, so that checking a config loads no NumPy.
+RULE_NAMES = (*RULES, "sheather_jones", "cv")
 TRANSFORM_NAMES = ("log", "sqrt", "square", "boxcox", "student_t")
 
 

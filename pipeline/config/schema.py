@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +15,7 @@ from pydantic import (
 
 from pipeline.config.checks import check_estimate, check_formats
 from pipeline.config.estimate import Estimate, GridOptions
+from pipeline.config.formats import FORMATS
 from pipeline.config.section import Section
 from pipeline.config.selection import Filter, Schedule, Time
 from pipeline.config.values import (
@@ -31,12 +32,13 @@ from pipeline.config.values import (
 )
 from pipeline.errors import ConfigError
 
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[tuple(FORMATS)]
+
 # The output tables' own columns, which no coordinate or group key may be named like.
 VALUE_COLUMNS = ("density", "intensity")
-FORMAT_COLUMNS = {
-    "contours": ("level", "mass", "threshold", "area_km2", "status"),
-    "h3": ("h3", "mass"),
-}
 SUMMARY_COLUMNS = (
     *("column", "rows", "effective_rows", "bandwidth", "bandwidth_from", "bandwidth_matrix"),
     "mass_in_grid",
@@ -124,9 +126,7 @@ class Sample(Section):
 class Output(Section):
     path: PathOrUrl
     formats: Annotated[
-        list[
-            Annotated[Literal["parquet", "png", "report", "cog", "zarr", "contours", "h3"], AnyCase]
-        ],
+        list[Annotated[FormatName, AnyCase]],
         BeforeValidator(listed),
         Field(min_length=1),
     ] = Field(default_factory=lambda: ["parquet", "png"], validate_default=True)
@@ -251,7 +251,7 @@ class Config(Section):
         _check_table(source.coordinates + source.group_by, self.axis_names + keys, values)
         optional = ["transform", "transform_parameters"] * bool(estimate.transform)
         optional += ["cv_curve"] * (estimate.bandwidth == "cv")
-        optional += [own for name in self.output.formats for own in FORMAT_COLUMNS.get(name, ())]
+        optional += [own for name in self.output.formats for own in FORMATS[name].mass_columns]
         _check_table(source.group_by, keys, [*SUMMARY_COLUMNS, *optional])
         _check_table(keep, [rename.get(name, name) for name in keep], ("log_density",))
 

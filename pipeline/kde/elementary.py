@@ -11,6 +11,7 @@ from pipeline.kde.simd import float_from_bits, smaller
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in reversed(range(13)))
 _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 _ARCSINE_SERIES = tuple(math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in reversed(range(22)))
+_ARCSINE_ODD, _ARCSINE_EVEN = _ARCSINE_SERIES[::2], _ARCSINE_SERIES[1::2]
 _SQUARED_ARC_SERIES = tuple(2 * 4**k / (k * k * math.comb(2 * k, k)) for k in range(7, 0, -1))
 
 
@@ -47,9 +48,12 @@ def arc_of_haversine(haversine: float) -> float:
     square = min(max(haversine, 0.0), 1.0)
     sine, wide = math.sqrt(square), square > 0.25
     square = (1 - sine) / 2 if wide else square
-    series = 0.0
-    for coefficient in _ARCSINE_SERIES:
-        series = series * square + coefficient
+    odd = even = 0.0  # In two halves, as a longer loop is not unrolled, and so not vectorised.
+    for coefficient in _ARCSINE_ODD:
+        odd = odd * (square * square) + coefficient
+    for coefficient in _ARCSINE_EVEN:
+        even = even * (square * square) + coefficient
+    series = even + square * odd
     return math.pi - 4 * math.sqrt(square) * series if wide else 2 * sine * series
 
 

@@ -2,8 +2,9 @@
 
 import math
 
+from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.jit import jit
-from pipeline.kde.profiles import gaussian, value_at
+from pipeline.kde.profiles import gaussian
 
 _PROFILE = gaussian.index
 

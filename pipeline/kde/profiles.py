@@ -2,20 +2,17 @@
 random draws are all derived from the one function.
 
 A function takes the squared distance, in bandwidths. It must be plain arithmetic, so that it serves
-NumPy arrays and vectorises in compiled loops.
+NumPy arrays and vectorises in compiled loops. The config takes its names from here, so this
+module loads no NumPy.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numba
-import numpy as np
-from numba.extending import overload
-
-from pipeline.kde.arrays import Floats
-from pipeline.kde.elementary import exp_of_minus
+if TYPE_CHECKING:
+    from pipeline.kde.arrays import Floats
 
 Shape = Callable[[Any], Any]
 
@@ -46,8 +43,10 @@ class Profile:
         """The squared distance from which the kernel is 0."""
         return self.support**2 * (1 + _EDGE if self.cube else 1 - _EDGE)
 
-    def log_at(self, r: Floats) -> Floats:
+    def log_at(self, r: "Floats") -> "Floats":
         """For distances inside the support."""
+        import numpy as np
+
         with np.errstate(divide="ignore"):
             return np.log(np.maximum(self.shape(r * r), 0)) if self.compact else -self.shape(r * r)
 
@@ -76,7 +75,7 @@ def gaussian(r2: Any) -> Any:
 
 @_profile(support=math.inf)
 def exponential(r2: Any) -> Any:
-    return np.sqrt(r2)
+    return r2**0.5
 
 
 @_profile(support=1.0)
@@ -91,7 +90,7 @@ def epanechnikov(r2: Any) -> Any:
 
 @_profile(support=1.0)
 def linear(r2: Any) -> Any:
-    return 1.0 - np.sqrt(r2)
+    return 1.0 - r2**0.5
 
 
 @_profile(support=1.0)
@@ -115,46 +114,3 @@ def triweight(r2: Any) -> Any:
 @_profile(support=0.5, cube=True)
 def boxcar(r2: Any) -> Any:
     return 1.0 + 0.0 * r2
-
-
-# Compiled loops name a profile by its index, which must be a constant. Numba cannot cache a loop
-# that is handed the function itself.
-
-
-def shape_at(index: int, r2: float) -> float:
-    return float(list(PROFILES.values())[index].shape(r2))
-
-
-def value_at(index: int, r2: float) -> float:
-    """The kernel with its peak at 1."""
-    profile = list(PROFILES.values())[index]
-    return float(np.exp(profile.log_at(np.sqrt([r2])))[0]) if r2 < profile.edge else 0.0
-
-
-_INLINED = {"forceinline": True, "fastmath": {"contract"}, "error_model": "numpy"}
-
-
-def _compiled_shape(index: Any, r2: Any) -> Any:
-    shape = numba.njit(**_INLINED)(list(PROFILES.values())[index.literal_value].shape)
-
-    def compiled(index: Any, r2: Any) -> Any:
-        return shape(r2)
-
-    return compiled
-
-
-def _compiled_value(index: Any, r2: Any) -> Any:
-    constant = index.literal_value
-    profile = list(PROFILES.values())[constant]
-    compact, edge = profile.compact, profile.edge
-
-    def compiled(index: Any, r2: Any) -> Any:
-        if compact:
-            return shape_at(constant, r2) if r2 < edge else 0.0
-        return exp_of_minus(shape_at(constant, r2))
-
-    return compiled
-
-
-overload(shape_at, jit_options=_INLINED, prefer_literal=True)(_compiled_shape)
-overload(value_at, jit_options=_INLINED, prefer_literal=True)(_compiled_value)

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats
 from pipeline.kde.bandwidth.rounding import find_rounding
-from pipeline.kde.bandwidth.rules import Spread
+from pipeline.kde.bandwidth.spread import Spread
 from pipeline.kde.reduction import Scanner, ViewedScanner
 from pipeline.kde.sphere import RADIUS_KM
 from pipeline.kde.statistics.correlation import correlation_from

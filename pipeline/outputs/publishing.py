@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from pipeline.config.formats import FORMATS
 from pipeline.config.schema import Output
 from pipeline.errors import PipelineError
 from pipeline.outputs import drafts, history, latest
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.formats import FORMATS, writer_of
+from pipeline.outputs.formats import writer_of
 from pipeline.outputs.layout import MANIFEST, RUNS
 from pipeline.outputs.manifest import describe_run
 from pipeline.outputs.result import Result

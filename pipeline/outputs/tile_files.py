@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from pipeline.config.formats import FORMATS
 from pipeline.errors import PipelineError
 from pipeline.kde.tiling.layout import Block, Tiling
 from pipeline.outputs.finished import Estimates
-from pipeline.outputs.formats import FORMATS
 from pipeline.outputs.layout import DENSITY
 from pipeline.outputs.surfaces import keep_tile
 from pipeline.outputs.tables import DensityTable

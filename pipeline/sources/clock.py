@@ -2,8 +2,10 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,7 +17,7 @@ from pipeline.errors import ConfigError, DataError
 from pipeline.kde.arrays import Ints
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-_QUARTER, _HOUR, _DAY = 900_000_000, 3_600_000_000, 86_400_000_000
+_HOUR, _DAY = 3_600_000_000, 86_400_000_000
 _EARLIEST, _LATEST = -719_100 * _DAY, 2_932_890 * _DAY  # Within Python's years 1 to 9999.
 _TWO_FIELDS_FIRST = re.compile(r"\s*(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2}")
 
@@ -62,6 +64,25 @@ def _parse(text: str, zone: str, day_first: bool | None) -> int:
     return instant_of(moment, zone)
 
 
+def _shifted(times: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """`convert(times)` as integers. Looking up a zone is slow, so where the clock runs evenly
+    through each hour, it is done once for the hour."""
+    ticks = times.cast(pa.int64())
+    low, high = pc.min_max(ticks).as_py().values()
+    if low is None or (high - low) // _HOUR > len(ticks) // 4:
+        return convert(times).cast(pa.int64())
+    first, plain = low // _HOUR, ticks.fill_null(low).to_numpy()
+    starts, hours = np.arange(first, high // _HOUR + 1) * _HOUR, plain // _HOUR - first
+
+    def shift(own: Ints) -> Ints:
+        return convert(pa.array(own, times.type)).cast(pa.int64()).to_numpy() - own
+
+    at_start = shift(starts)
+    shifts, uneven = at_start[hours], (at_start != shift(starts + _HOUR - 1))[hours]
+    shifts[uneven] = shift(plain[uneven])
+    return pc.add(ticks, pa.array(shifts))
+
+
 def instants(column: pa.Array, zone: str, day_first: bool | None = None) -> pa.Array:
     """Of timestamps, dates or text. Those that name no zone are in `zone`."""
     if pa.types.is_dictionary(column.type):
@@ -80,34 +101,17 @@ def instants(column: pa.Array, zone: str, day_first: bool | None = None) -> pa.A
     own_zone = getattr(column.type, "tz", None)
     column = column.cast(pa.timestamp("us", own_zone), safe=False)
     if own_zone is None and zone != "UTC":
-        column = pc.assume_timezone(column, zone, ambiguous="earliest", nonexistent="latest")
+        rules = {"timezone": zone, "ambiguous": "earliest", "nonexistent": "latest"}
+        return _shifted(column, partial(pc.assume_timezone, **rules))
     return column.cast(pa.int64())
 
 
 def bucket_starts(times: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:
     """The distinct starts, and which each time has. An hour that repeats is two buckets, and a
     week starts on Monday."""
-    quarters = times // _QUARTER
-    if len(times) and np.ptp(quarters) < 4 * len(times):
-        first = quarters.min()
-        quarters -= first
-        present = np.bincount(quarters) > 0
-        starts = (np.flatnonzero(present) + first) * _QUARTER
-        # Looking up a zone is slow, and in recent years a quarter of an hour lies in one bucket.
-        local, last = _local(starts, zone), _local(starts + _QUARTER - 1, zone)
-        if not (local % _QUARTER).any() and (last - local == _QUARTER - 1).all():
-            distinct, codes = _buckets(starts, local, bucket, zone)
-            return distinct, codes[present.cumsum() - 1][quarters]
-    return _buckets(times, _local(times, zone), bucket, zone)
-
-
-def _local(times: Ints, zone: str) -> Ints:
-    if zone == "UTC":
-        return times
-    return pc.local_timestamp(pa.array(times, pa.timestamp("us", zone))).cast(pa.int64()).to_numpy()
-
-
-def _buckets(times: Ints, local: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:
+    local = times
+    if zone != "UTC":
+        local = _shifted(pa.array(times, pa.timestamp("us", zone)), pc.local_timestamp).to_numpy()
     coarse = times - local % _HOUR if bucket == "hour" else local // _DAY
     encoded = pa.array(coarse).dictionary_encode()
     distinct, codes = encoded.dictionary.to_numpy(), encoded.indices.to_numpy().astype(np.int64)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.kde.bandwidth.cross_validation import CrossValidation, Validated
-from pipeline.kde.bandwidth.rules import Spread
 from pipeline.kde.bandwidth.sheather_jones import sheather_jones
+from pipeline.kde.bandwidth.spread import Spread
 from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.statistics.inquiry import Inquiry
 from pipeline.kde.summary import Summary

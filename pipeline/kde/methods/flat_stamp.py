@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.elementary import exp_of_minus
 from pipeline.kde.jit import jit
 from pipeline.kde.kernel import mass_table
@@ -13,7 +14,7 @@ from pipeline.kde.methods.cells import FlatCells, flat_cells, marks_touched, tab
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
-from pipeline.kde.profiles import gaussian, value_at
+from pipeline.kde.profiles import gaussian
 from pipeline.kde.quadrature import look_up
 from pipeline.kde.simd import add_progression, plus_row
 

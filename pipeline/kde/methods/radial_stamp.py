@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.jit import jit
 from pipeline.kde.methods.cells import (
     FlatCells,
@@ -21,7 +22,6 @@ from pipeline.kde.methods.flux import radial_tables, stamp_masses
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
-from pipeline.kde.profiles import value_at
 from pipeline.kde.quadrature import PANEL, gauss_legendre, nodes_for_gaussian
 
 _NEAR = 3.0  # Bandwidths from the grid. Further out, a heavy tail is smooth across every cell.

@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.elementary import (
     arc_of_haversine,
     cosine_of_degrees,
@@ -25,7 +26,6 @@ from pipeline.kde.methods.flux import radial_tables, stamp_masses
 from pipeline.kde.methods.sphere_nodes import SphereCells, add_nodes, half_width, sphere_cells
 from pipeline.kde.methods.sphere_stamp import SphereStamp
 from pipeline.kde.points import Points
-from pipeline.kde.profiles import value_at
 from pipeline.kde.quadrature import gauss_legendre
 
 _PANEL = 45.0  # Keeps the sphere's own curvature within what one rule can follow.

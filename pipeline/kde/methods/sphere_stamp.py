@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees, squared_arcs
 from pipeline.kde.jit import jit
 from pipeline.kde.methods import antipode
@@ -22,7 +23,6 @@ from pipeline.kde.methods.sphere_nodes import (
 )
 from pipeline.kde.model import FURTHEST, Model
 from pipeline.kde.points import Points
-from pipeline.kde.profiles import value_at
 from pipeline.kde.quadrature import (
     PANEL,
     gauss_legendre,

@@ -11,10 +11,10 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.compiled_profiles import shape_at, value_at
 from pipeline.kde.elementary import exp_of_minus
 from pipeline.kde.jit import jit
 from pipeline.kde.kernel import Kernel
-from pipeline.kde.profiles import shape_at, value_at
 from pipeline.kde.scoring.distances import PRODUCT, distance_code, measure, squared_to_box
 from pipeline.kde.scoring.tree import LEAF_ROWS, build_tree
 from pipeline.kde.simd import smaller
