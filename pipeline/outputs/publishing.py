@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -149,9 +150,13 @@ class Draft:
                 advance()
         (folder / MANIFEST).unlink(missing_ok=True)
         seconds = time.perf_counter() - started
-        manifest = describe_run(run, self.run_id, self.fingerprint, folder, seconds)
+        on_disk = not self.output.remote
+        with ThreadPoolExecutor(2) as pool:  # The disk catches up while the checksums are taken.
+            flushed = pool.map(latest.flush, list(folder.rglob("*")) * on_disk)
+            manifest = describe_run(run, self.run_id, self.fingerprint, folder, seconds)
+            list(flushed)
         (folder / MANIFEST).write_text(_as_json(manifest))
-        for path in () if self.output.remote else (*folder.rglob("*"), folder):
+        for path in (folder / MANIFEST, folder) * on_disk:
             latest.flush(path)
 
     def _move(self, folder: Path) -> None:
