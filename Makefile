@@ -32,6 +32,8 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/warehouse.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/formats.py
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/survey.py --patience 6
 	$(BIN)/python benchmarks/interfaces.py
 
 $(BIN)/pip:
