@@ -25,7 +25,8 @@ def test_a_village_shows_beside_a_capital():
 def test_shapes_are_true_in_the_north_and_the_coast_is_in_place():
     axes = drawn([-19], [65], bandwidth="20km", bounds=[[-26, -12], [62, 68]])
     assert axes.get_aspect() == pytest.approx(1 / np.cos(np.radians(65)))
-    lon, lat = axes.lines[0].get_data()
+    points = axes.lines[0].get_xydata()
+    lon, lat = points[points[:, 1] < 68].T  # Greenland lies just out of sight.
     assert (np.nanmin(lon), np.nanmax(lat)) == pytest.approx((-24.5, 66.55), abs=0.1)  # Iceland.
 
 
