@@ -1,5 +1,8 @@
 """What curves and images have in common: the slide's size, and cropping to the mass."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from pipeline.kde.arrays import Floats
@@ -28,6 +31,13 @@ def turned(grid: Grid, values: Floats) -> tuple[Grid, Floats]:
     cut = int(nearby.argmin())
     west = float(grid.low[0] + cut * grid.cell[0])
     return Grid(((west, west + 360), grid.bounds[1]), grid.size, True), np.roll(values, -cut, 1)
+
+
+def planes(grid: Grid, values: Floats) -> Iterator[tuple[int, int, Floats]]:
+    """Each pair of axes and its image, summed over the third axis if there is one."""
+    for x, y in itertools.combinations(range(values.ndim), 2):
+        third = 3 - x - y
+        yield x, y, values if values.ndim == 2 else values.sum(axis=third) * grid.cell[third]
 
 
 def occupied(profile: Floats, tail: float) -> slice:

@@ -1,6 +1,5 @@
 """Densities on one grid, laid out as a titled figure."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from pipeline.kde.arrays import Floats
 from pipeline.kde.grid import Grid
 from pipeline.kde.shape import Sampled
 from pipeline.outputs.curves import draw_curves
-from pipeline.outputs.framing import finite, turned
+from pipeline.outputs.framing import finite, planes, turned
 from pipeline.outputs.images import Panel, draw_images
 from pipeline.outputs.wording import title, unit
 
@@ -45,10 +44,7 @@ class Slide:
     def panels(self) -> list[Panel]:
         grid, names, panels = self.grid, self.names, []
         for values, label in zip(self.values, self.labels, strict=True):
-            for x, y in itertools.combinations(range(len(names)), 2):
-                image = (
-                    values if len(names) == 2 else values.sum(axis=3 - x - y) * grid.cell[3 - x - y]
-                )
+            for x, y, image in planes(grid, values):
                 panels.append(
                     Panel(image, (grid.bounds[x], grid.bounds[y]), (names[x], names[y]), label)
                 )

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import io
-import itertools
 import json
 from importlib import resources
 from pathlib import Path
@@ -22,7 +21,7 @@ from pipeline.outputs.coastlines import coastlines
 from pipeline.outputs.colours import COLOURS, colour_scale
 from pipeline.outputs.curves import visible_cells
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.framing import finite, occupied, turned
+from pipeline.outputs.framing import finite, occupied, planes, turned
 from pipeline.outputs.georeference import projection_of
 from pipeline.outputs.labels import label_of
 from pipeline.outputs.layout import REPORT
@@ -107,9 +106,8 @@ def _views(
         return [view | {"names": names, "home": home, "quartiles": rows.quartiles_drawn.tolist()}]
     if crop:
         grid, (values,) = turned(grid, values[None])
-    views, pairs = [], list(itertools.combinations(range(len(names)), 2))
-    for x, y in pairs:
-        image = values if len(names) == 2 else values.sum(axis=3 - x - y) * grid.cell[3 - x - y]
+    views, pairs = [], list(planes(grid, values))
+    for x, y, image in pairs:
         plane = Grid((grid.bounds[x], grid.bounds[y]), image.shape, grid.sphere)
         view, means = packed(plane, image, most_bytes // len(pairs))
         mass = [occupied(image.sum(axis=1 - axis), 0.002) for axis in range(2)]
@@ -124,12 +122,13 @@ def _coast(run: FinishedRun, grid: Grid) -> dict[str, Any] | None:
     if not run.config.is_map:
         return None
     to_plane = projection_of(run.config)
-    margin = (grid.high - grid.low) * (to_plane is None)  # A wide screen shows more than the grid.
-    low, high = np.maximum(grid.low - margin, [-180, -90]), grid.high + margin
     if to_plane:
-        low = grid.low
+        low, high = grid.low, grid.high
     elif np.ptp(grid.bounds[0]) > 120:
         low, high = np.array([-180.0, -90]), np.array([179.999, 90])
+    else:
+        margin = grid.high - grid.low  # A wide screen shows more than the grid.
+        low, high = np.maximum(grid.low - margin, [-180, -90]), grid.high + margin
     points = coastlines(tuple(zip(low.tolist(), high.tolist(), strict=True)), to_plane)
     step = float((high - low).max()) / 36_000
     drawn = ~np.isnan(points[:, 0])
