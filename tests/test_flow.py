@@ -146,11 +146,18 @@ def test_the_embedded_server_is_private_and_ends_with_the_run(configure, tmp_pat
     assert pipeline.load(tmp_path / "out").manifest["rows"]["used"] == 3
 
 
+def is_server(process):
+    try:
+        return "uvicorn" in process.cmdline()
+    except psutil.NoSuchProcess:  # A short-lived child, which ended as we looked.
+        return False
+
+
 def test_sigterm_stops_the_embedded_server(configure, tmp_path):
     with background(
         [*COMMAND, saved(configure({"x": [1, 2, 4]}), tmp_path), "--prefect"]
     ) as process:
-        children = wait_for(lambda: [c for c in process.children() if "uvicorn" in c.cmdline()])
+        children = wait_for(lambda: [c for c in process.children() if is_server(c)])
         process.terminate()
         process.wait(60)
     assert not psutil.wait_procs(children, timeout=20)[1]
