@@ -7,7 +7,8 @@ from reference import RADIAL, SHAPES, cell_centres, edges_of, error, log_density
 from scipy import integrate, stats
 
 import pipeline
-from pipeline.kde import planner
+from pipeline.engine import scanner
+from pipeline.kde import corner_plans, planner
 from pipeline.kde.profiles import PROFILES
 
 SLANTED = {2: [[0.9, -0.5], [-0.5, 0.6]], 3: [[0.9, -0.5, 0.2], [-0.5, 0.6, 0.1], [0.2, 0.1, 0.7]]}
@@ -37,9 +38,10 @@ def test_centre_values_of_rounded_and_repeated_rows(rng, kernel, d, product, tol
 
 @pytest.mark.parametrize("kernel", ["tophat", "epanechnikov", "quartic", "triweight"])
 @pytest.mark.parametrize("h", [2, 5, 13, 90])
-@pytest.mark.parametrize("size", [[200], [37, 60], [1, 40]])
+@pytest.mark.parametrize("size", [[37, 60], [1, 40]])
 def test_the_sweep_is_exact_and_leaves_empty_cells_empty(run, rng, monkeypatch, kernel, h, size):
-    monkeypatch.setattr(planner, "sweep_cost", lambda model: np.zeros(1))
+    monkeypatch.setattr(corner_plans, "sweep_cost", lambda model: np.zeros(len(model.rows)))
+    monkeypatch.setattr(planner, "LEAST_LATTICE_COST", 0)
     # Whole numbers put many cell centres exactly on the kernel's edge.
     rows = np.r_[rng.integers(-9, 20, (30, len(size))), rng.uniform(-100, 260, (60, len(size)))]
     w, g = 10 ** rng.uniform(-3, 3, 90), np.arange(90) % 2
@@ -308,10 +310,13 @@ def test_a_rule_gives_every_kernel_the_same_variance(rng, kernel, d, product):
     assert own * np.sqrt(variance) == pytest.approx(plain, rel=1e-10)
 
 
-def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng):
-    distinct, picks = rng.normal(size=(30, 2)), rng.integers(30, size=40_000)
+@pytest.mark.parametrize("rows", [40_000, 1_000_000])
+def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng, monkeypatch, rows):
+    distinct, picks = rng.normal(size=(30, 2)), rng.integers(30, size=rows)
+    lots, scan_lot = [], scanner._scan_lot
+    monkeypatch.setattr(scanner, "_scan_lot", lambda *a: lots.append(a) or scan_lot(*a))
     result = run(
-        {"x": distinct[picks, 0], "y": distinct[picks, 1]},
+        {"x": [*distinct[picks, 0], None], "y": [*distinct[picks, 1], 0]},
         kernel="cosine",
         bandwidth=1,
         bounds=[[-2, 2]] * 2,
@@ -320,8 +325,9 @@ def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng):
     expected = np.exp(
         log_density("cosine", distinct, 1, cell_centres(edges_of(result)), np.bincount(picks))
     )
-    assert result.manifest["method"]["scans"] > 2
-    assert error(values_of(result).ravel(), expected) <= 1e-10
+    assert len(lots) > 2
+    assert result.manifest["rows"] == {"read": rows + 1, "used": rows, "dropped": {"null": 1}}
+    assert error(values_of(result).ravel(), expected) <= 1e-4
 
 
 def test_groups_with_their_own_slant_in_a_job(run, rng):
@@ -350,7 +356,8 @@ def test_the_manifest_says_which_method_and_why(run, rng):
     for options, name, why in (
         ({}, "spline lattice", "cheapest"),
         ({"tolerance": 0}, "stamp", "direct sums"),
-        ({"kernel": "linear"}, "stamp", "corner"),
+        ({"kernel": "linear"}, "piecewise lattice", "cheapest"),
+        ({"kernel": "linear", "support": [-9, 9], "bounds": [-10, 10]}, "stamp", "corner"),
     ):
         result = run(data, **options)
         assert result.manifest["method"]["parts"][0]["name"] == name

@@ -42,7 +42,7 @@ class Density:
     grid: Grid = field(repr=False)
     adjust: tuple[float, ...] | None
     _caption: Callable[[], str] = field(repr=False)
-    _rows: Sampled | None = field(repr=False)
+    _rows: Callable[[], Sampled] | None = field(repr=False)
 
     @property
     def axes(self) -> tuple[Floats, ...]:
@@ -68,7 +68,7 @@ class Density:
             crop,
             by="adjust" * bool(self.adjust),
             labels=[f"{factor:g}" for factor in self.adjust or ()] or [""],
-            rows=[self._rows] if self._rows else [],
+            rows=[self._rows()] if self._rows else [],
             stepped=self.method == "histogram",
         )
         return draw_slide(slide, figure=figure or plt.figure())
@@ -153,5 +153,7 @@ def _estimate(
         _caption=partial(
             caption, estimate, rows, fit.bandwidth, settings.names, sphere, transforms
         ),
-        _rows=Sampled.of(fit, 0) if len(columns) == 1 else None,
+        _rows=Sampled.later(fit, 0, 0, fit.summary.survey.unsorted_sample)
+        if len(columns) == 1
+        else None,
     )

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from pipeline.engine.folding import Folder
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Ints
-from pipeline.kde.points import Points
-from pipeline.kde.reduction import Reduction, State
+from pipeline.kde.points import BATCH_ROWS, Points
+from pipeline.kde.reduction import Reduction, State, spare_tasks
 
 # The split depends on the input alone, never on the workers, so sums always add in one order.
 _TASKS = 64  # Enough to keep a large machine busy, unless that makes tasks too short or too long.
@@ -18,6 +18,10 @@ _LEAST_ROWS, _MOST_ROWS = 1 << 20, 1 << 25
 # Clearing and merging a state should cost far less than filling it, and so should sending it to
 # another worker. Each has the fewest tasks that it may leave.
 _ROWS_PER_NUMBER_HELD = ((6, 2), (64, 32))
+# What heavy work must cost, in nanoseconds, to be worth another task; and to be worth reading
+# again.
+_LEAST_COST, _PER_NUMBER_MERGED, _PER_ROW_REREAD = 2e6, 10, 20
+_MOST_NUMBERS = 1 << 25  # In all of those tasks' states.
 
 # Yields one stretch's rows, and counts those that it drops by reason.
 ReadStretch = Callable[[Any, Counter[str]], Iterator[Points]]
@@ -63,12 +67,33 @@ class _Lot:
     place: int
     reduction: Reduction[Any]
     stretch: Any
+    # A stretch that cannot be split is read by several tasks, and each takes its share.
+    share: int
+    shares: int
+    by_batch: bool
+
+    def own(self, batches: Iterator[Points]) -> Iterator[Points]:
+        for number, points in enumerate(batches):
+            if not self.by_batch:
+                cuts = (points.starts[-1] * (self.share + k) // self.shares for k in (0, 1))
+                yield points.between(*map(int, cuts))
+            elif number % self.shares == self.share:
+                yield points
+
+
+def _tasks_for(reduction: Reduction[Any], rows: int) -> int:
+    """Rows too few to fill the cores with tasks of their own can still take long."""
+    cost = getattr(reduction, "cost", 0.0)
+    worthwhile = cost / (_LEAST_COST + _PER_NUMBER_MERGED * reduction.size)
+    most = min(spare_tasks(rows), worthwhile, rows / 1000, _MOST_NUMBERS / (reduction.size + 1))
+    return 1 << max(int(most), 1).bit_length() - 1
 
 
 def _scan_lot(read: ReadStretch, lot: _Lot) -> _Scanned:
     state, dropped = lot.reduction.start(), Counter[str]()
-    for points in read(lot.stretch, dropped):
+    for points in lot.own(read(lot.stretch, dropped)):
         lot.reduction.add(state, points)
+    dropped = Counter() if lot.share else dropped
     if close := getattr(lot.reduction, "close", None):
         state = close(state)
     return _Scanned({lot.place: (lot.reduction, state, dropped)})
@@ -94,10 +119,17 @@ class DaskScanner:
         return self.scan_each(label, [reduction])[0]
 
     def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
-        source = self.source
-        stretches = source.split(rows_per_task(source.rows, reductions[0].size))
+        source, rows = self.source, self.source.rows
+        tasks = _tasks_for(reductions[0], rows)
+        stretches = source.split(min(rows_per_task(rows, reductions[0].size), -(-rows // tasks)))
+        rereadings = getattr(reductions[0], "cost", 0.0) / rows / _PER_ROW_REREAD
+        shares = 1 << max(int(min(tasks / len(stretches), rereadings)), 1).bit_length() - 1
+        by_batch = shares == 1 or rows / len(stretches) / shares > 0.9 * BATCH_ROWS
         lots = [
-            _Lot(k, each, stretch) for k, each in enumerate(reductions) for stretch in stretches
+            _Lot(place, each, stretch, share, shares, by_batch)
+            for place, each in enumerate(reductions)
+            for stretch in stretches
+            for share in range(shares)
         ]
         parts = self.folder.fold(label, partial(_scan_lot, source.read), lots, _Scanned.merge).parts
         self.scans, self.dropped = self.scans + len(reductions), parts[0][2]

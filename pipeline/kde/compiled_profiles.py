@@ -11,14 +11,15 @@ import numpy as np
 from numba.extending import overload
 
 from pipeline.kde.elementary import exp_of_minus
+from pipeline.kde.lanes import Real, if_below
 from pipeline.kde.profiles import PROFILES
 
 
-def shape_at(index: int, r2: float) -> float:
+def shape_at(index: int, r2: Real) -> Real:
     return float(list(PROFILES.values())[index].shape(r2))
 
 
-def value_at(index: int, r2: float) -> float:
+def value_at(index: int, r2: Real) -> Real:
     """The kernel with its peak at 1."""
     profile = list(PROFILES.values())[index]
     return float(np.exp(profile.log_at(np.sqrt([r2])))[0]) if r2 < profile.edge else 0.0
@@ -43,7 +44,7 @@ def _compiled_value(index: Any, r2: Any) -> Any:
 
     def compiled(index: Any, r2: Any) -> Any:
         if compact:
-            return shape_at(constant, r2) if r2 < edge else 0.0
+            return if_below(r2, edge, shape_at(constant, r2), 0.0)
         return exp_of_minus(shape_at(constant, r2))
 
     return compiled

@@ -7,8 +7,11 @@ so being off by a factor of two costs time and never accuracy.
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.lanes import LANES
+from pipeline.kde.methods.correlation import correlation_costs
 from pipeline.kde.methods.lattice import Layout
 from pipeline.kde.methods.nearly_flat import nearly_flat
+from pipeline.kde.methods.sweep import cubic_of
 from pipeline.kde.model import Model
 from pipeline.kde.points import BATCH_ROWS
 from pipeline.kde.quadrature import PANEL, nodes_for_gaussian
@@ -16,23 +19,58 @@ from pipeline.kde.sphere import widest_cosine
 
 # Spreading one row, by dimension and spline order.
 _SPREAD: dict[int, dict[int, float]] = {
-    1: {4: 1.5, 6: 2, 8: 2},
-    2: {4: 4, 6: 7.5, 8: 11},
-    3: {4: 12, 6: 38, 8: 80},
+    1: {1: 1, 2: 1, 4: 1.5, 6: 2, 8: 2},
+    2: {1: 2, 2: 2.5, 4: 4, 6: 7.5, 8: 11},
+    3: {1: 3, 2: 5, 4: 12, 6: 38, 8: 80},
 }
 _CACHED_NODES = 4e6  # Past this the lattice leaves the cache, and spreading takes up to 3x as long.
 _PER_NUMBER_HELD = 8  # Clearing and merging a state.
 _ERF = 12
+_MEANS = {2: 200, 3: 900}  # A radial kernel's mass in one cell, by dimension.
 
+MAX_NODES = 1 << 24  # In one task's lattices (128 MiB), unless the grid itself is that large.
 LEAST_LATTICE_COST = 400_000  # Weighing the options, and a lattice's fixed costs.
+
+
+def _spreading_cost(model: Model, storage: Floats, order: int) -> Floats:
+    each = _SPREAD[len(model.grid.size)][order] * np.clip(storage / _CACHED_NODES, 1, 3)
+    return np.asarray(model.rows * each + storage * _PER_NUMBER_HELD)
+
+
+def repeating_cost(model: Model, cells: Floats, per_cell: Floats | Ints, order: int) -> Floats:
+    """Of a lattice that spans so many cells, with so many nodes to each."""
+    size = np.array(model.grid.size)
+    reached = np.minimum(2 * model.reach * model.bandwidth / model.grid.cell + 3, cells + size)
+    results, window = np.minimum(cells + reached, size), reached * per_cell
+    sliding = np.minimum(*correlation_costs(results, window, per_cell.astype(np.float64)))
+    stamping = (_MEANS[len(size)] if model.cell_means and not model.factors else 20) * window.prod(
+        1
+    )
+    spreading = _spreading_cost(model, (cells * per_cell).prod(axis=1), order)
+    return np.asarray(spreading + sliding + stamping + 2 * LEAST_LATTICE_COST)
+
+
+def _vector_cost(model: Model) -> float:
+    profile = model.kernel.profile
+    return 0.7 if cubic_of(profile)[1] < 1e-12 else 2.5 + 2.5 * model.kernel.heavy_tailed
+
+
+def _strips_cost(touched: Floats, per_vector: float) -> Floats:
+    """Of one row's stamp, over a box of so many cells."""
+    strips = np.ceil(touched[:, -1] / LANES) + (touched[:, -1] > 2 * LANES)
+    planes = touched[:, :-2].prod(axis=1)
+    return np.asarray(8 + planes * (8 + strips * (2 + 0.85 * touched[:, -2] * per_vector)))
+
+
+def tip_cost(model: Model, radius: Floats) -> Floats:
+    touched = np.minimum(2 * radius[:, None] * model.bandwidth / model.grid.cell, model.grid.size)
+    return model.rows * _strips_cost(touched, 3.5) + model.grid.cells * _PER_NUMBER_HELD
 
 
 def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Floats:
     """`detail` is the width, in degrees, of the finest feature of a kernel on the sphere."""
-    storage, nodes = layout.storage(order), layout.intervals + order
-    size, cell = np.array(model.grid.size), model.typical_cell
-    misses = np.clip(storage / _CACHED_NODES, 1, 3)
-    cost = model.rows * _SPREAD[len(size)][order] * misses + storage * _PER_NUMBER_HELD
+    size, cell, nodes = np.array(model.grid.size), model.typical_cell, layout.intervals + order
+    cost = _spreading_cost(model, layout.storage(order), order)
     span = 2 * model.reach * model.bandwidth + cell * model.cell_means
     if model.grid.sphere:
         rings = np.minimum(span[:, 1] / layout.step[:, 0], nodes[:, 0]) + 4 * order
@@ -61,13 +99,16 @@ def stamp_cost(model: Model, reach: Floats | None = None, panel: Floats | None =
     held = grid.cells * _PER_NUMBER_HELD
     if not grid.sphere:
         if not model.factors:
-            lines = touched[:, :-1].prod(axis=1)
-            each = (200, 900)[len(grid.size) - 2] if model.cell_means else 0.25
-            return model.rows * (20 + lines * (3 + each * touched[:, -1])) + held
-        factors = touched.sum(axis=1) * (2.5 if model.cell_means else 0.6)
-        lines = touched[:, :-1].prod(axis=1) * (5 + 0.2 * touched[:, -1])
-        return np.asarray(model.rows * (15 * len(grid.size) + factors + lines) + held)
-    each = 60 + 15 * touched.sum(axis=1) + 3 * touched.prod(axis=1)
+            each = _strips_cost(touched - 1, _vector_cost(model))
+            if model.cell_means:  # A row that lies within one cell costs little.
+                each = 20 + _MEANS[len(grid.size)] * (touched.prod(axis=1) - 0.9)
+            return model.rows * each + held
+        each = 8 + touched.sum(axis=1) * (2.5 if model.cell_means else 0.5)
+        each += _strips_cost(touched, 0.6) if len(grid.size) > 1 else 0
+        return np.asarray(model.rows * each + held)
+    each = 25 + _strips_cost(touched - 1, 1.6 + _vector_cost(model))
+    if panel is not None:
+        each = 60 + 15 * touched.sum(axis=1) + 3 * touched.prod(axis=1)
     if model.cell_means:
         h = model.bandwidth[:, 1]
         panels = 2 * reach[:, -1] / (PANEL * h if panel is None else panel) + 1
@@ -103,7 +144,7 @@ def sweep_cost(model: Model) -> Floats:
     swept = (
         np.minimum(model.rows * lines, batches * size[:-1].prod()) * 2 * (size[-1] + reach[:, -1])
     )
-    return model.rows * (28 + 3 * lines) + 4 * swept + model.grid.cells * _PER_NUMBER_HELD
+    return model.rows * (20 + 2.5 * lines) + 2 * swept + model.grid.cells * _PER_NUMBER_HELD
 
 
 def map_cost(model: Model) -> float:

@@ -2,11 +2,12 @@
 
 import math
 
-import numpy as np
-
 from pipeline.kde.arrays import Floats
 from pipeline.kde.jit import jit
-from pipeline.kde.simd import float_from_bits, smaller
+from pipeline.kde.lanes import Real, floor, if_below, two_to_the
+from pipeline.kde.simd import smaller
+
+SHORT_ARC = 0.01  # The haversine of 11°.
 
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in reversed(range(13)))
 _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
@@ -16,45 +17,51 @@ _SQUARED_ARC_SERIES = tuple(2 * 4**k / (k * k * math.comb(2 * k, k)) for k in ra
 
 
 @jit(inline=True)
-def exp_of_minus(x: float) -> float:
+def polynomial(coefficients: tuple[float, ...], x: Real) -> Real:
+    """The highest power first."""
+    total = x * coefficients[0] + coefficients[1]
+    for k in range(2, len(coefficients)):
+        total = total * x + coefficients[k]
+    return total
+
+
+@jit(inline=True)
+def exp_of_minus(x: Real) -> Real:
     """exp(-x) for x above -700; exactly 0 from 700 on, short of the slow subnormal numbers."""
-    exponent = max(-x, -700.0)
-    twos = np.floor(exponent * (1 / math.log(2)) + 0.5)
-    rest = exponent - twos * math.log(2)
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
-    return series * float_from_bits((int(twos) + 1023) << 52) if x < 700.0 else 0.0
+    capped = if_below(x, 700.0, x, 700.0)
+    twos = floor(0.5 - capped * (1 / math.log(2)))
+    series = polynomial(_EXP_SERIES, twos * -math.log(2) - capped)
+    return if_below(x, 700.0, series * two_to_the(twos), 0.0)
 
 
 @jit(inline=True)
-def sine_of_degrees(degrees: float) -> float:
-    half_turns = np.floor(degrees * (1 / 180) + 0.5)
+def sine_of_degrees(degrees: Real) -> Real:
+    half_turns = floor(degrees * (1 / 180) + 0.5)
     angle = (degrees - 180 * half_turns) * (math.pi / 180)
-    series = 0.0
-    for coefficient in _SINE_SERIES:
-        series = series * (angle * angle) + coefficient
-    return angle * series * (1 - 2 * (half_turns - 2 * np.floor(half_turns * 0.5)))
+    series = polynomial(_SINE_SERIES, angle * angle)
+    return angle * series * (1 - 2 * (half_turns - 2 * floor(half_turns * 0.5)))
 
 
 @jit(inline=True)
-def cosine_of_degrees(degrees: float) -> float:
+def cosine_of_degrees(degrees: float) -> Real:
     return sine_of_degrees(90 - abs(degrees))
 
 
 @jit(inline=True)
-def arc_of_haversine(haversine: float) -> float:
+def arc_of_haversine(haversine: Real) -> Real:
     """The angle, in radians. Past 60° the half-angle formula keeps the series short."""
-    square = min(max(haversine, 0.0), 1.0)
-    sine, wide = math.sqrt(square), square > 0.25
-    square = (1 - sine) / 2 if wide else square
-    odd = even = 0.0  # In two halves, as a longer loop is not unrolled, and so not vectorised.
-    for coefficient in _ARCSINE_ODD:
-        odd = odd * (square * square) + coefficient
-    for coefficient in _ARCSINE_EVEN:
-        even = even * (square * square) + coefficient
-    series = even + square * odd
-    return math.pi - 4 * math.sqrt(square) * series if wide else 2 * sine * series
+    narrow = if_below(haversine, 0.0, 0.0, if_below(haversine, 1.0, haversine, 1.0))
+    square = if_below(narrow, 0.25, narrow, 0.5 - 0.5 * narrow**0.5)
+    # In two halves, as a longer loop is not unrolled, and so not vectorised.
+    odd = polynomial(_ARCSINE_ODD, square * square)
+    arcsine = square**0.5 * (polynomial(_ARCSINE_EVEN, square * square) + square * odd)
+    return if_below(narrow, 0.25, 2 * arcsine, math.pi - 4 * arcsine)
+
+
+@jit(inline=True)
+def squared_short_arc(haversine: Real) -> Real:
+    """Up to `SHORT_ARC`, a short series with no square root is exact."""
+    return haversine * polynomial(_SQUARED_ARC_SERIES, haversine)
 
 
 @jit(inline=True)
@@ -63,12 +70,9 @@ def squared_arcs(values: Floats, count: int, scale: float) -> None:
     negated_greatest = 0.0
     for k in range(count):
         negated_greatest = smaller(negated_greatest, -values[k])
-    if negated_greatest < -0.01:
+    if negated_greatest < -SHORT_ARC:
         for k in range(count):
             values[k] = arc_of_haversine(values[k]) ** 2 * scale
         return
-    for k in range(count):  # Within 11°, a short series with no square root is exact.
-        series = 0.0
-        for coefficient in _SQUARED_ARC_SERIES:
-            series = series * values[k] + coefficient
-        values[k] = max(values[k] * series * scale, 0.0)
+    for k in range(count):
+        values[k] = max(squared_short_arc(values[k]) * scale, 0.0)

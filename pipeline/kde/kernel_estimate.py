@@ -13,9 +13,9 @@ from pipeline.kde.bandwidth.choice import adjusted, by_rule, choose_smoothing, g
 from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.fit import Fit, GridValues
 from pipeline.kde.grid import Grid, check_grid, is_tiled
-from pipeline.kde.model import Model
-from pipeline.kde.planner import FINEST_LATTICE, Plan, make_plan, plan_for_range
-from pipeline.kde.reduction import Scanner, Together, scan_in_shares
+from pipeline.kde.model import FINEST_LATTICE, Model
+from pipeline.kde.planner import Plan, make_plan, plan_for_range
+from pipeline.kde.reduction import Scanner, Together
 from pipeline.kde.settings import Settings
 from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.statistics.quantiles import QuantileSearch
@@ -47,9 +47,6 @@ class Plans(Together):
         each = [self.parts[k].finish(state[k], model, scanner) for k, model in self.paired(models)]
         return np.stack(each, axis=1).reshape(-1, *each[0].shape[1:]) if len(each) > 1 else each[0]
 
-    def shares(self, models: Sequence[Model]) -> int:
-        return max(self.parts[k].shares(model) for k, model in self.paired(models))
-
 
 def head_start(scanner: Scanner, settings: Settings) -> Plans | None:
     """With the bandwidth and the bounds given, kernels can be summed in the very first scan."""
@@ -64,8 +61,8 @@ def head_start(scanner: Scanner, settings: Settings) -> Plans | None:
     models = _models(
         settings, smoothings, grid, rows, (-unknown, unknown), given_warp(settings, len(rows))
     )
-    plans = Plans.of(models)
-    return plans if plans.shares(models) == 1 else None
+    # A lattice for a heavy tail would need a wide margin, unless it knew that no rows are there.
+    return None if settings.kernel.heavy_tailed and not models[0].factors else Plans.of(models)
 
 
 def early_plan(warped: Warped, search: QuantileSearch) -> Plans | None:
@@ -122,7 +119,7 @@ def evaluate(fitted: Fit) -> GridValues:
         plans = Plans.of(models)
         for plan in plans.parts if fitted.stand_ins else ():
             plan.warp = None
-        state = scan_in_shares(scanner, "Summing kernels", plans, plans.shares(models))
+        state = scanner.scan("Summing kernels", plans)
     sums = plans.finish(state, models, scanner)
     parts = [part.describe() for plan in plans.parts for part in plan.parts]
     found = GridValues.of_sums(fitted, models[0].cell_means, sums, parts, plans.parts[0].reason)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.grid import Grid
 from pipeline.kde.kernel import Kernel, resolving_cell
 from pipeline.kde.marks import Marks
@@ -14,6 +14,7 @@ from pipeline.kde.sphere import widest_cosine
 from pipeline.kde.transforms.mirrors import Mirrors
 from pipeline.kde.transforms.warp import Warp
 
+FINEST_LATTICE = 1e-8  # A finer tolerance takes direct sums.
 FURTHEST = 700.0  # In bandwidths: past this any kernel underflows.
 
 
@@ -24,17 +25,22 @@ class Model:
     cell_means: bool  # Or the values at cell centres.
     tolerance: float
     rows: Ints  # Per group; they decide only which method is the cheapest.
-    low: (
-        Floats  # Where the rows lie in the kernel's units, per group and axis; infinite until read.
-    )
+    # Where the rows lie in the kernel's units, per group and axis; infinite until they are read.
+    low: Floats
     high: Floats
     warp: Warp | None = None
+    least_reach: float = 0.0  # In bandwidths.
 
     def of(self, groups: Ints) -> "Model":
         """These groups' alone."""
         own = {name: getattr(self, name)[groups] for name in ("rows", "low", "high")}
         warp = self.warp.of(groups) if self.warp else None
         return replace(self, smoothing=self.smoothing.of(groups), warp=warp, **own)
+
+    def stamps_alike(self, other: "Model") -> bool:
+        same_cells = self.grid == other.grid and self.cell_means == other.cell_means
+        same_kernel = np.array_equal(self.smoothing.root, other.smoothing.root)
+        return same_cells and self.warp == other.warp and same_kernel
 
     @property
     def kernel(self) -> Kernel:
@@ -54,9 +60,8 @@ class Model:
     def reach(self) -> float:
         """A transform's slope can magnify a tail beside the peak, a slow tail most of all."""
         steep = self.warp and self.warp.transformed
-        return self.kernel.reach(
-            self.tolerance * (1e-3 ** (1 + self.kernel.heavy_tailed) if steep else 1)
-        )
+        stricter = 1e-3 ** (1 + self.kernel.heavy_tailed) if steep else 1
+        return max(self.kernel.reach(self.tolerance * stricter), self.least_reach)
 
     @cached_property
     def marks(self) -> Marks:
@@ -64,6 +69,12 @@ class Model:
             return Marks(self.grid)
         room = (FURTHEST if self.kernel.heavy_tailed else 2 * self.reach) * self.bandwidth
         return Marks.through(self.grid, self.warp, self.low - room, self.high + room)
+
+    @cached_property
+    def outermost_marks(self) -> list[Floats]:
+        """Per axis, and per group or for all: the first and the last edge, or centre."""
+        places = self.marks.edges if self.cell_means else self.marks.centres
+        return [places(axis)[:, [0, -1]].copy() for axis in range(len(self.grid.size))]
 
     @cached_property
     def mirrors(self) -> Mirrors | None:
@@ -91,6 +102,16 @@ class Model:
         middle = self.warp.inverse((self.low + self.high) / 2)
         steps = self.warp.forward(middle + self.grid.cell) - self.warp.forward(middle)
         return np.maximum(steps, 1e-9 * self.bandwidth)
+
+    @cached_property
+    def repeats(self) -> Flags:
+        """Per group, whether a row one cell along gives the same values one cell along. Far from 0
+        the cells are not evenly spaced, which matters most where a kernel jumps."""
+        if self.grid.sphere or not self.marks.even or self.tolerance < FINEST_LATTICE:
+            return np.zeros(len(self.rows), bool)
+        share = 1e-10 if self.kernel.profile.jumps and not self.cell_means else self.tolerance / 100
+        rounding = np.spacing(np.abs(self.grid.bounds).max(axis=1))
+        return np.asarray((rounding < share * self.smoothing.thinnest).all(axis=1))
 
     def centres_misstate_mass(self) -> bool:
         """Whether summing centre values could miss or overstate one point's mass by 2%.

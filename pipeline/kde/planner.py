@@ -7,26 +7,21 @@ from typing import Any
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.costs import LEAST_LATTICE_COST, lattice_cost, stamp_cost, sweep_cost
+from pipeline.kde.corner_plans import Offer, offers
+from pipeline.kde.costs import LEAST_LATTICE_COST, MAX_NODES, lattice_cost, stamp_cost
 from pipeline.kde.methods import antipode
 from pipeline.kde.methods.flat_lattice import FlatLattice, flat_layout
-from pipeline.kde.methods.flat_stamp import FlatStamp
 from pipeline.kde.methods.lattice import Layout
-from pipeline.kde.methods.part import Part, Stamp
-from pipeline.kde.methods.radial_stamp import RadialStamp
+from pipeline.kde.methods.part import Part
+from pipeline.kde.methods.responses import flat_stamp
 from pipeline.kde.methods.sphere_lattice import SphereLattice, sphere_layout
 from pipeline.kde.methods.sphere_rim import RimStamp
 from pipeline.kde.methods.sphere_stamp import AntipodeStamp, SphereStamp
+from pipeline.kde.methods.sphere_strips import SphereStrips
 from pipeline.kde.methods.spline import ORDERS
-from pipeline.kde.methods.sweep import Sweep, can_sweep
-from pipeline.kde.model import Model
+from pipeline.kde.model import FINEST_LATTICE, Model
 from pipeline.kde.points import Points
-from pipeline.kde.reduction import Scanner, Together, spare_tasks
-
-FINEST_LATTICE = 1e-8
-MAX_NODES = 1 << 24  # In one task's lattices (128 MiB), unless the grid itself is that large.
-
-_LEAST_SHARE_COST = 5e7
+from pipeline.kde.reduction import Scanner, Together
 
 
 class Plan(Together):
@@ -34,8 +29,9 @@ class Plan(Together):
 
     parts: tuple[Part, ...]
 
-    def __init__(self, model: Model, reason: str, *parts: Part) -> None:
+    def __init__(self, model: Model, reason: str, cost: float, *parts: Part) -> None:
         super().__init__(*parts)
+        self.cost = cost
         self.reason, self.warp, self.mirrors = reason, model.warp, model.mirrors
 
     def add(self, state: list[Any], points: Points) -> None:
@@ -43,16 +39,6 @@ class Plan(Together):
         super().add(state, points)
         for image, _ in self.mirrors.images(points) if self.mirrors else ():
             super().add(state, image)
-
-    def shares(self, model: Model) -> int:
-        """Tasks to cut each stretch of rows among. Rows too few to fill the cores with tasks of
-        their own can still take seconds to stamp."""
-        stamps = [part for part in self.parts if isinstance(part, Stamp)]
-        if not stamps or model.rows.sum() < 2000:
-            return 1
-        cost = sum(stamp_cost(model)[part.chosen].sum() for part in stamps)
-        wanted = spare_tasks(int(model.rows.sum()))
-        return int(max(1, min(wanted, cost // _LEAST_SHARE_COST, MAX_NODES // self.size)))
 
     def serves(self, model: Model) -> bool:
         return all(part.serves(model) for part in self.parts)
@@ -80,23 +66,43 @@ class _Option:
 
 
 def make_plan(model: Model) -> Plan:
-    if can_sweep(model) and sweep_cost(model).sum() < stamp_cost(model).sum():
-        reason = (
-            "The kernel is a polynomial over many cells, so running sums cost less than stamps."
-        )
-        return Plan(model, reason, Sweep(model, model.rows > 0))
     if obstacle := _why_no_lattice(model):
-        return Plan(model, obstacle, _stamp(model, model.rows > 0))
+        return direct_plan(model, obstacle)
+    if not model.kernel.is_gaussian:
+        return _plan_for_corners(model)
     return _build(model, min(_options(model, model), key=lambda option: option.cost))
 
 
-def direct_plan(model: Model) -> Plan:
-    return Plan(model, "Each row's kernel is summed directly.", _stamp(model, model.rows > 0))
+def direct_plan(model: Model, reason: str = "Each row's kernel is summed directly.") -> Plan:
+    return Plan(model, reason, stamp_cost(model).sum(), _stamp(model, model.rows > 0))
+
+
+def _plan_for_corners(model: Model) -> Plan:
+    stamping = Offer(stamp_cost(model), lambda chosen: [_stamp(model, chosen)])
+    offered, parts = [stamping, *offers(model, stamping.cost)], []
+    costs = np.array([offer.cost for offer in offered])
+    for k, offer in enumerate(offered):
+        if (chosen := (costs.argmin(axis=0) == k) & (model.rows > 0)).any():
+            parts += offer.parts(chosen)
+    if not costs.argmin(axis=0).any():
+        name = model.kernel.profile.name
+        return direct_plan(
+            model, f"The {name} kernel has a corner, and here stamps cost the least."
+        )
+    cost = costs.min(axis=0)[model.rows > 0].sum()
+    return Plan(model, _cheapest(cost, model), cost, *parts)
+
+
+def _cheapest(cost: float, model: Model) -> str:
+    return (
+        f"The cheapest way to meet the tolerance: an estimated {cost / 1e9:.2g} core-seconds, "
+        f"against {stamp_cost(model).sum() / 1e9:.2g} to stamp every row."
+    )
 
 
 def plan_for_range(narrowest: Model, widest: Model) -> Plan | None:
     """A plan that serves every bandwidth between two, if lattices alone are the cheapest."""
-    if _why_no_lattice(narrowest) or _corners(widest).any():
+    if not widest.kernel.is_gaussian or _why_no_lattice(narrowest) or _corners(widest).any():
         return None
     best = min(_options(narrowest, widest), key=lambda option: option.cost)
     return _build(widest, best) if best.on_lattice[widest.rows > 0].all() else None
@@ -105,8 +111,6 @@ def plan_for_range(narrowest: Model, widest: Model) -> Plan | None:
 def _why_no_lattice(model: Model) -> str | None:
     if model.tolerance < FINEST_LATTICE:
         return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
-    if not model.kernel.is_gaussian:
-        return f"The {model.kernel.profile.name} kernel has a corner, which splines cannot follow."
     stamping = stamp_cost(model).sum()
     if stamping < LEAST_LATTICE_COST and not _corners(model).any():
         return "The rows are so few that stamping them takes less time than laying out a lattice."
@@ -115,13 +119,14 @@ def _why_no_lattice(model: Model) -> str | None:
 
 def _stamp(model: Model, chosen: Flags) -> Part:
     if not model.grid.sphere:
-        return (FlatStamp if model.factors else RadialStamp)(model, chosen)
-    has_rim = model.cell_means and model.kernel.profile.compact
-    return (RimStamp if has_rim else SphereStamp)(model, chosen)
+        return flat_stamp(model, chosen)
+    if not model.cell_means:
+        return SphereStrips(model, chosen)
+    return (RimStamp if model.kernel.profile.compact else SphereStamp)(model, chosen)
 
 
 def _corners(model: Model) -> Flags:
-    if not model.grid.sphere:
+    if not (model.grid.sphere and model.kernel.is_gaussian):
         return np.zeros(len(model.rows), bool)
     return antipode.corner_matters(np.radians(model.bandwidth[:, 1]), model.tolerance)
 
@@ -187,11 +192,6 @@ def _build(model: Model, option: _Option) -> Plan:
         parts.append(_stamp(model, chosen))
     if option.antipode_reaches.any():
         parts.append(AntipodeStamp(model, option.antipode_reaches, option.softening))
-    reason = (
-        f"The cheapest way to meet the tolerance: an estimated {option.cost / 1e9:.2g} "
-        f"core-seconds, against "
-        f"{stamp_cost(model).sum() / 1e9:.2g} to stamp every row."
-        if option.on_lattice.any()
-        else "A lattice this fine would cost more time than stamping the rows, or too much memory."
-    )
-    return Plan(model, reason, *parts)
+    reason = "A lattice this fine would cost more time than stamping the rows, or too much memory."
+    reason = _cheapest(option.cost, model) if option.on_lattice.any() else reason
+    return Plan(model, reason, option.cost, *parts)

@@ -39,6 +39,11 @@ class Points(NamedTuple):
         chosen = self.with_columns([column[rows] for column in self.columns])
         return chosen._replace(weights=weights, starts=rows.searchsorted(self.starts))
 
+    def between(self, first: int, last: int) -> "Points":
+        weights = None if self.weights is None else self.weights[first:last]
+        columns = tuple(column[first:last] for column in self.columns)
+        return Points(columns, weights, self.starts.clip(first, last) - first, self.seed + first)
+
     def runs(self) -> Iterator[tuple[int, slice]]:
         """Each group that has rows here, and where they are."""
         for group in np.flatnonzero(self.starts[1:] > self.starts[:-1]).tolist():

@@ -1,8 +1,8 @@
 """The kernels' shapes. Each is defined here and nowhere else: its norm, variance, integrals and
 random draws are all derived from the one function.
 
-A function takes the squared distance, in bandwidths. It must be plain arithmetic, so that it serves
-NumPy arrays and vectorises in compiled loops. The config takes its names from here, so this
+A function takes the squared distance, in bandwidths. It may use +, -, * and ** 0.5, so that it
+serves NumPy arrays and compiled loops alike. The config takes its names from here, so this
 module loads no NumPy.
 """
 
@@ -42,6 +42,21 @@ class Profile:
     def edge(self) -> float:
         """The squared distance from which the kernel is 0."""
         return self.support**2 * (1 + _EDGE if self.cube else 1 - _EDGE)
+
+    @property
+    def pointed(self) -> bool:
+        """Whether it has a corner at its centre."""
+        return bool(abs(self.shape(1e-12) - self.shape(0.0)) > 1e-9)
+
+    @property
+    def jumps(self) -> bool:
+        """Whether it ends in a step."""
+        return self.compact and self.shape(self.support**2) > 1e-9
+
+    @property
+    def creased(self) -> bool:
+        """Whether it ends in a step or a corner."""
+        return self.compact and self.shape(self.support**2 * (1 - 1e-6)) > 1e-9
 
     def log_at(self, r: "Floats") -> "Floats":
         """For distances inside the support."""

@@ -2,10 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Any, Protocol, TypeVar
-
-import numpy as np
 
 from pipeline.kde.arrays import Ints
 from pipeline.kde.points import Points
@@ -16,7 +13,8 @@ State = TypeVar("State")
 class Reduction(Protocol[State]):
     """Folds batches of rows into a state that does not grow with them.
 
-    It may also have `close(state)`, which gives the state to merge once a task's rows are added.
+    It may also have `close(state)`, which gives the state to merge once a task's rows are added,
+    and a `cost`: about how many nanoseconds all the rows will take, if that may be long.
     """
 
     @property
@@ -53,6 +51,7 @@ class Together:
 
     def __init__(self, *parts: Reduction[Any]) -> None:
         self.parts = parts
+        self.cost = float(sum(getattr(part, "cost", 0.0) for part in parts))
 
     @property
     def size(self) -> int:
@@ -83,18 +82,6 @@ class Viewed(Together):
 def spare_tasks(rows: int) -> int:
     """Among how many tasks to share heavy work, where the rows alone make too few for the cores."""
     return 8 // (rows // (1 << 20) + 1)
-
-
-def _share_of(share: int, shares: int, points: Points) -> Points:
-    return points.take(np.arange(share, points.starts[-1], shares))
-
-
-def scan_in_shares(scanner: Scanner, label: str, reduction: Reduction[State], shares: int) -> State:
-    """For heavy work on few rows: each share reads every row, and takes one in so many."""
-    if shares == 1:
-        return scanner.scan(label, reduction)
-    views = [Viewed(partial(_share_of, share, shares), reduction) for share in range(shares)]
-    return reduce(reduction.merge, (state for (state,) in scanner.scan_each(label, views)))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """What a finished one-column estimate, and the rows behind it, say about their shape."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from pipeline.kde.bandwidth.rounding import find_rounding
 from pipeline.kde.fit import Fit, GridValues
 from pipeline.kde.grid import Grid
 from pipeline.kde.statistics.modes import find_modes
+from pipeline.kde.statistics.thinning import SortedDraws
 from pipeline.kde.transforms.warp import Warp
 
 _ROUGHNESS = 0.28  # The integral of a kernel's square, times its deviation: much alike for all.
@@ -81,16 +84,35 @@ class Sampled(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit, group: int, column: int = 0) -> "Sampled":
-        values, weights = fit.summary.survey.sample.of(column * len(fit.census.rows) + group)
-        weights = np.ones(len(values)) if weights is None else weights
-        quartiles = fit.summary.quartiles
-        return cls(
-            values,
-            weights / weights.sum(),
-            len(values) == fit.census.rows[group],
+        return cls.later(fit, group, column, lambda: fit.summary.survey.sample)()
+
+    @classmethod
+    def later(
+        cls, fit: Fit, group: int, column: int, sample: Callable[[], SortedDraws]
+    ) -> Callable[[], "Sampled"]:
+        """It holds on to nothing of the fit but the sample."""
+        census, quartiles = fit.census, fit.summary.quartiles
+        return partial(
+            cls._from,
+            sample,
+            column * len(census.rows) + group,
+            census.rows[group],
             None if quartiles is None else quartiles[group, column],
-            fit.census.weight[group] if fit.settings.intensity else 1.0,
+            census.weight[group] if fit.settings.intensity else 1.0,
         )
+
+    @classmethod
+    def _from(
+        cls,
+        sample: Callable[[], SortedDraws],
+        slot: int,
+        rows: int,
+        quartiles: Floats | None,
+        total: float,
+    ) -> "Sampled":
+        values, weights = sample().of(slot)
+        weights = np.ones(len(values)) if weights is None else weights
+        return cls(values, weights / weights.sum(), len(values) == rows, quartiles, total)
 
     def quantiles(self, probabilities: list[float]) -> Floats:
         return np.interp(probabilities, self.shares.cumsum() - self.shares / 2, self.values)

@@ -18,7 +18,7 @@ _FUSED = ("contract",)
 _INT32 = ir.IntType(32)
 
 
-def _vector(builder: Any, lanes: Sequence[Any]) -> Any:
+def vector_of(builder: Any, lanes: Sequence[Any]) -> Any:
     vector = ir.Constant(ir.VectorType(ir.DoubleType(), len(lanes)), ir.Undefined)
     for index, lane in enumerate(lanes):
         vector = builder.insert_element(vector, lane, _INT32(index))
@@ -26,7 +26,7 @@ def _vector(builder: Any, lanes: Sequence[Any]) -> Any:
 
 
 def _multiply_add(builder: Any, vector: Any, scalar: Any, addend: Any) -> Any:
-    factor = _vector(builder, [scalar] * vector.type.count)
+    factor = vector_of(builder, [scalar] * vector.type.count)
     return builder.fadd(builder.fmul(vector, factor, flags=_FUSED), addend, flags=_FUSED)
 
 
@@ -35,7 +35,7 @@ def _tuple(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     return context.make_tuple(builder, signature.return_type, lanes)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+def address_of(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 
 
@@ -45,7 +45,7 @@ def polynomials_at(typing: Any, coefficients: Any, x: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total, *lower = (
-            _vector(builder, cgutils.unpack_tuple(builder, power))
+            vector_of(builder, cgutils.unpack_tuple(builder, power))
             for power in cgutils.unpack_tuple(builder, args[0])
         )
         for power in lower:
@@ -60,9 +60,9 @@ def add_row(typing: Any, array: Any, at: Any, row: Any, scale: Any) -> Any:
     """`array[at : at + len(row)] += scale * row`, as one load and one store."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = _vector(builder, cgutils.unpack_tuple(builder, args[2]))
+        vector = vector_of(builder, cgutils.unpack_tuple(builder, args[2]))
         target = builder.bitcast(
-            _address(context, builder, signature.args[0], *args[:2]), vector.type.as_pointer()
+            address_of(context, builder, signature.args[0], *args[:2]), vector.type.as_pointer()
         )
         total = _multiply_add(builder, vector, args[3], builder.load(target, align=8))
         builder.store(total, target, align=8)
@@ -75,37 +75,12 @@ def plus_row(typing: Any, total: Any, array: Any, at: Any, scale: Any) -> Any:
     """`total + scale * array[at : at + len(total)]`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = _vector(builder, cgutils.unpack_tuple(builder, args[0]))
-        address = _address(context, builder, signature.args[1], args[1], args[2])
+        vector = vector_of(builder, cgutils.unpack_tuple(builder, args[0]))
+        address = address_of(context, builder, signature.args[1], args[1], args[2])
         row = builder.load(builder.bitcast(address, vector.type.as_pointer()), align=8)
         return _tuple(context, builder, signature, _multiply_add(builder, row, args[3], vector))
 
     return total(total, array, types.int64, types.float64), generate
-
-
-@intrinsic
-def add_progression(
-    typing: Any, array: Any, at: Any, rows: Any, row: Any, ratios: Any, damping: Any
-) -> Any:
-    """Add consecutive rows to the array. After each, `row *= ratios` and `ratios *= damping`.
-
-    The loop is here because LLVM takes a tuple apart when it is carried round a loop.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        first, ratio = (_vector(builder, cgutils.unpack_tuple(builder, arg)) for arg in args[3:5])
-        damping = _vector(builder, [args[5]] * first.type.count)
-        start = _address(context, builder, signature.args[0], *args[:2])
-        values, factors = (cgutils.alloca_once_value(builder, vector) for vector in (first, ratio))
-        with cgutils.for_range(builder, args[2]) as loop:
-            offset = builder.mul(loop.index, loop.index.type(first.type.count))
-            target = builder.bitcast(builder.gep(start, [offset]), first.type.as_pointer())
-            value, factor = builder.load(values), builder.load(factors)
-            builder.store(builder.fadd(builder.load(target, align=8), value), target, align=8)
-            builder.store(builder.fmul(value, factor), values)
-            builder.store(builder.fmul(factor, damping), factors)
-
-    return types.void(array, types.int64, types.int64, row, ratios, types.float64), generate
 
 
 @intrinsic
@@ -114,7 +89,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(
-            _address(context, builder, signature.args[0], *args[:2]), cgutils.voidptr_t
+            address_of(context, builder, signature.args[0], *args[:2]), cgutils.voidptr_t
         )
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

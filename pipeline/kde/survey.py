@@ -78,6 +78,11 @@ class Survey:
         return self._sampled[1]
 
     @property
+    def unsorted_sample(self) -> Callable[[], SortedDraws]:
+        """Of flat columns, for a caller who may never want it."""
+        return partial(sort_draws, self._first_findings, len(self._rates) * self._columns)
+
+    @property
     def sample_is_whole(self) -> bool:
         return bool((self._rates >= 1).all())
 

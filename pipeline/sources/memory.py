@@ -107,10 +107,5 @@ class Held:
         return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
 
     def read(self, stretch: range, dropped: Counter[str]) -> Iterator[Points]:
-        columns, weights, starts, _ = self.points
         for first in stretch[::BATCH_ROWS]:
-            last = min(first + BATCH_ROWS, stretch.stop)
-            own = None if weights is None else weights[first:last]
-            yield Points(
-                tuple(c[first:last] for c in columns), own, starts.clip(first, last) - first, first
-            )
+            yield self.points.between(first, min(first + BATCH_ROWS, stretch.stop))

@@ -21,8 +21,9 @@ from pipeline.kde.kept.facet import (
     side_by_side,
 )
 from pipeline.kde.methods.antipode import corner_matters
+from pipeline.kde.methods.spline import lagrange_pieces
 from pipeline.kde.methods.spread import spreader
-from pipeline.kde.planner import FINEST_LATTICE
+from pipeline.kde.model import FINEST_LATTICE
 from pipeline.kde.points import Points, order_by_label, read_only
 from pipeline.kde.transforms.warp import Warp
 
@@ -33,15 +34,6 @@ _ERROR = 0.113  # Times (step / h)^8: the interpolation's remainder, with the Ga
 _TILE = (256, 32, 16)  # Intervals along each axis, by dimension.
 _WORTH_TIDYING = (1 << 10, 1 << 18, 1 << 18)  # Entries. Fewer seldom crowd many tiles.
 _SHRINKING = (2.5, 1.3, 1.25)  # The bandwidth may fall by this much before the step must.
-
-
-def _lagrange_pieces() -> tuple[tuple[float, ...], ...]:
-    nodes = np.arange(_ORDER) - (_ORDER // 2 - 1)
-    each = [
-        np.poly(np.delete(nodes, k)) / np.delete(own - nodes, k).prod()
-        for k, own in enumerate(nodes)
-    ]
-    return tuple(map(tuple, np.array(each).T.tolist()))
 
 
 @dataclass(frozen=True)
@@ -105,7 +97,7 @@ def _spread(table: Floats, starts: Ints, corners: Floats, steps: Floats, groups:
     width = intervals + _ORDER - 1
     size = width**axes * (_ORDER if axes == 1 else 1)
     sums = np.zeros((tiles, size))
-    spreader(_ORDER, _lagrange_pieces())(
+    spreader(lagrange_pieces(tuple(range(1 - _ORDER // 2, _ORDER // 2 + 1))))(
         tuple(map(read_only, table[2:])),
         read_only(table[1]),
         starts,

@@ -4,6 +4,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
+from pipeline.kde.lanes import LANES
 from pipeline.kde.marks import Marks
 
 # Each axis's lower edge, cell width (0 if uneven) and cell count, and the edges or centres by group
@@ -14,9 +15,15 @@ FlatCells = tuple[Floats, Floats, Ints, Floats]
 
 @jit(inline=True)
 def padded_line(cells: int) -> int:
-    """An odd number of vectors: a loop may run on to a vector's end, and the lines of a grid 512
-    wide do not all fall in the same few sets of the cache."""
-    return (cells + 7) // 8 * 8 | 8
+    """Room for a vector that starts at the last cell. The number of vectors is odd, so that the
+    lines of a grid 512 wide do not all fall in the same few sets of the cache."""
+    return (cells + 2 * (LANES - 1)) & -LANES | LANES
+
+
+@jit(inline=True)
+def strips_start(first: int, count: int) -> int:
+    """Where vectors should start to cover these cells: aligned, unless they are few."""
+    return first if count <= 2 * LANES else first & -LANES
 
 
 def flat_cells(marks: Marks, edges: bool) -> FlatCells:
@@ -24,7 +31,7 @@ def flat_cells(marks: Marks, edges: bool) -> FlatCells:
     origin, cell = np.full(3, -0.5), np.ones(3)
     origin[pad:], cell[pad:] = grid.low, grid.cell * marks.even
     places = [(marks.edges if edges else marks.centres)(axis) for axis in range(3 - pad)]
-    table = np.zeros((max(map(len, places)), 3, max(grid.size) + 8))
+    table = np.zeros((max(map(len, places)), 3, max(grid.size) + LANES + 1))
     for axis, own in enumerate(places):
         table[:, pad + axis, : own.shape[1]] = own
     return origin, cell, np.array((1, 1, *grid.size)[-3:]), table
@@ -72,6 +79,16 @@ def marks_touched(
     slack = 1e-9 * (high - low)  # A centre on the kernel's very edge may count.
     first = _marks_below(marks, axis, int(edges), size, low - slack)
     return first, _marks_below(marks, axis, first, size - first, high + slack)
+
+
+@jit(inline=True)
+def centres_between(
+    low: float, high: float, origin: float, cell: float, size: int, marks: Floats, axis: int
+) -> tuple[int, int]:
+    """The first centre in [low, high], and how many there are. One just outside may count."""
+    trim = 0.4 * cell  # The rest allows for rounding, in cells as fine as a grid may have.
+    first, count = marks_touched(low + trim, high - trim, origin, cell, size, marks, axis, False)
+    return first, max(count, 0)
 
 
 def padded_matrices(matrices: Floats) -> Floats:

@@ -1,43 +1,140 @@
-"""How far each row must be stamped, for a kernel whose tail never becomes negligible by itself.
+"""Rows outside the grid, for a kernel whose tail never becomes negligible by itself.
 
 The tolerance is a share of the density near the grid. An exponential heap far outside keeps the
 same ratio between the two however far it is, so its stamp must reach the grid and go on from there.
 """
 
+import math
+
 import numpy as np
 
-from pipeline.kde.arrays import Floats
+from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.elementary import exp_of_minus
+from pipeline.kde.jit import jit
 from pipeline.kde.model import FURTHEST, Model
-from pipeline.kde.points import Points
+from pipeline.kde.points import BATCH_ROWS, Points
+
+
+@jit()
+def _draw_in(
+    values: Floats, starts: Ints, ends: Floats, h: Floats, drawn: Floats, weights: Floats
+) -> None:
+    for group in range(len(starts) - 1):
+        (low, high), per_h = ends[min(group, len(ends) - 1)], 1 / h[group]
+        for row in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
+            drawn[row] = min(max(values[row], low), high)
+            weights[row] *= exp_of_minus(abs(values[row] - drawn[row]) * per_h)
+
+
+def drawn_to_grid(points: Points, model: Model) -> Points:
+    """For a kernel that factors: from outside, a row acts as a lighter one on the grid's edge."""
+    for axis in range(len(points.columns)) if model.kernel.heavy_tailed else ():
+        ends, values = model.outermost_marks[axis], points.columns[axis]
+        if len(values) and (values.min() < ends[:, 0].max() or values.max() > ends[:, 1].min()):
+            drawn, h = np.empty(len(values)), model.bandwidth[:, axis].copy()
+            weights = np.ones(len(values)) if points.weights is None else points.weights.copy()
+            _draw_in(values, points.starts, ends, h, drawn, weights)
+            columns = (*points.columns[:axis], drawn, *points.columns[axis + 1 :])
+            points = points.with_columns(columns).with_weights(weights)
+    return points
+
+
+def lattice_margin(model: Model) -> float:
+    """How many bandwidths from the grid a lattice takes rows. A heap of a heavy tail any further
+    out would drown its own faint values on the grid in rounding errors."""
+    if not model.kernel.heavy_tailed:
+        return model.reach
+    return min(3 + math.log(model.tolerance / 1e-13), model.reach + math.log(BATCH_ROWS))
+
+
+def spills(model: Model) -> bool:
+    """Whether rows that matter may lie beyond the margin."""
+    if not model.kernel.heavy_tailed:
+        return False
+    outside = np.maximum(np.maximum(model.grid.low - model.low, model.high - model.grid.high), 0)
+    with np.errstate(over="ignore"):
+        distances = np.linalg.norm(outside / model.smoothing.thinnest, axis=1)
+    return bool(model.mirrors or (distances[model.rows > 0] > 0.99 * lattice_margin(model)).any())
+
+
+def within_margin(points: Points, model: Model) -> Flags:
+    return gaps_to_grid(points, model)[1] <= lattice_margin(model)
+
+
+def near_rows(points: Points, model: Model) -> Points:
+    near = within_margin(points, model) if spills(model) else None
+    return points if near is None or near.all() else points.take(np.flatnonzero(near))
 
 
 def distances_to_grid(points: Points, model: Model) -> Floats | None:
-    """Each row's distance in bandwidths, or a little more; negative where the row is negligible.
-    None if the kernel's own reach is enough."""
+    """How many bandwidths further than the kernel's reach each row must be stamped; negative where
+    the row is negligible. None if the reach is enough."""
     if not model.kernel.heavy_tailed:
         return None
-    counts = np.diff(points.starts)
-    group = np.repeat(np.arange(len(counts)), counts)
-    with np.errstate(over="ignore", invalid="ignore"):
-        least, most = (_on_sphere if model.grid.sphere else _in_flat_space)(points, model, group)
+    least, most = (_on_sphere if model.grid.sphere else gaps_to_grid)(points, model)
     if not most.any():
         return None
-    # A row is negligible beside the group's most telling one, even if all the batch is like it.
-    log_weight = 0.0 if points.weights is None else np.log(points.weights)
-    best = np.full(len(counts), np.inf)
-    np.fmin.at(best, group, most - log_weight)
-    hidden = least - log_weight > best[group] + model.reach + np.log(counts[group])
-    return np.where(hidden | (least > FURTHEST), -1.0, np.minimum(most, FURTHEST))
+    return _further(least, most, points.weights, points.starts, model.reach)
 
 
-def _in_flat_space(points: Points, model: Model, group: np.ndarray) -> tuple[Floats, Floats]:
-    rows = np.column_stack(points.columns)
-    gaps = rows - np.clip(rows, *(points.per_row(end) for end in model.marks.ends))
-    most = np.linalg.norm(np.einsum("nij,nj->ni", model.smoothing.whitening[group], gaps), axis=1)
-    return np.abs(gaps / model.bandwidth[group]).max(axis=1), most
+@jit()
+def _further(
+    least: Floats, most: Floats, weights: Floats | None, starts: Ints, reach: float
+) -> Floats:
+    """A row is negligible beside the group's most telling one, even if all the batch is like it."""
+    log_weights = np.zeros(len(most)) if weights is None else np.log(weights)
+    further = np.empty(len(most))
+    for group in range(len(starts) - 1):
+        best = np.inf
+        for row in range(starts[group], starts[group + 1]):
+            best = min(best, most[row] - log_weights[row])
+        best += np.log(starts[group + 1] - starts[group] + 1)
+        for row in range(starts[group], starts[group + 1]):
+            enough = min(best + log_weights[row], FURTHEST)
+            hidden = least[row] > min(enough + reach, FURTHEST)
+            further[row] = -1.0 if hidden else max(min(most[row], enough), 0.0)
+    return further
 
 
-def _on_sphere(points: Points, model: Model, group: np.ndarray) -> tuple[Floats, Floats]:
+def gaps_to_grid(points: Points, model: Model) -> tuple[Floats, Floats]:
+    """In flat space and in bandwidths: the widest gap along an axis, and the distance or more."""
+    low, high = model.marks.ends
+    return _gaps(
+        points.columns, points.starts, low, high, model.bandwidth, model.smoothing.whitening
+    )
+
+
+@jit()
+def _gaps(
+    columns: tuple[Floats, ...],
+    starts: Ints,
+    lows: Floats,
+    highs: Floats,
+    bandwidth: Floats,
+    whitening: Floats,
+) -> tuple[Floats, Floats]:
+    least, most, gaps = np.zeros(starts[-1]), np.zeros(starts[-1]), np.empty(len(columns))
+    for group in range(len(starts) - 1):
+        low, high = lows[min(group, len(lows) - 1)], highs[min(group, len(lows) - 1)]
+        for row in range(starts[group], starts[group + 1]):
+            for axis in range(len(columns)):
+                x = columns[axis][row]
+                gaps[axis] = x - min(max(x, low[axis]), high[axis])
+                if gaps[axis]:
+                    least[row] = max(least[row], abs(gaps[axis]) / bandwidth[group, axis])
+            if least[row] > FURTHEST:
+                most[row] = np.inf
+            elif least[row]:
+                for axis in range(len(columns)):
+                    whitened = 0.0
+                    for other in range(axis + 1):
+                        whitened += whitening[group, axis, other] * gaps[other]
+                    most[row] += whitened * whitened
+                most[row] = np.sqrt(most[row])
+    return least, most
+
+
+def _on_sphere(points: Points, model: Model) -> tuple[Floats, Floats]:
     (west, east), (south, north) = np.radians(model.grid.bounds)
     lon, lat = np.radians(points.columns)
     from_middle = np.abs((lon - (west + east) / 2 + np.pi) % (2 * np.pi) - np.pi)
@@ -48,5 +145,5 @@ def _on_sphere(points: Points, model: Model, group: np.ndarray) -> tuple[Floats,
         for near in (south, north, np.clip(abreast, south, north))
     ]
     angle = 2 * np.arcsin(np.sqrt(np.clip(np.min(haversines, axis=0), 0, 1)))
-    distance = angle / np.radians(model.bandwidth[group, 1])
+    distance = angle / points.per_row(np.radians(model.bandwidth[:, 1]))
     return distance, distance

@@ -11,7 +11,6 @@ from pipeline.kde.jit import jit
 from pipeline.kde.methods.lattice import SPLINE_SHARE, Lattice, Layout
 from pipeline.kde.methods.spline import sharpen, sharpening_taps, step_for
 from pipeline.kde.model import Model
-from pipeline.kde.points import Points
 
 
 def flat_layout(model: Model, order: int) -> Layout:
@@ -99,8 +98,9 @@ def _blur_by_the_rest(nodes: Floats, model: Model, group: int, step: Floats) -> 
 class FlatLattice(Lattice):
     banded_axis = 0
 
-    def add(self, state: Floats, points: Points) -> None:
-        self.spread(state, points, np.zeros(len(points.columns)))
+    def bands(self, model: Model) -> int:
+        """A slanted kernel takes an FFT of the whole lattice."""
+        return super().bands(model) if model.smoothing.correlation is None else 1
 
     def serves(self, model: Model) -> bool:
         return self.covers(flat_layout(model, self.order))

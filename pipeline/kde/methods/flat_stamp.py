@@ -10,17 +10,24 @@ from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.elementary import exp_of_minus
 from pipeline.kde.jit import jit
 from pipeline.kde.kernel import mass_table
-from pipeline.kde.methods.cells import FlatCells, flat_cells, marks_touched, table_pieces
+from pipeline.kde.lanes import LANES, Real, load, store
+from pipeline.kde.methods.cells import (
+    FlatCells,
+    centres_between,
+    flat_cells,
+    marks_touched,
+    padded_line,
+    strips_start,
+    table_pieces,
+)
+from pipeline.kde.methods.far_rows import drawn_to_grid
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 from pipeline.kde.profiles import gaussian
 from pipeline.kde.quadrature import look_up
-from pipeline.kde.simd import add_progression, plus_row
 
 _GAUSSIAN = gaussian.index
-_LANES = 8
-_ZEROS = (0.0,) * _LANES
 
 
 @jit(inline=True)
@@ -31,25 +38,22 @@ def share_to(table: Floats, place: float) -> float:
 
 
 @jit(inline=True)
-def _add_long_bell(
-    first: float, step: float, count: int, weight: float, sums: Floats, at: int, scratch: Floats
-) -> int:
-    """Add a Gaussian at evenly spaced places, and return how many: all but the last few.
+def _add_long_bell(z: Real, step: float, weight: float, sums: Floats, at: int, count: int) -> None:
+    """Add a Gaussian at evenly spaced places, of which `z` are the first.
 
     The ratio of values a fixed distance apart is itself geometric, so past the first vector each
     costs a product and no exponential.
     """
-    stride = _LANES * step
-    for k in range(len(scratch)):
-        z = first + (k & (_LANES - 1)) * step
-        scratch[k] = exp_of_minus(0.5 * z * z if k < _LANES else stride * (z + 0.5 * stride))
-    values, ratios = plus_row(_ZEROS, scratch, 0, weight), plus_row(_ZEROS, scratch, _LANES, 1.0)
-    add_progression(sums, at, count // _LANES, values, ratios, exp_of_minus(stride * stride))
-    return count & -_LANES
+    stride = LANES * step
+    values, ratios = exp_of_minus(0.5 * z * z) * weight, exp_of_minus(stride * (z + 0.5 * stride))
+    damping = exp_of_minus(stride * stride)
+    for strip in range(at, at + count, LANES):
+        store(sums, strip, load(sums, strip) + values)
+        values, ratios = values * ratios, ratios * damping
 
 
 @cache
-def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
+def _stamper(profile: int) -> Callable[..., None]:
     @jit(variant=profile)
     def stamp(
         columns: tuple[Floats, ...],
@@ -64,9 +68,9 @@ def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
     ) -> None:
         """With a table of masses the sums are of each cell's mass; with none, of centre values."""
         origin, cell, size, all_marks = cells
-        factors, edges = np.ones((3, all_marks.shape[2])), len(masses) > 0
+        width, line = all_marks.shape[2], padded_line(size[2])
+        factors, edges = np.ones((3, width)), len(masses) > 0
         lone_bell = profile == _GAUSSIAN and len(columns) == 1 and cell[2] > 0 and not edges
-        scratch = np.empty(2 * _LANES)
         first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
@@ -76,45 +80,47 @@ def _stamper(profile: int, heavy_tailed: bool) -> Callable[..., None]:
                 weight = 1.0 if weights is None else weights[row]
                 for axis in range(len(columns)):
                     x, h, a = columns[axis][row], bandwidth[group, axis], axis + 3 - len(columns)
-                    if heavy_tailed:  # From outside, it acts as a lighter point on the edge.
-                        edge = min(max(x, marks[a, 0]), marks[a, size[a] - 1 + edges])
-                        x, weight = edge, weight * exp_of_minus(abs(x - edge) / h)
-                    at, n = marks_touched(
-                        x - reach * h, x + reach * h, origin[a], cell[a], size[a], marks, a, edges
-                    )
-                    per_h = 1 / h
-                    # Far from 0, rounding leaves the cell centres unevenly spaced.
-                    if lone_bell and n > 4 * _LANES and abs(x) < 1e4 * h:
-                        z, line = (marks[a, at] - x) * per_h, slots[group] * size[a] + at
-                        whole = min(n + _LANES - 1, size[a] - at)
-                        done = _add_long_bell(
-                            z, cell[a] * per_h, whole, weight, sums, line, scratch
+                    low, high, per_h = x - reach * h, x + reach * h, 1 / h
+                    if edges:
+                        at, n = marks_touched(
+                            low, high, origin[a], cell[a], size[a], marks, a, True
                         )
-                        at, n = at + done, max(n - done, 0)
-                    first[a], count[a] = at, n
-                    if len(masses):
                         below = share_to(masses, (marks[a, at] - x) * (per_h / reach))
+                        store(factors, a * width + (n & -LANES), load(factors, 0) * 0.0)
                         for k in range(n):
-                            above = share_to(
-                                masses, (marks[a, np.uint64(at + k + 1)] - x) * (per_h / reach)
-                            )
+                            edge = marks[a, np.uint64(at + k + 1)]
+                            above = share_to(masses, (edge - x) * (per_h / reach))
                             factors[a, k], below = above - below, above
                     else:
-                        for k in range((n + 7) & -8):  # Whole vectors cost less.
-                            z = (marks[a, np.uint64(at + k)] - x) * per_h
-                            factors[a, k] = value_at(profile, z * z)
+                        at, n = centres_between(low, high, origin[a], cell[a], size[a], marks, a)
+                        # Far from 0, rounding leaves the cell centres unevenly spaced.
+                        if lone_bell and n > 4 * LANES and abs(x) < 1e4 * h:
+                            z = (load(marks, a * width + at) - x) * per_h
+                            _add_long_bell(
+                                z, cell[a] * per_h, weight, sums, slots[group] * line + at, n
+                            )
+                            n = 0
+                        if a == 2:
+                            at, n = strips_start(at, n), n + at - strips_start(at, n)
+                        for k in range(0, n, LANES):
+                            z = (load(marks, a * width + at + k) - x) * per_h
+                            store(factors, a * width + k, value_at(profile, z * z))
+                    first[a], count[a] = at, n
                 for i in range(count[0]):
-                    for j in range(count[1]):
-                        share = weight * factors[0, i] * factors[1, j]
-                        line = (slots[group] * size[0] + first[0] + i) * size[1] + first[1] + j
-                        at = line * size[2] + first[2]
-                        for k in range(count[2]):
-                            sums[np.uint64(at + k)] += share * factors[2, k]
+                    plane = (slots[group] * size[0] + first[0] + i) * size[1] + first[1]
+                    for k in range(0, count[2], LANES):
+                        strip = load(factors, 2 * width + k) * (weight * factors[0, i])
+                        at = plane * line + first[2] + k
+                        for j in range(count[1]):
+                            store(sums, at, load(sums, at) + strip * factors[1, j])
+                            at += line
 
     return stamp
 
 
 class FlatStamp(Stamp):
+    padded = True
+
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
         self.cells = flat_cells(model.marks, edges=model.cell_means)
@@ -125,9 +131,8 @@ class FlatStamp(Stamp):
             )
 
     def stamp(self, state: Floats, points: Points) -> None:
-        model = self.model
-        stamp = _stamper(model.kernel.profile.index, model.kernel.heavy_tailed)
-        stamp(
+        model, points = self.model, drawn_to_grid(points, self.model)
+        _stamper(model.kernel.profile.index)(
             points.columns,
             points.weights,
             points.starts,

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.methods.part import Job, Part
+from pipeline.kde.methods.spline import Stencil, pieces
 from pipeline.kde.methods.spread import spreader
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
@@ -52,6 +53,7 @@ class Lattice(Part):
 
     name = "spline lattice"
     banded_axis: int  # The grid axis along which the convolution is shared among jobs.
+    stencil: Stencil | None = None  # In place of the B-spline.
 
     def __init__(self, layout: Layout, order: int, chosen: Flags) -> None:
         self.layout, self.order, self.chosen = layout, order, chosen
@@ -60,9 +62,12 @@ class Lattice(Part):
         self.first_node = np.concatenate([[0], np.cumsum(storage)])
         self.size = int(self.first_node[-1])
 
+    def add(self, state: Floats, points: Points) -> None:
+        self.spread(state, points, np.zeros(len(points.columns)))
+
     def spread(self, state: Floats, points: Points, period: Floats) -> None:
         layout = self.layout
-        spreader(self.order)(
+        spreader(self.stencil or pieces(self.order))(
             points.columns,
             points.weights,
             points.starts,
@@ -90,11 +95,11 @@ class Lattice(Part):
             nodes[k:] += shares[: len(nodes) - k, k]
         return nodes
 
+    def bands(self, model: Model) -> int:
+        return min(model.grid.size[self.banded_axis], -(-model.grid.cells // _CELLS_PER_JOB))
+
     def jobs(self, state: Floats, model: Model, values: Floats) -> Iterator[Job]:
-        length = model.grid.size[self.banded_axis]
-        bands = min(length, -(-model.grid.cells // _CELLS_PER_JOB))
-        if model.smoothing.correlation is not None:  # That takes an FFT of the whole lattice.
-            bands = 1
+        length, bands = model.grid.size[self.banded_axis], self.bands(model)
         cuts = [length * band // bands for band in range(bands + 1)]
         for group in np.flatnonzero((np.diff(self.first_node) > 0) & (model.rows > 0)).tolist():
             for band in map(slice, cuts, cuts[1:]):

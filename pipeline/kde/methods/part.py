@@ -6,14 +6,32 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats, aligned_zeros
+from pipeline.kde.arrays import Flags, Floats, Ints, aligned_zeros
+from pipeline.kde.jit import jit
 from pipeline.kde.methods.cells import padded_line
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points, order_by_label
 
 Job = Callable[[], None]
 
-_CELLS_PER_BAND = 2048
+_CELLS_PER_PATCH = 512
+_CELLS_AT_A_TIME = 1 << 16
+
+
+@jit()
+def _patches(
+    columns: tuple[Floats, ...], starts: Ints, low: Floats, high: Floats, along: int
+) -> Ints:
+    """Each row's patch, of so many along each axis, counted through the groups."""
+    labels = np.empty(starts[-1], np.int64)
+    for group in range(len(starts) - 1):
+        labels[starts[group] : starts[group + 1]] = group
+    for axis, values in enumerate(columns):
+        origin, scale = low[axis], along / (high[axis] - low[axis])
+        for row in range(len(labels)):
+            place = min(max((values[row] - origin) * scale, 0.0), along - 1.0)
+            labels[row] = labels[row] * along + int(place)
+    return labels
 
 
 class Part(ABC):
@@ -47,10 +65,9 @@ class Part(ABC):
 
 class Stamp(Part):
     """Adds each point's kernel straight to the cells it reaches. The cheapest method where the
-    kernel covers few cells or the rows are few, and the only one for a kernel with a corner."""
+    kernel covers few cells or the rows are few."""
 
     name = "stamp"
-    outer_axis = 0  # The grid axis that varies slowest in the state.
     padded = False  # Whether the state's lines have the length that `padded_line` gives.
 
     def __init__(self, model: Model, chosen: Flags) -> None:
@@ -62,18 +79,19 @@ class Stamp(Part):
         )
 
     def add(self, state: Floats, points: Points) -> None:
-        """Rows are taken band by band, so that the cells in use stay in the cache."""
-        grid, groups, axis = self.model.grid, len(self.chosen), self.outer_axis
-        bands = min(grid.cells // _CELLS_PER_BAND, points.starts[-1] // groups // 16)
-        if bands >= 16 and np.less(*self.model.marks.ends).all():
-            lows, highs = self.model.marks.ends
-            low, high = lows[:, axis].min(), highs[:, axis].max()
-            band = (
-                (points.columns[axis].clip(low, high) - low) * ((bands - 1) / (high - low))
-            ).astype(np.int64)
-            order, _ = order_by_label(
-                band + points.per_row(np.arange(groups) * bands), groups * bands
+        """Rows are taken patch by patch, so that the cells in use stay in the cache."""
+        grid, (lows, highs) = self.model.grid, self.model.marks.ends
+        patches = min(grid.cells // _CELLS_PER_PATCH, points.starts[-1] // len(self.chosen) // 8)
+        if patches >= 16 and (lows < highs).all():
+            along = int(patches ** (1 / len(grid.size)))
+            labels = _patches(
+                points.columns,
+                points.starts,
+                lows.min(axis=0),
+                highs.max(axis=0),
+                along,
             )
+            order, _ = order_by_label(labels, len(self.chosen) * along ** len(grid.size))
             points = points.take(order)
         self.stamp(state, points)
 
@@ -81,29 +99,26 @@ class Stamp(Part):
     def stamp(self, state: Floats, points: Points) -> None: ...
 
     def serves(self, model: Model) -> bool:
-        own, theirs = self.model, model.smoothing
-        same_cells = own.grid == model.grid and own.cell_means == model.cell_means
-        return (
-            same_cells
-            and own.warp == model.warp
-            and np.array_equal(own.smoothing.root, theirs.root)
-        )
+        return self.model.stamps_alike(model)
 
     def jobs(self, state: Floats, model: Model, values: Floats) -> Iterator[Job]:
         """The state holds each cell's mass, or centre values with the kernel's peak at 1."""
 
         def add_all() -> None:
             groups, volumes = self.chosen.nonzero()[0], model.grid.cell_volumes()
-            for group, sums in zip(groups, state.reshape(len(groups), -1), strict=True):
-                divisor = volumes if model.cell_means else np.exp(model.smoothing.log_mass[group])
-                values[group] += self.shaped(sums) / divisor
+            masses = np.exp(model.smoothing.log_mass).reshape(-1, *[1] * len(model.grid.size))
+            sums, at_a_time = self.shaped(state), _CELLS_AT_A_TIME // model.grid.cells + 1
+            for first in range(0, len(groups), at_a_time):
+                some = slice(first, first + at_a_time)
+                divisors = volumes if model.cell_means else masses[groups[some]]
+                values[groups[some]] += sums[some] / divisors
 
         yield add_all
 
-    def shaped(self, sums: Floats) -> Floats:
-        """One group's state, by the grid's axes."""
+    def shaped(self, state: Floats) -> Floats:
+        """By chosen group, and then by the grid's axes."""
         *outer, last = self.model.grid.size
-        return sums.reshape(*outer, -1)[..., :last]
+        return state.reshape(self.chosen.sum(), *outer, -1)[..., :last]
 
     def describe(self) -> dict[str, object]:
         return {"name": self.name, "groups": int(self.chosen.sum())}

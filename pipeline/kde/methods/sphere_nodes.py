@@ -97,4 +97,6 @@ def half_width(lat: float, reach: float) -> float:
     """The largest change of longitude within reach of a latitude: 180, if a pole is in reach."""
     if abs(lat) + reach >= 90:
         return 180.0
-    return math.degrees(math.asin(min(sine_of_degrees(reach) / cosine_of_degrees(lat), 1.0)))
+    sine = sine_of_degrees(reach) / cosine_of_degrees(lat)
+    # Below a half, this is at most 1% too much.
+    return math.degrees(sine * (1 + 0.2 * sine * sine) if sine < 0.5 else math.asin(min(sine, 1.0)))

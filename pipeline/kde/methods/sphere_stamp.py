@@ -138,7 +138,6 @@ class SphereStamp(Stamp):
     """The state has latitude first."""
 
     tabulated = False
-    outer_axis = 1
 
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
@@ -176,8 +175,8 @@ class SphereStamp(Stamp):
             state,
         )
 
-    def shaped(self, sums: Floats) -> Floats:
-        return sums.reshape(self.model.grid.size[::-1]).T
+    def shaped(self, state: Floats) -> Floats:
+        return state.reshape(-1, *self.model.grid.size[::-1]).transpose(0, 2, 1)
 
 
 class AntipodeStamp(SphereStamp):

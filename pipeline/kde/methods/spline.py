@@ -16,11 +16,24 @@ from pipeline.kde.jit import jit
 ORDERS = (4, 6, 8)  # Nodes that a point touches on each axis: cubic, quintic, septic.
 
 
-def pieces(order: int) -> tuple[tuple[float, ...], ...]:
-    """Each touched node's weight as a polynomial in the point's place between two nodes.
+# Each touched node's weight as a polynomial in the point's place between two nodes:
+# `stencil[k][node]` is a coefficient, highest power first.
+Stencil = tuple[tuple[float, ...], ...]
 
-    `pieces(order)[k][node]` is a coefficient, highest power first.
-    """
+
+@cache
+def lagrange_pieces(nodes: tuple[float, ...]) -> Stencil:
+    """The weights that interpolate between nodes at these places."""
+    each = [
+        np.atleast_1d(np.poly(np.delete(nodes, k))) / np.delete(np.subtract(own, nodes), k).prod()
+        for k, own in enumerate(nodes)
+    ]
+    return tuple(map(tuple, np.array(each).T.tolist()))
+
+
+@cache
+def pieces(order: int) -> Stencil:
+    """The B-spline's weights."""
 
     def coefficient(power: int, node: int) -> float:
         span = order - 1 - node
@@ -86,8 +99,12 @@ def _error_curve(order: int) -> tuple[Floats, Floats]:
     return steps, error @ spectrum / spectrum.sum()
 
 
+def steps_for(order: int, allowed: Floats) -> Floats:
+    """The widest steps, in standard deviations, that keep one axis within these errors."""
+    steps, errors = _error_curve(order)
+    return np.asarray(np.exp(np.interp(np.log(allowed), np.log(errors), np.log(steps))))
+
+
 @cache
 def step_for(order: int, error: float) -> float:
-    """The widest step, in standard deviations, that keeps one axis within this error."""
-    steps, errors = _error_curve(order)
-    return float(np.exp(np.interp(np.log(error), np.log(errors), np.log(steps))))
+    return float(steps_for(order, np.array(error)))

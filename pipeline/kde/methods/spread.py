@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
-from pipeline.kde.methods.spline import pieces
+from pipeline.kde.methods.spline import Stencil
 from pipeline.kde.simd import add_row, polynomials_at, prefetch
 
 _BLOCK = 512  # Points located at a time: their scratch space stays in the first-level cache.
@@ -42,14 +42,11 @@ def locate(
 
 
 @cache
-def spreader(
-    order: int, weights: tuple[tuple[float, ...], ...] | None = None
-) -> Callable[..., None]:
-    """The spreading loop for splines of this order, in one, two or three dimensions. Other
-    `weights` may take the place of the B-spline's `pieces`."""
-    spline = weights or pieces(order)
+def spreader(spline: Stencil) -> Callable[..., None]:
+    """The spreading loop, in one, two or three dimensions."""
+    order = len(spline)
 
-    @jit(variant=f"{order}{weights is None}")
+    @jit(variant=abs(hash(spline)))
     def spread(
         columns: tuple[Floats, ...],
         weights: Floats | None,

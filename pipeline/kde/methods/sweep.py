@@ -1,5 +1,5 @@
-"""Centre values of the kernels (1 - r^2)^p, at a cost that grows with their height and not their
-area.
+"""Centre values, in two columns, of a kernel that is a cubic in r^2. The cost grows with its
+height and not its area.
 
 Along one line of the grid a point adds a polynomial over an interval. So its coefficients are added
 at one end and taken away at the other, and a running sum gives each cell's polynomial. To keep the
@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.methods.cells import FlatCells, flat_cells
 from pipeline.kde.methods.part import Stamp
@@ -28,43 +28,38 @@ _NOISE = 1e-13  # What rounding may leave of a weight that was added and taken a
 
 
 @cache
-def power_of(profile: Profile) -> int | None:
-    """p, if the profile is (1 - r^2)^p on the unit ball."""
-    r2 = np.linspace(0, 0.9, 7)
-    matches = (
-        p for p in range(_MAX_POWER + 1) if np.allclose(profile.shape(r2), (1 - r2) ** p, 1e-14, 0)
-    )
-    return next(matches, None) if profile.support == 1 else None
+def cubic_of(profile: Profile) -> tuple[tuple[float, ...], float]:
+    """The profile as a cubic in 1 - r^2, lowest power first, and that cubic's error."""
+    if profile.support != 1:
+        return (), math.inf
+    series = np.polynomial.Chebyshev.interpolate(lambda s: profile.shape(1 - s), _MAX_POWER, [0, 1])
+    cubic: Floats = series.convert(kind=np.polynomial.Polynomial).coef.astype(np.float64).round(12)
+    s = np.linspace(0, 1, 65)
+    error = np.abs(np.polyval(cubic[::-1], s) - profile.shape(1 - s)).max()
+    return tuple(cubic.tolist()), float(error)
 
 
-def can_sweep(model: Model) -> bool:
-    grid, kernel = model.grid, model.kernel
-    plain = not (grid.sphere or model.cell_means) and model.smoothing.correlation is None
-    plain = plain and model.marks.even
-    if (
-        not plain
-        or power_of(kernel.profile) is None
-        or kernel.metric != "euclidean"
-        or kernel.dimensions > 2
-    ):
-        return False
-    # The centres must be evenly spaced, which far from 0 they are not. A block must be neither
-    # many bandwidths long, for the sake of the powers, nor many lines long, for the memory.
-    h, length = model.bandwidth, grid.high - grid.low
-    even = np.spacing(np.abs(grid.bounds).max(axis=1)) < 1e-10 * h
-    fitting = (h[:, -1] >= 2 * grid.cell[-1]).all() and (h < 4 * length).all()
-    return bool(model.tolerance and even.all() and fitting)
+def can_sweep(model: Model) -> Flags:
+    """Per group, given a cubic. A block must be neither many bandwidths long, for the sake of the
+    powers, nor many lines long, for the memory."""
+    grid, kernel, h = model.grid, model.kernel, model.bandwidth
+    upright = kernel.metric == "euclidean" and model.smoothing.correlation is None
+    if model.cell_means or not upright or kernel.dimensions != 2:
+        return np.zeros(len(h), bool)
+    fitting = (h[:, 1] >= 2 * grid.cell[1]) & (h < 4 * (grid.high - grid.low)).all(axis=1)
+    return model.repeats & fitting
 
 
-def _term(power: int, j: int) -> tuple[tuple[float, ...], ...]:
-    """In (s - (t + q)^2)^p, the factor of s^(p - j): by power of q, highest first, then of t."""
-    if j < 0:
-        return ((0.0,) * _LANES,)
-    sign = (-1) ** j * math.comb(power, j)
-    table = np.zeros((2 * j + 1, _LANES))
-    table[:, : 2 * j + 1] = np.diag([sign * math.comb(2 * j, k) for k in range(2 * j + 1)])
-    table[-1, -1] = j == power
-    return tuple(map(tuple, table.tolist()))
+def _factor(cubic: tuple[float, ...], k: int) -> tuple[tuple[float, ...], ...]:
+    """In the cubic of s - (t + q)^2, the factor of s^k: by power of q, highest first, then of t."""
+    table = np.zeros((2 * _MAX_POWER + 1, _LANES))
+    for j, coefficient in enumerate(cubic[k:]):
+        for power in range(2 * j + 1):
+            term = (-1) ** j * math.comb(j + k, j) * math.comb(2 * j, power)
+            table[-1 - (2 * j - power), power] += coefficient * term
+    table[-1, -1] = k == 0
+    used = np.flatnonzero(np.abs(table).sum(axis=1))
+    return tuple(map(tuple, table[used[0] if len(used) else -1 :].tolist()))
 
 
 @jit(inline=True)
@@ -87,10 +82,10 @@ def _run_through(
 
 
 @cache
-def _sweeper(power: int, edge: float) -> Callable[..., None]:
-    cubic, square, linear, constant = (_term(power, power - k) for k in range(_MAX_POWER, -1, -1))
+def _sweeper(shape: tuple[float, ...], edge: float) -> Callable[..., None]:
+    constant, linear, square, cubic = (_factor(shape, k) for k in range(_MAX_POWER + 1))
 
-    @jit(variant=power)
+    @jit(variant=abs(hash(shape)))
     def sweep(
         y: Floats,
         z: Floats,
@@ -113,7 +108,7 @@ def _sweeper(power: int, edge: float) -> Callable[..., None]:
             if slots[group] < 0 or begin == end:
                 continue
             y_step, step = cell[1] / bandwidth[group, 0], cell[2] / bandwidth[group, -1]
-            tall, wide = math.ceil(1 / y_step) if size[1] > 1 else 0, math.ceil(1 / step) + 1
+            tall, wide = math.ceil(1 / y_step), math.ceil(1 / step) + 1
             block = 2 * wide
             blocks = (size[2] + block) // block + 1
 
@@ -194,21 +189,23 @@ def _sweeper(power: int, edge: float) -> Callable[..., None]:
 class Sweep(Stamp):
     name = "polynomial sweep"
 
+    def __init__(self, model: Model, chosen: Flags, cubic: tuple[float, ...]) -> None:
+        super().__init__(model, chosen)
+        self.cells, self.cubic = flat_cells(model.marks, edges=False), cubic
+
+    def like(self, group: int, model: Model, chosen: Flags) -> "Sweep":
+        return Sweep(model, chosen, self.cubic)
+
     def add(self, state: Floats, points: Points) -> None:
         self.stamp(state, points)  # It puts the rows in order itself.
 
     def stamp(self, state: Floats, points: Points) -> None:
-        model, profile = self.model, self.model.kernel.profile
-        bandwidth = model.bandwidth
-        if len(points.columns) == 1:  # One line, with every point on it.
-            points = points.with_columns([np.zeros(points.starts[-1]), *points.columns])
-            bandwidth = np.column_stack([np.ones(len(bandwidth)), bandwidth])
-        _sweeper(power_of(profile), profile.edge)(
+        _sweeper(self.cubic, self.model.kernel.profile.edge)(
             *points.columns,
             points.weights,
             points.starts,
             self.slots,
-            bandwidth,
-            flat_cells(model.marks, edges=False),
+            self.model.bandwidth,
+            self.cells,
             state,
         )

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.costs import map_cost, pairs_cost, spline_cost
 from pipeline.kde.fit import Fit
-from pipeline.kde.planner import FINEST_LATTICE
+from pipeline.kde.model import FINEST_LATTICE
 from pipeline.kde.points import Points, join
 from pipeline.kde.reduction import Scanner, ViewedScanner
 from pipeline.kde.scoring.exact import ExactSums, log_sums

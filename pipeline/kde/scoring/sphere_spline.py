@@ -13,8 +13,8 @@ from pipeline.kde.fit import Fit
 from pipeline.kde.grid import Grid
 from pipeline.kde.methods.antipode import corner_matters
 from pipeline.kde.methods.spline import sharpen, sharpening_taps, step_for
-from pipeline.kde.model import Model
-from pipeline.kde.planner import FINEST_LATTICE, make_plan
+from pipeline.kde.model import FINEST_LATTICE, Model
+from pipeline.kde.planner import make_plan
 from pipeline.kde.points import Points, read_only
 from pipeline.kde.reduction import Scanner
 from pipeline.kde.scoring.spline import ORDER, interpolate

@@ -1,0 +1,122 @@
+"""Radial kernels with corners, from a lattice of B-splines a fraction of a cell apart.
+
+That serves wherever a cell's value changes smoothly enough as a row moves: cell means, which
+average the corners away, a kernel whose rim is smooth, and what is left of one when its corners are
+stamped apart. How many nodes it takes is found by trying them against the stamp.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+
+from pipeline.kde.arrays import Flags, Floats, Ints
+from pipeline.kde.kernel import Kernel
+from pipeline.kde.methods.far_rows import lattice_margin, near_rows
+from pipeline.kde.methods.lattice import Layout
+from pipeline.kde.methods.repeating_lattice import RepeatingLattice, cells_spanned
+from pipeline.kde.methods.responses import cells_in_reach, in_cells, unit_model, window_of
+from pipeline.kde.methods.spline import pieces, sharpen, sharpening_taps
+from pipeline.kde.methods.sweep import Sweep
+from pipeline.kde.methods.tip import TipStamp
+from pipeline.kde.model import Model
+from pipeline.kde.points import Points
+from pipeline.kde.smoothing import Smoothing
+
+ORDER = 4  # A higher one follows a corner no better.
+_TRIED = 4  # Places between two nodes.
+# Rows all round a cell can each have the worst error, and a far lower peak than if they were
+# heaped.
+_SHARE = 1 / 5
+
+
+def _sharpened(window: Floats, axis: int, order: int) -> Floats:
+    """Longer by half the taps at each end."""
+    taps, lines = sharpening_taps(order), np.moveaxis(window, axis, -1)
+    padded = np.zeros((lines.size // lines.shape[-1], lines.shape[-1] + 2 * len(taps) - 2))
+    padded[:, len(taps) - 1 : 1 - len(taps)] = lines.reshape(len(padded), -1)
+    return np.moveaxis(sharpen(padded, taps).reshape(*lines.shape[:-1], -1), -1, axis)
+
+
+@lru_cache(maxsize=4096)  # Tiles ask again and again.
+def _error(
+    kernel: Kernel,
+    shape: tuple[float, ...],
+    cell_means: bool,
+    tolerance: float,
+    axis: int,
+    nodes: int,
+) -> float:
+    """Over the peak, for one row that moves along an axis with so many nodes to a cell. The
+    `shape` is the bandwidths, and then any correlations."""
+    axes = kernel.dimensions
+    correlation = np.reshape(shape[axes:], (1, axes, axes)) if shape[axes:] else None
+    smoothing = Smoothing(kernel, False, np.array([shape[:axes]]), correlation)
+    unit = unit_model(smoothing, cell_means, tolerance)
+    places, reach = [np.array([0.07, 0.5])] * axes, cells_in_reach(unit)
+    places[axis] = np.arange(nodes * _TRIED) / (nodes * _TRIED)
+    true = np.moveaxis(window_of(unit, places, -reach - 1, reach + 1), axis, -1)
+    at_nodes = _sharpened(true[..., ::_TRIED], true.ndim - 1, ORDER)
+    before = len(sharpening_taps(ORDER)) // 2 - (ORDER // 2 - 1)
+    stencils = np.lib.stride_tricks.sliding_window_view(at_nodes[..., before:], ORDER, axis=-1)
+    weights = np.vander(np.arange(_TRIED) / _TRIED, ORDER) @ pieces(ORDER)
+    found = stencils[..., : true.shape[-1] // _TRIED, :] @ weights.T
+    return float(np.abs(found.reshape(true.shape) - true).max() / true.max())
+
+
+def nodes_per_cell(model: Model, group: int, affordable: Callable[[Ints], bool]) -> Ints | None:
+    """Along each axis, about the fewest that meet the tolerance."""
+    unit, axes = in_cells(model, group), len(model.grid.size)
+    correlation = () if unit.smoothing.correlation is None else unit.smoothing.correlation.ravel()
+    shape = (*(float(f"{h:.6e}") for h in unit.bandwidth[0]), *correlation)
+    error = partial(_error, model.kernel, shape, model.cell_means, model.tolerance)
+    allowed = _SHARE * model.tolerance * (10 if model.cell_means else 1)
+    nodes = np.ceil(np.minimum(2 / model.kernel.deviation / unit.smoothing.thinnest[0], 1e6))
+    while affordable(counts := nodes.astype(np.int64)):
+        excess = np.array([error(axis, int(counts[axis])) for axis in range(axes)]) / allowed
+        if (excess <= 1).all():
+            return counts
+        nodes = np.where(excess > 1, np.ceil(nodes * np.clip(excess ** (1 / 3), 1.15, 4)), nodes)
+    return None
+
+
+class SampledLattice(RepeatingLattice):
+    name = "sampled lattice"
+
+    def __init__(
+        self,
+        model: Model,
+        chosen: Flags,
+        per_cell: Ints,
+        order: int,
+        others: Sequence[Sweep | TipStamp],
+    ) -> None:
+        """It adds whatever the `others` leave of the kernel."""
+        grid = model.grid
+        spans = cells_spanned(model, lattice_margin(model))
+        first, cells = (np.where(chosen[:, None], own, 0) for own in spans)
+        low = grid.low + first * grid.cell
+        layout = Layout(low, low + cells * grid.cell, grid.cell / per_cell)
+        super().__init__(model, layout, order, chosen)
+        self.per_cell, self.others = per_cell, others
+        self.node_0 = first.astype(np.int64) * per_cell + 1 - order // 2
+
+    def add(self, state: Floats, points: Points) -> None:
+        super().add(state, near_rows(points, self.model))
+
+    def further(self, first: Ints, last: Ints, group: int) -> float:
+        model = self.model
+        if not model.kernel.heavy_tailed:
+            return 0.0
+        outside = np.maximum(np.maximum(-first, last + 1 - model.grid.size), 0) * model.grid.cell
+        distance = float(np.linalg.norm(outside / model.smoothing.thinnest[group]))
+        return min(distance, lattice_margin(model))
+
+    def window(self, unit: Model, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
+        places = [np.arange(nodes) / nodes for nodes in self.per_cell[group]]
+        window = window_of(unit, places, first, last)
+        for other in self.others:
+            window -= window_of(unit, places, first, last, partial(other.like, group))
+        for axis in range(window.ndim):
+            window = _sharpened(window, axis, self.order)
+        return window, len(sharpening_taps(self.order)) // 2

@@ -1,0 +1,81 @@
+"""The point at a kernel's centre, which no lattice can follow.
+
+exp(-r) is a mixture of Gaussians, whose deviations s have the weight sqrt(2 / pi) exp(-s^2 / 2).
+Those wider than some `softening` are smooth enough for a lattice. The narrower ones add up to a
+small tip, which is stamped. The linear kernel comes to the same point, so the same tip serves it.
+Lengths are in bandwidths.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import erfcx
+
+from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.methods.far_rows import near_rows
+from pipeline.kde.methods.radial_stamp import RadialStamp
+from pipeline.kde.methods.spline import steps_for
+from pipeline.kde.methods.strips import strip_stamper
+from pipeline.kde.model import Model
+from pipeline.kde.points import Points
+
+ORDER = 8  # Of the lattice's splines. A finer lattice costs less than a wider tip.
+WIDEST = 1.5  # Softening. Past this the tip is most of the kernel.
+_PEAK = math.sqrt(2 / math.pi)  # Of the tip, over the softening, at most.
+_SHARE = 1 / 4  # Of the tolerance: for the lattice, and for cutting the tip off.
+
+
+def _tip(r: Floats, softening: Floats) -> Floats:
+    below, above = ((r / softening + sign * softening) / math.sqrt(2) for sign in (-1, 1))
+    return np.asarray(np.exp(-r - below**2) * (erfcx(below) - erfcx(above)) / 2)
+
+
+def least_softening(step: Floats, axes: int, tolerance: float) -> Floats:
+    """For a lattice with this step. The error falls so fast with s that the Gaussians within
+    1 / ORDER of the softening make nearly all of it."""
+    softening = step
+    for _ in range(2):
+        height = _PEAK * np.minimum(softening, 1.0) / (ORDER - 1)
+        softening = step / steps_for(ORDER, _SHARE * tolerance / axes / height)
+    return softening
+
+
+def tip_radius(softening: Floats, tolerance: float) -> Floats:
+    r = softening[:, None] * np.linspace(0.5, 7, 66)
+    large = (_tip(r, softening[:, None]) > _SHARE * tolerance).sum(axis=1)
+    return np.asarray(softening * (0.5 + large / 10))
+
+
+class TipStamp(RadialStamp):
+    name = "tip stamp"
+
+    def __init__(self, model: Model, chosen: Flags, softening: Floats) -> None:
+        super().__init__(model, chosen)
+        self.softening, self.radii = softening, tip_radius(softening, model.tolerance)
+        terms = math.ceil(0.3 - 2.4 * math.log10(model.tolerance))  # For an eighth of it.
+        shares = (1 - np.cos(np.pi * (np.arange(terms) + 0.5) / terms)) / 2
+        values = _tip(self.radii[:, None] * shares, softening[:, None])
+        self.tips = np.linalg.solve(np.vander(shares), values.T).T
+        self.tips = np.ascontiguousarray(self.tips / np.vander(self.radii, terms))
+
+    def like(self, group: int, model: Model, chosen: Flags) -> "TipStamp":
+        """One group's tip, for every group of another model."""
+        return TipStamp(model, chosen, np.full(len(chosen), self.softening[group]))
+
+    def add(self, state: Floats, points: Points) -> None:
+        super().add(state, near_rows(points, self.model))
+
+    def stamp(self, state: Floats, points: Points) -> None:
+        model = self.model
+        strip_stamper(model.kernel.profile.index, model.smoothing.correlation is not None)(
+            points.columns,
+            points.weights,
+            points.starts,
+            self.slots,
+            self.whitening,
+            self.radii,
+            None,
+            self.tips,
+            self.cells,
+            state,
+        )
