@@ -123,3 +123,32 @@ def test_large_and_small_groups_take_their_own_methods(run, rng, kernel, d):
         w = np.bincount(picks[own], columns["w"][own], 200)
         expected = sum(np.exp(log_density(kernel, distinct * sign, 1.5, at, w)) for sign in signs)
         assert error(found, expected) <= 1e-4
+
+
+@pytest.mark.parametrize("value", ["center", "mean"])
+@pytest.mark.parametrize(
+    ("h", "point", "bounds"),
+    [
+        (20, (179.9, 60.1), [[178.5, -178.5], [59.2, 60.7]]),
+        (20, (177, 60.1), [[178.5, -178.5], [59.2, 60.7]]),
+        (150, (40, 88.5), [[-180, 180], [84, 90]]),
+    ],
+    ids=["across 180", "far outside", "over the pole"],
+)
+def test_the_exponential_as_a_mixture_on_the_sphere(run, monkeypatch, value, h, point, bounds):
+    honest = planner.stamp_cost
+    monkeypatch.setattr(
+        planner, "stamp_cost", lambda model: honest(model) + 1e12 * model.kernel.heavy_tailed
+    )
+    options = {"kernel": "exponential", "bandwidth": f"{h}km", "bounds": bounds, "value": value}
+    result = run({"lon": [point[0]], "lat": [point[1]]}, size=(5, 25)[value == "center"], **options)
+    assert len(result.manifest["method"]["parts"]) > 5
+    edges = edges_of(result)
+    if value == "mean":
+        expected = reference.sphere_means("exponential", point, h, edges, lines=300)
+    else:
+        logs = reference.sphere_log_density(
+            "exponential", np.array([point]), h, cell_centres(edges)
+        )
+        expected = np.exp(logs).reshape(25, 25)
+    assert error(values_of(result), expected) <= (1e-3 if value == "mean" else 1e-4)

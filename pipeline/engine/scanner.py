@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from pipeline.engine.folding import Folder
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Ints
-from pipeline.kde.points import BATCH_ROWS, Points
+from pipeline.kde.points import BATCH_ROWS, Points, joined
 from pipeline.kde.reduction import Reduction, State, spare_tasks
 
 # The split depends on the input alone, never on the workers, so sums always add in one order.
@@ -91,7 +91,8 @@ def _tasks_for(reduction: Reduction[Any], rows: int) -> int:
 
 def _scan_lot(read: ReadStretch, lot: _Lot) -> _Scanned:
     state, dropped = lot.reduction.start(), Counter[str]()
-    for points in lot.own(read(lot.stretch, dropped)):
+    batches = lot.own(read(lot.stretch, dropped))
+    for points in joined(batches) if getattr(lot.reduction, "long_batches", False) else batches:
         lot.reduction.add(state, points)
     dropped = Counter() if lot.share else dropped
     if close := getattr(lot.reduction, "close", None):

@@ -11,7 +11,7 @@ from pipeline.kde.costs import MAX_NODES, repeating_cost, sweep_cost, tip_cost
 from pipeline.kde.methods import piecewise, sampled_lattice, tip
 from pipeline.kde.methods.far_rows import lattice_margin, spills
 from pipeline.kde.methods.part import Part
-from pipeline.kde.methods.radial_stamp import FarStamp
+from pipeline.kde.methods.radial_stamp import RadialStamp
 from pipeline.kde.methods.repeating_lattice import cells_spanned
 from pipeline.kde.methods.sampled_lattice import SampledLattice
 from pipeline.kde.methods.sweep import Sweep, can_sweep, cubic_of
@@ -117,5 +117,5 @@ def _round_tips(model: Model, limit: Floats, rim: tuple[float, ...]) -> Offer:
 def _on_samples(
     model: Model, chosen: Flags, per_cell: Ints, order: int, others: Sequence[Sweep | tip.TipStamp]
 ) -> list[Part]:
-    far = [FarStamp(model, chosen)] if spills(model) else []
+    far = [RadialStamp(model, chosen).for_far_rows()] if spills(model) else []
     return [SampledLattice(model, chosen, per_cell, order, others), *others, *far]

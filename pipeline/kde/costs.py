@@ -14,7 +14,7 @@ from pipeline.kde.methods.nearly_flat import nearly_flat
 from pipeline.kde.methods.sweep import cubic_of
 from pipeline.kde.model import Model
 from pipeline.kde.points import BATCH_ROWS
-from pipeline.kde.quadrature import PANEL, nodes_for_gaussian
+from pipeline.kde.quadrature import PANEL, nodes_for_corners, nodes_for_gaussian
 from pipeline.kde.sphere import widest_cosine
 
 # Spreading one row, by dimension and spline order.
@@ -112,8 +112,11 @@ def stamp_cost(model: Model, reach: Floats | None = None, panel: Floats | None =
     if model.cell_means:
         h = model.bandwidth[:, 1]
         panels = 2 * reach[:, -1] / (PANEL * h if panel is None else panel) + 1
-        nodes = (touched + panels[:, None]) * nodes_for_gaussian(PANEL, model.tolerance / 4)
-        flat = (np.radians(h) < nearly_flat(model.tolerance) * 0.4) & (panel is None)
+        gaussian, rule = model.kernel.is_gaussian, nodes_for_gaussian(PANEL, model.tolerance / 4)
+        nodes = (touched + panels[:, None]) * (
+            rule if gaussian else nodes_for_corners(model.tolerance)
+        )
+        flat = (np.radians(h) < nearly_flat(model.tolerance) * 0.4) & (panel is None) & gaussian
         each = np.where(
             flat, 30 + 6 * touched.sum(axis=1) + touched.prod(axis=1), 3 * nodes.prod(axis=1)
         )

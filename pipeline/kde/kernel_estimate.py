@@ -133,7 +133,8 @@ def _models_of_rows(warped: Warped, smoothings: Sequence[Smoothing]) -> list[Mod
     survey, (chooser, pad) = warped.survey, chooser_through(warped, smoothings)
     grid = chooser.choose(lambda: survey.extent(pad), lambda: survey.bulk(pad))
     extent = warped.min, warped.max
-    return _models(survey.settings, smoothings, grid, survey.census.rows, extent, warped.warp)
+    models = _models(survey.settings, smoothings, grid, survey.census.rows, extent, warped.warp)
+    return [replace(model, middle=warped.mean) for model in models] if warped.warp else models
 
 
 def _models(

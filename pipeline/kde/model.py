@@ -29,11 +29,13 @@ class Model:
     low: Floats
     high: Floats
     warp: Warp | None = None
+    middle: Floats | None = None  # Where the rows are thick, if that is known.
     least_reach: float = 0.0  # In bandwidths.
 
     def of(self, groups: Ints) -> "Model":
         """These groups' alone."""
         own = {name: getattr(self, name)[groups] for name in ("rows", "low", "high")}
+        own["middle"] = None if self.middle is None else self.middle[groups]
         warp = self.warp.of(groups) if self.warp else None
         return replace(self, smoothing=self.smoothing.of(groups), warp=warp, **own)
 
@@ -99,7 +101,9 @@ class Model:
         """In the kernel's units, among the rows."""
         if self.warp is None or not self.warp.transformed:
             return self.grid.cell
-        middle = self.warp.inverse((self.low + self.high) / 2)
+        middle = self.warp.inverse(
+            (self.low + self.high) / 2 if self.middle is None else self.middle
+        )
         steps = self.warp.forward(middle + self.grid.cell) - self.warp.forward(middle)
         return np.maximum(steps, 1e-9 * self.bandwidth)
 

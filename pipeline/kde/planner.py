@@ -8,20 +8,24 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.corner_plans import Offer, offers
-from pipeline.kde.costs import LEAST_LATTICE_COST, MAX_NODES, lattice_cost, stamp_cost
-from pipeline.kde.methods import antipode
+from pipeline.kde.costs import LEAST_LATTICE_COST, MAX_NODES, lattice_cost, stamp_cost, tip_cost
+from pipeline.kde.methods import antipode, mixture
+from pipeline.kde.methods.far_rows import spills, within_margin
 from pipeline.kde.methods.flat_lattice import FlatLattice, flat_layout
 from pipeline.kde.methods.lattice import Layout
-from pipeline.kde.methods.part import Part
+from pipeline.kde.methods.part import Part, Stamp
 from pipeline.kde.methods.responses import flat_stamp
 from pipeline.kde.methods.sphere_lattice import SphereLattice, sphere_layout
 from pipeline.kde.methods.sphere_rim import RimStamp
 from pipeline.kde.methods.sphere_stamp import AntipodeStamp, SphereStamp
 from pipeline.kde.methods.sphere_strips import SphereStrips
 from pipeline.kde.methods.spline import ORDERS
+from pipeline.kde.methods.tip import tip_radius
 from pipeline.kde.model import FINEST_LATTICE, Model
 from pipeline.kde.points import Points
 from pipeline.kde.reduction import Scanner, Together
+
+_WORTH_A_MIXTURE = 1e8  # Nanoseconds of stamping. Planning one takes a tenth of that.
 
 
 class Plan(Together):
@@ -32,13 +36,22 @@ class Plan(Together):
     def __init__(self, model: Model, reason: str, cost: float, *parts: Part) -> None:
         super().__init__(*parts)
         self.cost = cost
+        self.spilling = model if any(part.near_only for part in parts) and spills(model) else None
         self.reason, self.warp, self.mirrors = reason, model.warp, model.mirrors
 
     def add(self, state: list[Any], points: Points) -> None:
         points = self.warp(points) if self.warp else points
-        super().add(state, points)
+        self._add(state, points)
         for image, _ in self.mirrors.images(points) if self.mirrors else ():
-            super().add(state, image)
+            self._add(state, image)
+
+    def _add(self, state: list[Any], points: Points) -> None:
+        near = points
+        if self.spilling and not (within := within_margin(points, self.spilling)).all():
+            near = points.take(np.flatnonzero(within))
+        for part, own in zip(self.parts, state, strict=True):
+            if near is not points or not (isinstance(part, Stamp) and part.far_only):
+                part.add(own, near if part.near_only else points)
 
     def serves(self, model: Model) -> bool:
         return all(part.serves(model) for part in self.parts)
@@ -68,6 +81,8 @@ class _Option:
 def make_plan(model: Model) -> Plan:
     if obstacle := _why_no_lattice(model):
         return direct_plan(model, obstacle)
+    if model.grid.sphere and model.kernel.heavy_tailed and (mixed := _mixture(model)):
+        return mixed
     if not model.kernel.is_gaussian:
         return _plan_for_corners(model)
     return _build(model, min(_options(model, model), key=lambda option: option.cost))
@@ -91,6 +106,24 @@ def _plan_for_corners(model: Model) -> Plan:
         )
     cost = costs.min(axis=0)[model.rows > 0].sum()
     return Plan(model, _cheapest(cost, model), cost, *parts)
+
+
+def _mixture(model: Model) -> Plan | None:
+    present, stamping = model.rows > 0, stamp_cost(model).sum()
+    if stamping < _WORTH_A_MIXTURE or model.tolerance < mixture.FINEST:
+        return None
+    parts: list[Part] = [_stamp(model, present).for_far_rows()] if spills(model) else []
+    cost = 0.0
+    for gaussian, share in mixture.gaussians(model):
+        plan = make_plan(gaussian)
+        parts += [mixture.Component(part, gaussian, share) for part in plan.parts]
+        cost += plan.cost
+    if not model.cell_means:
+        softening = np.full(len(present), mixture.softening_of(model))
+        parts.append(SphereStrips(model, present, softening))
+        cost += tip_cost(model, tip_radius(softening, model.tolerance)).sum()
+    fits = sum(part.size for part in parts) <= 2 * max(MAX_NODES, model.grid.cells * len(present))
+    return Plan(model, _cheapest(cost, model), cost, *parts) if fits and cost < stamping else None
 
 
 def _cheapest(cost: float, model: Model) -> str:
@@ -117,7 +150,7 @@ def _why_no_lattice(model: Model) -> str | None:
     return None
 
 
-def _stamp(model: Model, chosen: Flags) -> Part:
+def _stamp(model: Model, chosen: Flags) -> Stamp:
     if not model.grid.sphere:
         return flat_stamp(model, chosen)
     if not model.cell_means:

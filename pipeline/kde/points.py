@@ -1,5 +1,6 @@
 """A batch of checked rows, as every reduction sees it."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -60,14 +61,22 @@ class Points(NamedTuple):
 
 def join(batches: Sequence[Points]) -> tuple[Points, Ints]:
     """As one batch, and each of its rows' place among the batches laid end to end."""
-    groups = np.arange(len(batches[0].starts) - 1)
-    labels = np.concatenate([groups.repeat(np.diff(batch.starts)) for batch in batches])
-    order, starts = order_by_label(labels, len(groups))
     columns = zip(*(batch.columns for batch in batches), strict=True)
-    joined = Points((), None, starts, 0).with_columns([np.concatenate(c)[order] for c in columns])
+    starts, groups = sum(batch.starts for batch in batches), np.arange(len(batches[0].starts) - 1)
+    whole = Points((), None, np.asarray(starts), 0).with_columns([*map(np.concatenate, columns)])
     if weights := [batch.weights for batch in batches if batch.weights is not None]:
-        joined = joined.with_weights(np.concatenate(weights)[order])
-    return joined, order
+        whole = whole.with_weights(np.concatenate(weights))
+    if len(groups) == 1:
+        return whole, np.arange(whole.starts[-1])
+    labels = np.concatenate([groups.repeat(np.diff(batch.starts)) for batch in batches])
+    order, _ = order_by_label(labels, len(groups))
+    return whole.take(order)._replace(starts=whole.starts), order
+
+
+def joined(batches: Iterator[Points]) -> Iterator[Points]:
+    """The same rows, in batches about eight times as long."""
+    while some := list(itertools.islice(batches, 8)):
+        yield join(some)[0]._replace(seed=some[0].seed) if len(some) > 1 else some[0]
 
 
 def read_only(values: Floats) -> Floats:

@@ -22,6 +22,11 @@ def gauss_legendre(nodes: int) -> Floats:
     return np.array([(places + 1) / 2, weights / 2])
 
 
+def chebyshev_nodes(count: int) -> Floats:
+    """On [0, 1]."""
+    return (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
+
+
 def nodes_for_gaussian(width: float, tolerance: float) -> int:
     """Nodes that average a Gaussian over `width` standard deviations to within the tolerance."""
     for n in range(1, 8):

@@ -14,7 +14,8 @@ class Reduction(Protocol[State]):
     """Folds batches of rows into a state that does not grow with them.
 
     It may also have `close(state)`, which gives the state to merge once a task's rows are added,
-    and a `cost`: about how many nanoseconds all the rows will take, if that may be long.
+    a `cost`: about how many nanoseconds all the rows will take, if that may be long, and
+    `long_batches`: true if it has much to do for each batch, however short.
     """
 
     @property
@@ -52,6 +53,7 @@ class Together:
     def __init__(self, *parts: Reduction[Any]) -> None:
         self.parts = parts
         self.cost = float(sum(getattr(part, "cost", 0.0) for part in parts))
+        self.long_batches = any(getattr(part, "long_batches", False) for part in parts)
 
     @property
     def size(self) -> int:

@@ -143,7 +143,11 @@ class Reader:
                 labels = np.concatenate(list(each))
         taken, starts = None, np.array([0, len(columns[0])])
         if labels is not None:
-            taken, starts = order_by_label(labels, len(self.groups.rows) if self.groups else 1)
+            if self.groups:
+                taken, starts = order_by_label(labels, len(self.groups.rows))
+            else:
+                taken = np.flatnonzero(labels == 0)
+                starts[1] = len(taken)
             columns = [read_only(column.take(taken)) for column in columns]
         return self.check.points(columns, starts, position), taken
 

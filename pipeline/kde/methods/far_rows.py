@@ -13,6 +13,7 @@ from pipeline.kde.elementary import exp_of_minus
 from pipeline.kde.jit import jit
 from pipeline.kde.model import FURTHEST, Model
 from pipeline.kde.points import BATCH_ROWS, Points
+from pipeline.kde.sphere import wrap_longitude
 
 
 @jit()
@@ -44,6 +45,8 @@ def lattice_margin(model: Model) -> float:
     out would drown its own faint values on the grid in rounding errors."""
     if not model.kernel.heavy_tailed:
         return model.reach
+    if model.grid.sphere:
+        return 3.0  # There a mixture follows the tail only to a share of the peak.
     return min(3 + math.log(model.tolerance / 1e-13), model.reach + math.log(BATCH_ROWS))
 
 
@@ -51,7 +54,9 @@ def spills(model: Model) -> bool:
     """Whether rows that matter may lie beyond the margin."""
     if not model.kernel.heavy_tailed:
         return False
-    outside = np.maximum(np.maximum(model.grid.low - model.low, model.high - model.grid.high), 0)
+    grid = model.grid
+    outside = np.maximum(np.maximum(grid.low - model.low, model.high - grid.high), 0)
+    outside[:, 0] *= not grid.round_the_world
     with np.errstate(over="ignore"):
         distances = np.linalg.norm(outside / model.smoothing.thinnest, axis=1)
     return bool(model.mirrors or (distances[model.rows > 0] > 0.99 * lattice_margin(model)).any())
@@ -61,17 +66,12 @@ def within_margin(points: Points, model: Model) -> Flags:
     return gaps_to_grid(points, model)[1] <= lattice_margin(model)
 
 
-def near_rows(points: Points, model: Model) -> Points:
-    near = within_margin(points, model) if spills(model) else None
-    return points if near is None or near.all() else points.take(np.flatnonzero(near))
-
-
 def distances_to_grid(points: Points, model: Model) -> Floats | None:
     """How many bandwidths further than the kernel's reach each row must be stamped; negative where
     the row is negligible. None if the reach is enough."""
     if not model.kernel.heavy_tailed:
         return None
-    least, most = (_on_sphere if model.grid.sphere else gaps_to_grid)(points, model)
+    least, most = gaps_to_grid(points, model)
     if not most.any():
         return None
     return _further(least, most, points.weights, points.starts, model.reach)
@@ -97,7 +97,9 @@ def _further(
 
 
 def gaps_to_grid(points: Points, model: Model) -> tuple[Floats, Floats]:
-    """In flat space and in bandwidths: the widest gap along an axis, and the distance or more."""
+    """In bandwidths: each row's distance or less, and its distance or more."""
+    if model.grid.sphere:
+        return _on_sphere(points, model)
     low, high = model.marks.ends
     return _gaps(
         points.columns, points.starts, low, high, model.bandwidth, model.smoothing.whitening
@@ -135,15 +137,18 @@ def _gaps(
 
 
 def _on_sphere(points: Points, model: Model) -> tuple[Floats, Floats]:
-    (west, east), (south, north) = np.radians(model.grid.bounds)
-    lon, lat = np.radians(points.columns)
-    from_middle = np.abs((lon - (west + east) / 2 + np.pi) % (2 * np.pi) - np.pi)
-    sideways = np.maximum(from_middle - (east - west) / 2, 0)
-    abreast = np.where(sideways > 0, np.arctan2(np.sin(lat), np.cos(lat) * np.cos(sideways)), lat)
+    grid, (lon, lat), distance = model.grid, points.columns, np.zeros(points.starts[-1])
+    from_middle = np.abs(wrap_longitude(lon - (grid.low[0] + grid.high[0]) / 2))
+    sideways = np.maximum(from_middle - (grid.high[0] - grid.low[0]) / 2, 0)
+    outside = np.flatnonzero((sideways > 0) | (lat < grid.low[1]) | (lat > grid.high[1]))
+    sideways, lat = np.radians(sideways[outside]), np.radians(lat[outside])
+    (south, north), ring = np.radians(grid.bounds[1]), np.cos(lat)
+    abreast = np.where(sideways > 0, np.arctan2(np.sin(lat), ring * np.cos(sideways)), lat)
+    across = ring * np.sin(sideways / 2) ** 2
     haversines = [
-        np.sin((lat - near) / 2) ** 2 + np.cos(lat) * np.cos(near) * np.sin(sideways / 2) ** 2
+        np.sin((lat - near) / 2) ** 2 + np.cos(near) * across
         for near in (south, north, np.clip(abreast, south, north))
     ]
-    angle = 2 * np.arcsin(np.sqrt(np.clip(np.min(haversines, axis=0), 0, 1)))
-    distance = angle / points.per_row(np.radians(model.bandwidth[:, 1]))
+    distance[outside] = 2 * np.arcsin(np.sqrt(np.clip(np.min(haversines, axis=0), 0, 1)))
+    distance /= points.per_row(np.radians(model.bandwidth[:, 1]))
     return distance, distance

@@ -3,12 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from typing import Self
 
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints, aligned_zeros
 from pipeline.kde.jit import jit
 from pipeline.kde.methods.cells import padded_line
+from pipeline.kde.methods.far_rows import distances_to_grid, within_margin
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points, order_by_label
 
@@ -40,6 +42,7 @@ class Part(ABC):
     name: str
     chosen: Flags
     size: int
+    near_only = False  # Whether it leaves the far rows of a heavy tail to a stamp.
 
     def start(self) -> Floats:
         return aligned_zeros(self.size)
@@ -68,6 +71,7 @@ class Stamp(Part):
     kernel covers few cells or the rows are few."""
 
     name = "stamp"
+    far_only = False
     padded = False  # Whether the state's lines have the length that `padded_line` gives.
 
     def __init__(self, model: Model, chosen: Flags) -> None:
@@ -95,6 +99,17 @@ class Stamp(Part):
             points = points.take(order)
         self.stamp(state, points)
 
+    def further(self, points: Points) -> Floats | None:
+        further = distances_to_grid(points, self.model)
+        if further is None or not self.far_only:
+            return further
+        return np.where(within_margin(points, self.model), -1.0, further)
+
+    def for_far_rows(self) -> Self:
+        """Those that the `near_only` methods leave."""
+        self.name, self.far_only = "far stamp", True
+        return self
+
     @abstractmethod
     def stamp(self, state: Floats, points: Points) -> None: ...
 
@@ -111,7 +126,9 @@ class Stamp(Part):
             for first in range(0, len(groups), at_a_time):
                 some = slice(first, first + at_a_time)
                 divisors = volumes if model.cell_means else masses[groups[some]]
-                values[groups[some]] += sums[some] / divisors
+                # A list of groups makes a copy, which for a large grid is worth avoiding.
+                own = groups[some] if at_a_time > 1 else slice(groups[first], groups[first] + 1)
+                values[own] += sums[some] / divisors
 
         yield add_all
 

@@ -20,6 +20,7 @@ from pipeline.kde.methods.spline import lagrange_pieces
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 from pipeline.kde.profiles import Profile
+from pipeline.kde.quadrature import chebyshev_nodes
 
 NODE_COUNTS = (1, 2, 4, 8)  # In a piece, along each axis.
 _SHRUNK = 0.5  # A piece fills this much of a lattice interval, so rounding never leaves it.
@@ -57,10 +58,6 @@ def nodes_needed(model: Model) -> Floats:
 def pieces_spanned(model: Model) -> tuple[Floats, Floats]:
     """As `cells_spanned`. Rows of a heavy tail are drawn onto the grid."""
     return cells_spanned(model, 0.0 if model.kernel.heavy_tailed else model.reach)
-
-
-def _nodes(count: int) -> Floats:
-    return (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
 
 
 @jit()
@@ -104,7 +101,7 @@ class PiecewiseLattice(RepeatingLattice):
 
         high = (cells * self.pieces - 1) * self.stride
         super().__init__(model, Layout(0 * high, high, np.ones(high.shape)), count, chosen)
-        self.stencil = lagrange_pieces(tuple(_SHRUNK * _nodes(count)))
+        self.stencil = lagrange_pieces(tuple(_SHRUNK * chebyshev_nodes(count)))
         self.per_cell = np.full(high.shape, self.pieces * count)
         self.node_0 = first.astype(np.int64) * self.per_cell
 
@@ -126,7 +123,9 @@ class PiecewiseLattice(RepeatingLattice):
 
     def window(self, unit: Model, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
         places = [
-            (self.mark + ends[:-1, None] + np.diff(ends)[:, None] * _nodes(self.order)).ravel()
+            (
+                self.mark + ends[:-1, None] + np.diff(ends)[:, None] * chebyshev_nodes(self.order)
+            ).ravel()
             for ends in self.ends[group]
         ]
         return window_of(unit, places, first, last), 0

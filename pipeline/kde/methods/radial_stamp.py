@@ -12,7 +12,7 @@ from pipeline.kde.methods.cells import (
     padded_line,
     padded_matrices,
 )
-from pipeline.kde.methods.far_rows import distances_to_grid, gaps_to_grid, within_margin
+from pipeline.kde.methods.far_rows import gaps_to_grid
 from pipeline.kde.methods.flux import radial_tables, stamp_masses
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.methods.strips import strip_stamper
@@ -32,9 +32,6 @@ class RadialStamp(Stamp):
         # Mirror images lie just off the grid, and uneven cells may be too wide for quadrature.
         self.near = model.reach if model.warp else _NEAR
         self.cells = flat_cells(model.marks, edges=model.cell_means)
-
-    def further(self, points: Points) -> Floats | None:
-        return distances_to_grid(points, self.model)
 
     def stamp(self, state: Floats, points: Points) -> None:
         further = self.further(points)
@@ -107,18 +104,3 @@ class RadialStamp(Stamp):
                 widths[:, axis, : size[axis]], np.delete([1, 2, 3], axis).tolist()
             )
         state += means
-
-
-class FarStamp(RadialStamp):
-    """The rows that lie beyond a lattice's margin."""
-
-    name = "far stamp"
-
-    def add(self, state: Floats, points: Points) -> None:
-        if not within_margin(points, self.model).all():
-            self.stamp(state, points)
-
-    def further(self, points: Points) -> Floats | None:
-        further = super().further(points)
-        assert further is not None
-        return np.where(within_margin(points, self.model), -1.0, further)

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.kernel import Kernel
-from pipeline.kde.methods.far_rows import lattice_margin, near_rows
+from pipeline.kde.methods.far_rows import lattice_margin
 from pipeline.kde.methods.lattice import Layout
 from pipeline.kde.methods.repeating_lattice import RepeatingLattice, cells_spanned
 from pipeline.kde.methods.responses import cells_in_reach, in_cells, unit_model, window_of
@@ -20,7 +20,6 @@ from pipeline.kde.methods.spline import pieces, sharpen, sharpening_taps
 from pipeline.kde.methods.sweep import Sweep
 from pipeline.kde.methods.tip import TipStamp
 from pipeline.kde.model import Model
-from pipeline.kde.points import Points
 from pipeline.kde.smoothing import Smoothing
 
 ORDER = 4  # A higher one follows a corner no better.
@@ -82,6 +81,7 @@ def nodes_per_cell(model: Model, group: int, affordable: Callable[[Ints], bool])
 
 class SampledLattice(RepeatingLattice):
     name = "sampled lattice"
+    near_only = True
 
     def __init__(
         self,
@@ -100,9 +100,6 @@ class SampledLattice(RepeatingLattice):
         super().__init__(model, layout, order, chosen)
         self.per_cell, self.others = per_cell, others
         self.node_0 = first.astype(np.int64) * per_cell + 1 - order // 2
-
-    def add(self, state: Floats, points: Points) -> None:
-        super().add(state, near_rows(points, self.model))
 
     def further(self, first: Ints, last: Ints, group: int) -> float:
         model = self.model

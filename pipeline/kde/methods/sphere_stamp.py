@@ -11,7 +11,6 @@ from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees, squared_arcs
 from pipeline.kde.jit import jit
 from pipeline.kde.methods import antipode
-from pipeline.kde.methods.far_rows import distances_to_grid
 from pipeline.kde.methods.nearly_flat import bell_tables, nearly_flat, stamp_nearly_flat
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.methods.sphere_nodes import (
@@ -158,7 +157,7 @@ class SphereStamp(Stamp):
     def stamp(self, state: Floats, points: Points) -> None:
         model, grid = self.model, self.model.grid
         rule = gauss_legendre(self.nodes) if model.cell_means else np.empty((2, 0))
-        further = distances_to_grid(points, model)
+        further = self.further(points)
         panels = (self.kernels[:, 1] / self.kernels[:, 2]).max() + FURTHEST * (further is not None)
         room = (max(grid.size) + 64 + int(8 * panels)) * (rule.shape[1] + 1)
         _stamper(model.kernel.profile.index, self.tabulated)(

@@ -10,7 +10,6 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.elementary import (
     SHORT_ARC,
     arc_of_haversine,
@@ -27,9 +26,10 @@ from pipeline.kde.methods.cells import (
     padded_line,
     strips_start,
 )
-from pipeline.kde.methods.far_rows import distances_to_grid
 from pipeline.kde.methods.part import Stamp
 from pipeline.kde.methods.sphere_nodes import half_width
+from pipeline.kde.methods.strips import value_or_tip
+from pipeline.kde.methods.tip import TipStamp, tip_polynomials, tip_radius
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 
@@ -49,7 +49,8 @@ def _stamper(profile: int) -> Callable[..., None]:
         starts: Ints,
         slots: Ints,
         bandwidth: Floats,
-        reach: float,
+        reaches: Floats,
+        tips: Floats | None,
         cells: FlatCells,
         cosines: Floats,
         sums: Floats,
@@ -62,7 +63,7 @@ def _stamper(profile: int) -> Callable[..., None]:
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
-            h = bandwidth[group, 1]
+            h, reach = bandwidth[group, 1], reaches[group]
             per_h2 = 1 / math.radians(h) ** 2
             for row in range(starts[group], starts[group + 1]):
                 radius = reach * h
@@ -101,7 +102,7 @@ def _stamper(profile: int) -> Callable[..., None]:
                             else:
                                 arc = arc_of_haversine(haversine)
                                 arc2 = arc * arc
-                            values = value_at(profile, arc2 * per_h2)
+                            values = value_or_tip(profile, tips, group, reach, arc2 * per_h2)
                             store(sums, at, load(sums, at) + values * weight)
                             at += line
 
@@ -111,8 +112,14 @@ def _stamper(profile: int) -> Callable[..., None]:
 class SphereStrips(Stamp):
     padded = True
 
-    def __init__(self, model: Model, chosen: Flags) -> None:
+    def __init__(self, model: Model, chosen: Flags, softening: Floats | None = None) -> None:
+        """With a `softening`, of the exponential's tip alone."""
         super().__init__(model, chosen)
+        self.reaches, self.tips = np.full(len(chosen), model.reach), None
+        if softening is not None:
+            self.name, self.near_only = TipStamp.name, True
+            self.reaches = tip_radius(softening, model.tolerance)
+            self.tips = tip_polynomials(softening, model.tolerance)
         self.cells = flat_cells(model.marks, edges=False)
         self.cosines = np.cos(np.radians(self.cells[3][0, 2]))
 
@@ -121,11 +128,12 @@ class SphereStrips(Stamp):
         _stamper(model.kernel.profile.index)(
             *points.columns,
             points.weights,
-            distances_to_grid(points, model),
+            self.further(points) if self.tips is None else None,
             points.starts,
             self.slots,
             model.bandwidth,
-            model.reach,
+            self.reaches,
+            self.tips,
             self.cells,
             self.cosines,
             state,

@@ -11,8 +11,16 @@ from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.elementary import polynomial
 from pipeline.kde.jit import jit
-from pipeline.kde.lanes import LANES, if_below, load, store
+from pipeline.kde.lanes import LANES, Real, if_below, load, store
 from pipeline.kde.methods.cells import FlatCells, centres_between, padded_line, strips_start
+
+
+@jit(inline=True)
+def value_or_tip(profile: int, tips: Floats | None, group: int, reach: float, r2: Real) -> Real:
+    """`tips` take the profile's place: for each group, a polynomial in the distance."""
+    if tips is None:
+        return value_at(profile, r2)
+    return if_below(r2, reach * reach, polynomial(tips[group], r2**0.5), 0.0)
 
 
 @jit(inline=True)
@@ -44,9 +52,7 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
         sums: Floats,
     ) -> None:
         """The whitening is lower triangular. A row reaches `further` than its group's kernel, or
-        is skipped where that is negative. `tips` take the profile's place: for each group, a
-        polynomial in the distance.
-        """
+        is skipped where that is negative."""
         origin, cell, size, all_marks = cells
         line, squares, leans = (
             padded_line(size[2]),
@@ -114,12 +120,7 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
                         for j in range(first_j - lowest, first_j - lowest + count_j):
                             leaning = u + leans[np.uint64(j)] if slanted else u
                             r2 = leaning * leaning + squares[np.uint64(j)]
-                            if tips is None:
-                                values = value_at(profile, r2)
-                            else:
-                                values = if_below(
-                                    r2, reach * reach, polynomial(tips[group], r2**0.5), 0.0
-                                )
+                            values = value_or_tip(profile, tips, group, reach, r2)
                             store(sums, at, load(sums, at) + values * weight)
                             at += line
 

@@ -188,6 +188,7 @@ def _sweeper(shape: tuple[float, ...], edge: float) -> Callable[..., None]:
 
 class Sweep(Stamp):
     name = "polynomial sweep"
+    long_batches = True
 
     def __init__(self, model: Model, chosen: Flags, cubic: tuple[float, ...]) -> None:
         super().__init__(model, chosen)

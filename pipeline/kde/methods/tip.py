@@ -12,20 +12,20 @@ import numpy as np
 from scipy.special import erfcx
 
 from pipeline.kde.arrays import Flags, Floats
-from pipeline.kde.methods.far_rows import near_rows
 from pipeline.kde.methods.radial_stamp import RadialStamp
 from pipeline.kde.methods.spline import steps_for
 from pipeline.kde.methods.strips import strip_stamper
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
+from pipeline.kde.quadrature import chebyshev_nodes
 
 ORDER = 8  # Of the lattice's splines. A finer lattice costs less than a wider tip.
 WIDEST = 1.5  # Softening. Past this the tip is most of the kernel.
-_PEAK = math.sqrt(2 / math.pi)  # Of the tip, over the softening, at most.
+PEAK = math.sqrt(2 / math.pi)  # Of the tip, over the softening, at most.
 _SHARE = 1 / 4  # Of the tolerance: for the lattice, and for cutting the tip off.
 
 
-def _tip(r: Floats, softening: Floats) -> Floats:
+def values_at(r: Floats, softening: Floats) -> Floats:
     below, above = ((r / softening + sign * softening) / math.sqrt(2) for sign in (-1, 1))
     return np.asarray(np.exp(-r - below**2) * (erfcx(below) - erfcx(above)) / 2)
 
@@ -35,35 +35,38 @@ def least_softening(step: Floats, axes: int, tolerance: float) -> Floats:
     1 / ORDER of the softening make nearly all of it."""
     softening = step
     for _ in range(2):
-        height = _PEAK * np.minimum(softening, 1.0) / (ORDER - 1)
+        height = PEAK * np.minimum(softening, 1.0) / (ORDER - 1)
         softening = step / steps_for(ORDER, _SHARE * tolerance / axes / height)
     return softening
 
 
 def tip_radius(softening: Floats, tolerance: float) -> Floats:
     r = softening[:, None] * np.linspace(0.5, 7, 66)
-    large = (_tip(r, softening[:, None]) > _SHARE * tolerance).sum(axis=1)
+    large = (values_at(r, softening[:, None]) > _SHARE * tolerance).sum(axis=1)
     return np.asarray(softening * (0.5 + large / 10))
+
+
+def tip_polynomials(softening: Floats, tolerance: float) -> Floats:
+    """In the distance, up to the radius, and within an eighth of the tolerance."""
+    radii, terms = tip_radius(softening, tolerance), math.ceil(0.3 - 2.4 * math.log10(tolerance))
+    shares = chebyshev_nodes(terms)
+    values = values_at(radii[:, None] * shares, softening[:, None])
+    in_shares = np.linalg.solve(np.vander(shares), values.T).T
+    return np.ascontiguousarray(in_shares / np.vander(radii, terms))
 
 
 class TipStamp(RadialStamp):
     name = "tip stamp"
+    near_only = True
 
     def __init__(self, model: Model, chosen: Flags, softening: Floats) -> None:
         super().__init__(model, chosen)
         self.softening, self.radii = softening, tip_radius(softening, model.tolerance)
-        terms = math.ceil(0.3 - 2.4 * math.log10(model.tolerance))  # For an eighth of it.
-        shares = (1 - np.cos(np.pi * (np.arange(terms) + 0.5) / terms)) / 2
-        values = _tip(self.radii[:, None] * shares, softening[:, None])
-        self.tips = np.linalg.solve(np.vander(shares), values.T).T
-        self.tips = np.ascontiguousarray(self.tips / np.vander(self.radii, terms))
+        self.tips = tip_polynomials(softening, model.tolerance)
 
     def like(self, group: int, model: Model, chosen: Flags) -> "TipStamp":
         """One group's tip, for every group of another model."""
         return TipStamp(model, chosen, np.full(len(chosen), self.softening[group]))
-
-    def add(self, state: Floats, points: Points) -> None:
-        super().add(state, near_rows(points, self.model))
 
     def stamp(self, state: Floats, points: Points) -> None:
         model = self.model

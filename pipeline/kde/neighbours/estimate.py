@@ -97,7 +97,9 @@ def _log_intensities(scanner: Scanner, fitted: Fit, queries: Points, left_out: F
     at, count = np.column_stack(in_space(queries, settings.sphere)), settings.neighbours
     count += bool(left_out.any())
     logs, left_out = np.empty(len(at)), np.broadcast_to(left_out, len(at))
-    chunks = chunks_of_queries(queries.starts, at.shape[1] + count, fitted.census.rows)
+    rows = fitted.census.rows
+    least = int(rows.sum()) // 8 + 256  # Queries that are worth building another task's trees for.
+    chunks = chunks_of_queries(queries.starts, at.shape[1] + count, rows, least)
     while len(at) and (lot := list(itertools.islice(chunks, _CHUNKS_AT_A_TIME))):
         searches = [FindNearest(at[own], starts, count, settings.sphere) for own, starts in lot]
         for (own, _), heaps in zip(

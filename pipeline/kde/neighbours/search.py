@@ -13,6 +13,7 @@ from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
 from pipeline.kde.scoring.distances import SQUARES, measure, squared_to_box
 from pipeline.kde.scoring.tree import LEAF_ROWS, build_tree
+from pipeline.kde.sphere import unit_vectors
 
 _BLOCK = 256
 
@@ -85,10 +86,7 @@ def _add_heaps(others: Floats, heaps: Floats) -> None:
 
 def in_space(points: Points, sphere: bool) -> list[Floats]:
     """Columns between which distance is straight: on the sphere, those of the unit vector."""
-    if not sphere:
-        return list(points.columns)
-    lon, lat = np.radians(points.columns)
-    return [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+    return list(unit_vectors(*points.columns) if sphere else points.columns)
 
 
 @dataclass(frozen=True)
@@ -97,6 +95,7 @@ class FindNearest:
     starts: Ints
     count: int
     sphere: bool
+    long_batches = True
 
     @property
     def size(self) -> int:

@@ -18,6 +18,7 @@ class ExactSums:
     negligible: Floats  # Per group: the share of a sum that may be skipped, over the total weight.
     leave_out: bool
     twins: Floats  # If queries are mirror images of rows left out, those rows; otherwise empty.
+    long_batches = True
 
     @property
     def size(self) -> int:

@@ -23,7 +23,7 @@ SHIFT, TOTAL, COINCIDENT = range(3)  # The last is the weight of the rows on the
 NO_SHIFT = 1e305
 
 _TREE_AXES = 6  # With more axes, or fewer queries, a tree saves less than it costs.
-_TREE_QUERIES = 100
+_TREE_QUERIES = 40
 _BLOCK = 256
 
 

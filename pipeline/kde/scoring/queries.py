@@ -21,10 +21,12 @@ def weight_left_out(points: Points, leave_one_out: bool, weights_are_counts: boo
     return np.minimum(points.weights, 1.0) if weights_are_counts else points.weights
 
 
-def chunks_of_queries(starts: Ints, values_each: int, rows: Ints) -> Iterator[tuple[slice, Ints]]:
+def chunks_of_queries(
+    starts: Ints, values_each: int, rows: Ints, least: int = _LEAST
+) -> Iterator[tuple[slice, Ints]]:
     """Stretches that fit a task and keep the cores busy, each with its own groups' starts."""
     count, pairs = int(starts[-1]), float(np.diff(starts).astype(float) @ rows)
-    for_cores = min(spare_tasks(int(rows.sum())), pairs // _PAIRS_PER_TASK, count // _LEAST + 2)
+    for_cores = min(spare_tasks(int(rows.sum())), pairs // _PAIRS_PER_TASK, count // least + 2)
     chunks = int(min(max(for_cores, count * values_each // QUERY_VALUES + 1), count))
     for a, b in itertools.pairwise(count * chunk // chunks for chunk in range(chunks + 1)):
         yield slice(a, b), starts.clip(a, b) - a

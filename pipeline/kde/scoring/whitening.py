@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.kde.arrays import Floats
 from pipeline.kde.points import Points
 from pipeline.kde.smoothing import Smoothing
+from pipeline.kde.sphere import unit_vectors
 
 _FURTHEST = 1e150  # Keeps squared distances finite.
 
@@ -20,19 +21,13 @@ class Whitening:
     """
 
     smoothing: Smoothing
-    origin: (
-        Floats  # Per group and column: a place near the rows, so that an offset costs no digits.
-    )
+    origin: Floats  # Per group and column: near the rows, so that an offset costs no digits.
 
     def __call__(self, points: Points) -> Points:
         h = self.smoothing.h
         if self.smoothing.sphere:
-            lon, lat = np.radians(points.columns)
             radius = points.per_row(1 / np.radians(h[:, 1]))
-            ring = radius * np.cos(lat)
-            return points.with_columns(
-                (ring * np.cos(lon), ring * np.sin(lon), radius * np.sin(lat))
-            )
+            return points.with_columns(list(unit_vectors(*points.columns) * radius))
         columns: list[Floats] = []
         with np.errstate(over="ignore"):
             for axis, values in enumerate(points.columns):

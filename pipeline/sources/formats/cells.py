@@ -24,7 +24,7 @@ _PATTERNS = {
 def tidy(column: pa.Array) -> pa.Array:
     """Without the spaces round it, and null where that leaves nothing."""
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return pc.if_else(empty, None, text) if (empty := pc.equal(text, "")).true_count else text
 
 
 def _plain_numbers(text: pa.Array) -> pa.Array | None:

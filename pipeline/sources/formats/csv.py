@@ -113,7 +113,10 @@ def inspect(file: DataFile, wanted: Wanted) -> Partition:
             wanted.names, [((n,), pa.string()) for n in names], file, details
         )
         places = {name: names.index(path[0]) for name, path in columns.fields.items()}
-        evidence = {name: Evidence() for name in places}
+        # A column that must be numbers needs no other type ruled out.
+        evidence = {
+            n: Evidence(whole=n not in wanted.numbers, padded=n in wanted.numbers) for n in places
+        }
         unnamed = range(max((k + 1 for k, name in enumerate(names) if name), default=0), len(names))
         for batch in _below(itertools.chain([top], batches), header):
             for name, place in places.items():

@@ -15,6 +15,7 @@ from pipeline.sources.partition import Partition
 from pipeline.sources.rows import as_floats
 
 _LONGITUDE_LATITUDE, _UNDEFINED = "OGC:CRS84", ""
+_SHAPES_AT_A_TIME = 300  # More would wake the garbage collector, which takes most of the time.
 
 
 def declared_crs(parquet: pq.ParquetFile, column: str) -> str | None:
@@ -99,12 +100,15 @@ def coordinates_of(column: pa.Array) -> tuple[list[Floats], dict[int, str]]:
 
     is_text = column.type in (pa.string(), pa.large_string(), pa.string_view())
     decode = shapely.from_wkt if is_text else shapely.from_wkb
+    encoded, bounds = column.to_numpy(zero_copy_only=False), np.empty((len(column), 4))
+    others, first = np.array(column.is_valid()), {}
     with np.errstate(invalid="ignore"):
-        shapes = decode(column.to_numpy(zero_copy_only=False), on_invalid="ignore")
-        x, y = shapely.bounds(shapes).T[:2]
-    others = (shapely.get_type_id(shapes) != 0) & np.asarray(column.is_valid())
-    first = {
-        row: f"a {shapes[row].geom_type}" if shapes[row] is not None else "not WKB or WKT"
-        for row in np.flatnonzero(others)[:1].tolist()
-    }
-    return [read_only(np.where(others, np.inf, own)) for own in (x, y)], first
+        for start in range(0, len(column), _SHAPES_AT_A_TIME):
+            some = slice(start, start + _SHAPES_AT_A_TIME)
+            shapes = decode(encoded[some], on_invalid="ignore")
+            bounds[some] = shapely.bounds(shapes)
+            others[some] &= shapely.get_type_id(shapes) != 0
+        for row in np.flatnonzero(others)[:1].tolist():
+            shape = decode(encoded[row], on_invalid="ignore")
+            first[row] = "not WKB or WKT" if shape is None else f"a {shape.geom_type}"
+    return [read_only(np.where(others, np.inf, own)) for own in bounds.T[:2]], first
