@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, Protocol
 
+import dask.local
 import dask.system
-import dask.threaded
 from dask.task_spec import Task
 from threadpoolctl import ThreadpoolController
 
@@ -52,7 +52,9 @@ class Threads:
         callbacks = [(None, None, None, finished, None)]
         # Dask already fills the cores; BLAS threads on top of it halve the speed.
         with _native_pools().limit(limits=1, user_api="blas"):
-            return dask.threaded.get(graph, root, pool=self.pool, callbacks=callbacks)
+            # A task waits in the pool's queue, so that no thread has to wait for the scheduler.
+            running = self.pool._max_workers + 1
+            return dask.local.get_async(self.pool.submit, running, graph, root, callbacks=callbacks)
 
 
 def threads_per_process(cluster: Cluster) -> int:

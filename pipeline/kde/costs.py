@@ -9,9 +9,11 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.lanes import LANES
 from pipeline.kde.methods.correlation import correlation_costs
-from pipeline.kde.methods.lattice import Layout
+from pipeline.kde.methods.lattice import Lattice, Layout
+from pipeline.kde.methods.mixture import Component
 from pipeline.kde.methods.nearly_flat import nearly_flat
-from pipeline.kde.methods.sweep import cubic_of
+from pipeline.kde.methods.part import Part
+from pipeline.kde.methods.sweep import Sweep, cubic_of
 from pipeline.kde.model import Model
 from pipeline.kde.points import BATCH_ROWS
 from pipeline.kde.quadrature import PANEL, nodes_for_corners, nodes_for_gaussian
@@ -26,6 +28,7 @@ _SPREAD: dict[int, dict[int, float]] = {
 _CACHED_NODES = 4e6  # Past this the lattice leaves the cache, and spreading takes up to 3x as long.
 _PER_NUMBER_HELD = 8  # Clearing and merging a state.
 _ERF = 12
+_TIP = 50.0
 _MEANS = {2: 200, 3: 900}  # A radial kernel's mass in one cell, by dimension.
 
 MAX_NODES = 1 << 24  # In one task's lattices (128 MiB), unless the grid itself is that large.
@@ -121,6 +124,19 @@ def stamp_cost(model: Model, reach: Floats | None = None, panel: Floats | None =
             flat, 30 + 6 * touched.sum(axis=1) + touched.prod(axis=1), 3 * nodes.prod(axis=1)
         )
     return np.asarray(model.rows * each + held)
+
+
+def scan_cost(part: Part, model: Model) -> float:
+    """Of adding the rows, for all of the part's groups together."""
+    if isinstance(part, Component):
+        return scan_cost(part.part, part.model)
+    if isinstance(part, Lattice):
+        each = model.rows * _SPREAD[len(model.grid.size)][part.order]
+    elif part.near_only:
+        each = model.rows * _TIP
+    else:
+        each = sweep_cost(model) if isinstance(part, Sweep) else stamp_cost(model)
+    return float(each[part.chosen].sum()) * (not part.far_only)
 
 
 def _typical_cosine(model: Model) -> float:

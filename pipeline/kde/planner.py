@@ -8,7 +8,14 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.corner_plans import Offer, offers
-from pipeline.kde.costs import LEAST_LATTICE_COST, MAX_NODES, lattice_cost, stamp_cost, tip_cost
+from pipeline.kde.costs import (
+    LEAST_LATTICE_COST,
+    MAX_NODES,
+    lattice_cost,
+    scan_cost,
+    stamp_cost,
+    tip_cost,
+)
 from pipeline.kde.methods import antipode, mixture
 from pipeline.kde.methods.far_rows import spills, within_margin
 from pipeline.kde.methods.flat_lattice import FlatLattice, flat_layout
@@ -35,7 +42,9 @@ class Plan(Together):
 
     def __init__(self, model: Model, reason: str, cost: float, *parts: Part) -> None:
         super().__init__(*parts)
-        self.cost = cost
+        self.whole_cost, self.cost = cost, 0.0
+        if cost > LEAST_LATTICE_COST:
+            self.cost = sum(scan_cost(part, model) for part in parts)
         self.spilling = model if any(part.near_only for part in parts) and spills(model) else None
         self.reason, self.warp, self.mirrors = reason, model.warp, model.mirrors
 
@@ -50,7 +59,7 @@ class Plan(Together):
         if self.spilling and not (within := within_margin(points, self.spilling)).all():
             near = points.take(np.flatnonzero(within))
         for part, own in zip(self.parts, state, strict=True):
-            if near is not points or not (isinstance(part, Stamp) and part.far_only):
+            if near is not points or not part.far_only:
                 part.add(own, near if part.near_only else points)
 
     def serves(self, model: Model) -> bool:
@@ -117,7 +126,7 @@ def _mixture(model: Model) -> Plan | None:
     for gaussian, share in mixture.gaussians(model):
         plan = make_plan(gaussian)
         parts += [mixture.Component(part, gaussian, share) for part in plan.parts]
-        cost += plan.cost
+        cost += plan.whole_cost
     if not model.cell_means:
         softening = np.full(len(present), mixture.softening_of(model))
         parts.append(SphereStrips(model, present, softening))

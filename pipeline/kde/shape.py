@@ -77,7 +77,7 @@ class Sampled(NamedTuple):
     """One column of one group, or an even sample of it, in ascending order."""
 
     values: Floats
-    shares: Floats  # Of the weight.
+    below: Floats  # The share of the weight before each value, and then all of it.
     whole: bool
     quartiles: Floats | None  # Exact, if the run found them.
     total: float  # What a curve of the group integrates to.
@@ -111,11 +111,11 @@ class Sampled(NamedTuple):
         total: float,
     ) -> "Sampled":
         values, weights = sample().of(slot)
-        weights = np.ones(len(values)) if weights is None else weights
-        return cls(values, weights / weights.sum(), len(values) == rows, quartiles, total)
+        below = np.arange(len(values) + 1.0) if weights is None else np.append(0, weights.cumsum())
+        return cls(values, below / below[-1], len(values) == rows, quartiles, total)
 
     def quantiles(self, probabilities: list[float]) -> Floats:
-        return np.interp(probabilities, self.shares.cumsum() - self.shares / 2, self.values)
+        return np.interp(probabilities, (self.below[1:] + self.below[:-1]) / 2, self.values)
 
     @property
     def quartiles_drawn(self) -> Floats:
@@ -139,4 +139,4 @@ class Sampled(NamedTuple):
         return np.diff(below) * self.total / width, edges
 
     def share_below(self, places: Floats) -> Floats:
-        return np.append(0, self.shares.cumsum())[self.values.searchsorted(places)]
+        return self.below[self.values.searchsorted(places)]

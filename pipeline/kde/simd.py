@@ -100,10 +100,10 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def lowest_set_bit(typing: Any, mask: Any) -> Any:
-    """The position of the lowest 1 in a mask that is not zero."""
+    """The position of the lowest 1 in a mask; 64 if it has none."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(1))
+        return builder.cttz(args[0], ir.IntType(1)(0))
 
     return types.int64(types.int64), generate
 

@@ -188,7 +188,7 @@ class Result:
 def checksum(place: Place) -> str:
     digest = hashlib.sha256()
     with place.open() as file:
-        while chunk := file.read(1 << 23):
+        while chunk := file.read(1 << (23 if place.remote else 18)):
             digest.update(chunk)
     return f"sha256:{digest.hexdigest()}"
 

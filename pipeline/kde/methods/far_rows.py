@@ -47,7 +47,7 @@ def lattice_margin(model: Model) -> float:
         return model.reach
     if model.grid.sphere:
         return 3.0  # There a mixture follows the tail only to a share of the peak.
-    return min(3 + math.log(model.tolerance / 1e-13), model.reach + math.log(BATCH_ROWS))
+    return min(3 + math.log(model.tolerance / 4e-13), model.reach + math.log(BATCH_ROWS))
 
 
 def spills(model: Model) -> bool:

@@ -16,12 +16,21 @@ def _turn(turns: NDArray[np.floating]) -> Spectra:
 def series_at(spectra: Spectra, gain: Floats, first: float, spacing: float, count: int) -> Floats:
     """Each row's series, its modes scaled by `gain`, at `first + k * spacing` periods.
 
-    The spacing need not divide the period: mk = (m^2 + k^2 - (k - m)^2) / 2 turns the sum over
-    modes m into a convolution (Bluestein's chirp).
+    Where the spacing does not divide the period, mk = (m^2 + k^2 - (k - m)^2) / 2 turns the sum
+    over modes m into a convolution (Bluestein's chirp).
     """
     modes = spectra.shape[1]
     mode = np.arange(modes)
     factor = np.where(mode == 0, gain, 2 * gain) * _turn(mode * first)
+    period = round(1 / spacing)
+    if abs(period * spacing - 1) < 1e-13 and count <= period and modes <= period <= 4 * count:
+        # Modes past half the period take the same values as their mirror images.
+        half, scaled = period // 2 + 1, spectra * factor
+        if modes > half:
+            scaled[:, period - modes + 1 : period - half + 1] += scaled[:, : half - 1 : -1].conj()
+        scaled = scaled[:, :half]
+        scaled[:, 1 : (period + 1) // 2] /= 2
+        return np.asarray(scipy.fft.irfft(scaled, period, norm="forward")[:, :count])
     squares = np.arange(max(modes, count), dtype=np.longdouble) ** 2
     chirp = _turn(squares * (spacing / 2))
 

@@ -42,7 +42,7 @@ class Part(ABC):
     name: str
     chosen: Flags
     size: int
-    near_only = False  # Whether it leaves the far rows of a heavy tail to a stamp.
+    near_only = far_only = False  # Of a heavy tail's rows, by their distance from the grid.
 
     def start(self) -> Floats:
         return aligned_zeros(self.size)
@@ -71,7 +71,6 @@ class Stamp(Part):
     kernel covers few cells or the rows are few."""
 
     name = "stamp"
-    far_only = False
     padded = False  # Whether the state's lines have the length that `padded_line` gives.
 
     def __init__(self, model: Model, chosen: Flags) -> None:

@@ -11,6 +11,8 @@ import numpy as np
 import scipy.fft
 
 from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.elementary import sine_of_degrees
+from pipeline.kde.jit import jit
 from pipeline.kde.methods import antipode
 from pipeline.kde.methods.fourier import Spectra, series_at
 from pipeline.kde.methods.lattice import SPLINE_SHARE, Lattice, Layout
@@ -114,6 +116,19 @@ class SphereLattice(Lattice):
         out[:, band] += values.T
 
 
+@jit()
+def _add_waves(mixed: Floats, turns: Floats, shares: Floats, sums: Floats) -> None:
+    """Add each sample of the kernel along a ring, which turns so many degrees from one mode to the
+    next. A mode has two numbers."""
+    wave = np.empty(sums.shape[1])
+    for sample in range(len(turns)):
+        for k in range(len(wave)):
+            wave[k] = shares[sample] * sine_of_degrees(90 - turns[sample] * (k >> 1))
+        for ring in range(len(sums)):
+            for k in range(len(wave)):
+                sums[ring, k] += mixed[ring, sample, k] * wave[k]
+
+
 class _Rings:
     """One group's lattice and kernel, in radians."""
 
@@ -195,22 +210,19 @@ class _Rings:
         samples = np.arange(min(half, math.ceil(sideways / np.pi * half)) + 1)
         shares = np.where((samples == 0) | (samples == half), 1.0, 2.0) * (np.pi / half)
         longitudes: Floats = np.multiply(samples, np.pi / half)
-        frequency = np.arange(min(self.modes(latitudes), spectra.shape[1])) * (
-            2 * np.pi / self.period
-        )
-        source = spectra[:, : len(frequency)].view(np.float64)
+        modes = min(self.modes(latitudes), spectra.shape[1])
+        source = spectra[:, :modes].view(np.float64)
 
         spare = len(self.taps) // 2
         sources = self.first_lat + np.arange(rows.start - spare, rows.stop + spare) * self.lat_step
-        chunk = max(1, _KERNEL_VALUES // (len(latitudes) * max(len(sources), len(frequency))))
-        sums = np.zeros((len(latitudes), 2 * len(frequency)))
+        chunk = max(1, _KERNEL_VALUES // (len(latitudes) * max(len(sources), modes)))
+        sums = np.zeros((len(latitudes), 2 * modes))
         for begin in range(0, len(samples), chunk):
             some = slice(begin, begin + chunk)
             kernel = self._kernel(latitudes, longitudes[some], sources)
             mixed = sharpen(kernel.reshape(-1, len(sources)), self.taps) @ source
-            waves = shares[some, None] * np.cos(longitudes[some, None] * frequency)
-            mixed = mixed.reshape(len(latitudes), len(waves), -1)
-            sums += np.einsum("jsm,sm->jm", mixed, waves.repeat(2, axis=1))
+            turns = longitudes[some] * math.degrees(2 * np.pi / self.period)
+            _add_waves(mixed.reshape(len(latitudes), len(turns), -1), turns, shares[some], sums)
         return sums.view(np.complex128)
 
     def _kernel(self, latitudes: Floats, longitudes: Floats, sources: Floats) -> Floats:

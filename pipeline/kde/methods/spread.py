@@ -12,11 +12,10 @@ from pipeline.kde.simd import add_row, polynomials_at, prefetch
 
 _BLOCK = 512  # Points located at a time: their scratch space stays in the first-level cache.
 _AHEAD = 12  # Points between a prefetch and its use.
-_CACHED_NODES = 1 << 16  # A smaller lattice stays in the cache, where prefetching only costs.
-_OUTSIDE = -1e15  # Keeps an offset negative whatever the later axes add.
+_CACHED_NODES = 1 << 21  # A smaller lattice stays in the cache, where prefetching only costs.
 
 
-@jit()
+@jit(inline=True)
 def locate(
     values: Floats,
     origin: float,
@@ -24,21 +23,23 @@ def locate(
     intervals: int,
     nodes: int,
     period: float,
-    offsets: Floats,
+    offsets: Ints,
     fractions: Floats,
 ) -> None:
-    """Fold one axis into each point's lattice offset, and note its place between two nodes."""
+    """Fold one axis into each point's lattice offset, and note its place between two nodes. The
+    offset of a point outside is -1."""
     per_step = 1.0 / step
     per_period = 1.0 / period if period else 0.0
     for i in range(len(values)):
         along = values[i] - origin
-        along -= period * np.floor(along * per_period)
-        along += period if along < 0.0 else 0.0
+        if period:
+            along -= period * np.floor(along * per_period)
+            along += period if along < 0.0 else 0.0
         along *= per_step
         interval = np.floor(along)
         fractions[i] = along - interval
-        inside = (along >= 0.0) & (along < intervals) & (offsets[i] >= 0.0)
-        offsets[i] = offsets[i] * nodes + interval if inside else _OUTSIDE
+        inside = (along >= 0.0) & (along < intervals) & (offsets[i] >= 0)
+        offsets[i] = offsets[i] * nodes + int(interval if inside else 0.0) if inside else -1
 
 
 @cache
@@ -59,7 +60,7 @@ def spreader(spline: Stencil) -> Callable[..., None]:
         lattices: Floats,
     ) -> None:
         dimensions = len(columns)
-        offsets = np.zeros(_BLOCK + _AHEAD)
+        offsets = np.zeros(_BLOCK + _AHEAD, np.int64)
         fractions = np.empty((dimensions, _BLOCK))
         for group in range(len(starts) - 1):
             lattice = lattices[first_node[group] : first_node[group + 1]]
@@ -70,7 +71,7 @@ def spreader(spline: Stencil) -> Callable[..., None]:
             uncached = dimensions == 2 and len(lattice) > _CACHED_NODES
             for begin in range(starts[group], starts[group + 1], _BLOCK):
                 count = min(_BLOCK, starts[group + 1] - begin)
-                offsets[:count] = 0.0
+                offsets[:count] = 0
                 for axis in range(dimensions):
                     locate(
                         columns[axis][begin : begin + count],
@@ -85,8 +86,8 @@ def spreader(spline: Stencil) -> Callable[..., None]:
                 for i in range(count):
                     if uncached:
                         for a in range(order):
-                            prefetch(lattice, int(offsets[i + _AHEAD]) + a * line + order // 2)
-                    at = int(offsets[i])
+                            prefetch(lattice, offsets[i + _AHEAD] + a * line + order // 2)
+                    at = offsets[i]
                     if at < 0:
                         continue
                     weight = 1.0 if weights is None else weights[begin + i]

@@ -44,14 +44,14 @@ def interpolate(
 ) -> None:
     """Points beyond their group's lattice keep the value they have."""
     dimensions = len(columns)
-    offsets, fractions = np.zeros(_BLOCK), np.empty((dimensions, _BLOCK))
+    offsets, fractions = np.zeros(_BLOCK, np.int64), np.empty((dimensions, _BLOCK))
     for group in range(len(starts) - 1):
         spline = splines[first_node[group] : first_node[group + 1]]
         line = intervals[group, -1] + ORDER - 1
         plane = line * (intervals[group, dimensions // 2] + ORDER - 1)
         for begin in range(starts[group], starts[group + 1] if len(spline) else 0, _BLOCK):
             count = min(_BLOCK, starts[group + 1] - begin)
-            offsets[:count] = 0.0
+            offsets[:count] = 0
             for axis in range(dimensions):
                 values, spans = columns[axis][begin : begin + count], intervals[group, axis]
                 locate(
@@ -65,7 +65,7 @@ def interpolate(
                     fractions[axis],
                 )
             for i in range(count):
-                at, row = int(offsets[i]), _ZEROS
+                at, row = offsets[i], _ZEROS
                 if at < 0:
                     continue
                 outer = polynomials_at(_SPLINE, fractions[0, i])

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
-from pipeline.kde.simd import lowest_set_bit
+from pipeline.kde.statistics.sifting import append_bits
 from pipeline.kde.statistics.thinning import SortedDraws
 
 _MOST_KEPT = 1 << 21
@@ -45,10 +45,7 @@ def _count(values: Floats, starts: Ints, ends: Floats, outside: Ints, doubtful: 
             else:
                 sure, mask = _compare(values, begin, left, own)
             outside[group] += sure
-            while mask:
-                doubtful[found] = begin + lowest_set_bit(mask)
-                mask &= mask - 1
-                found += 1
+            found = append_bits(mask, begin, doubtful, found)
     return found
 
 
@@ -72,7 +69,7 @@ class CountOutliers:
         return _Tally(np.zeros(self.ends.shape[:2], np.int64))
 
     def add(self, state: _Tally, points: Points) -> None:
-        rows = np.empty(points.starts[-1], np.int64)
+        rows = np.empty(points.starts[-1] + 1, np.int64)
         for c, values in enumerate(points.columns[: len(self.ends)]):
             found = _count(values, points.starts, self.ends[c], state.outside[c], rows)
             state.held += found

@@ -28,6 +28,18 @@ def _compare(
     return below, mask
 
 
+@jit(inline=True)
+def append_bits(mask: int, first: int, rows: Ints, found: int) -> int:
+    """Append `first` plus the place of each 1. `rows` needs a spare entry."""
+    for _ in range(2):  # Most masks have no more, and a branch on them could not be predicted.
+        rows[np.uint64(found)] = first + lowest_set_bit(mask)
+        found, mask = found + (mask != 0), mask & (mask - 1)
+    while mask:
+        rows[np.uint64(found)] = first + lowest_set_bit(mask)
+        found, mask = found + 1, mask & (mask - 1)
+    return found
+
+
 @jit()
 def _sift(
     values: Floats,
@@ -53,18 +65,19 @@ def _sift(
                     else:
                         lighter, mask = _compare(values, weights, begin, left, low, high)
                     below += lighter
-                    while mask:
-                        row = begin + lowest_set_bit(mask)
-                        mask &= mask - 1
-                        weight = 1.0 if weights is None else weights[row]
-                        if values[row] == low:
-                            at_low += weight
-                        elif values[row] == high:
-                            at_high += weight
-                        else:
-                            within += weight
-                            inside[found] = row
-                            found += 1
+                    found = append_bits(mask, begin, inside, found)
+                marked, found = found, before
+                for k in range(before, marked):
+                    row = np.uint64(inside[k])
+                    weight = 1.0 if weights is None else weights[row]
+                    if values[row] == low:
+                        at_low += weight
+                    elif values[row] == high:
+                        at_high += weight
+                    else:
+                        within += weight
+                        inside[found] = row
+                        found += 1
                 tally = tallies[group, bracket]
                 tally[BELOW] += below
                 tally[AT_LOW] += at_low
@@ -95,7 +108,7 @@ class Sift:
     def add(self, state: Sifted, points: Points) -> None:
         tallies, draws = state
         slots = self.rates[0].size
-        inside, starts = np.empty(points.starts[-1], np.int64), np.zeros(slots + 1, np.int64)
+        inside, starts = np.empty(points.starts[-1] + 1, np.int64), np.zeros(slots + 1, np.int64)
         for c, values in enumerate(points.columns):
             _sift(values, points.weights, points.starts, self.ends[c], tallies[c], inside, starts)
             rows = inside[: starts[-1]]
