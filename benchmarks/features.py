@@ -136,10 +136,8 @@ def self_scoring(shape, d, scratch):
         scored = measure_compiled(partial(run, {"grid": False, "score": {}}), 3)
         times.append(scored.seconds)
     grid = measure_compiled(partial(run, {}), 3)
-    scores, h = (
-        scored.result.scores["log_density"].to_numpy(),
-        scored.result.summary["bandwidth"].to_numpy(),
-    )
+    scores = scored.result.scores["log_density"].to_numpy()
+    h = scored.result.summary["bandwidth"].to_numpy()
     checked = np.r_[0:5, np.argsort(scores)[[0, 10, 100, 1000, 10_000]]]
     error = np.abs(scores[checked] - true_scores(points, np.diag(h * h), points[checked])).max()
     print(

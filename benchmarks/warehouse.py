@@ -99,10 +99,8 @@ def shapes(scratch):
         measure_compiled(partial(job, own), 3) for own in (column | {"group_by": "shop"}, column)
     )
     source = datasets.written("small-files", small, 2000)
-    ours, theirs = (
-        measure_compiled(partial(run, source, scratch, column), 3),
-        measure(partial(rows_read, source), 3),
-    )
+    ours = measure_compiled(partial(run, source, scratch, column), 3)
+    theirs = measure(partial(rows_read, source), 3)
     for name, mine, beside, other in (
         ("10,000 groups of 256 cells", many, "one group", one),
         ("in 2,000 files", ours, "pyarrow's `read_table`", theirs),

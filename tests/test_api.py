@@ -250,3 +250,10 @@ def test_scikit_learn_is_optional():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert list(map(float, output.split())) == pytest.approx([stats.norm(0, 2).logpdf(0), 2])
+
+
+def test_a_density_pickles_without_its_rows_and_still_plots_them(rng):
+    stored = pickle.dumps(pipeline.density(rng.normal(size=1_000_000), bandwidth=0.2))
+    assert len(stored) < 2_000_000
+    legend = pickle.loads(stored).plot(Figure()).axes[0].get_legend()
+    assert "sampled rows" in legend.get_texts()[0].get_text()

@@ -169,8 +169,9 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
             "cell": 0.02,
         },
         {"columns": "lon", "group_by": "g", "size": 1000},
+        {"columns": ["lon", "lat"], "kernel": "exponential", "size": 1500, "value": "center"},
     ],
-    ids=["tiled", "whole", "groups"],
+    ids=["tiled", "whole", "groups", "exponential"],
 )
 def test_a_job_stays_within_its_plan(configure, write, rng, tmp_path, options):
     n = 3_000_000

@@ -88,11 +88,9 @@ class KernelDensity(Estimator):
         self.product, self.covariance, self.adjust = product, covariance, adjust
         self.tolerance, self.weight_kind, self.rtol, self.atol = tolerance, weight_kind, rtol, atol
         self.algorithm, self.breadth_first, self.leaf_size = algorithm, breadth_first, leaf_size
-        self.metric_params, self.support, self.transformation = (
-            metric_params,
-            support,
-            transformation,
-        )
+        self.metric_params = metric_params
+        self.support = support
+        self.transformation = transformation
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Keep a copy of the rows, and choose the bandwidth."""

@@ -120,6 +120,7 @@ def _estimate(
     with scanning(as_table(columns, weights, sphere, estimate, on_invalid)) as scanner:
         fit = estimation.fit(estimation.summarise(scanner, settings))
         on_grid = estimation.evaluate(fit)
+    del fit.summary.survey.scanner  # The result must not hold on to the rows.
     mass, given_bounds = on_grid.mass_in_grid, settings.grid and settings.grid.bounds
     if mass.min() < 0.97 and settings.tolerance and settings.method != "knn" and not given_bounds:
         warnings.warn(
@@ -153,7 +154,5 @@ def _estimate(
         _caption=partial(
             caption, estimate, rows, fit.bandwidth, settings.names, sphere, transforms
         ),
-        _rows=Sampled.later(fit, 0, 0, fit.summary.survey.unsorted_sample)
-        if len(columns) == 1
-        else None,
+        _rows=partial(Sampled.of, fit, 0) if len(columns) == 1 else None,
     )

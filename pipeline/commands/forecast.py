@@ -95,24 +95,12 @@ def _pilot_fit(scanner: DaskScanner, settings: Settings, growth: float) -> Fit:
 
 def _passes(config: Config, settings: Settings, tiled: bool) -> int:
     """The usual number; outliers and groups that borrow add to it."""
-    grid, searches = settings.grid, settings.rule in SELECTORS or settings.fits_transforms
-    sized = bool(grid and (grid.size or grid.cell or grid.cell_km))
-    if settings.method == "kde":
-        quartiles = bool(settings.rule) or settings.statistics or settings.fits_transforms
-        at_once = not settings.rule and not any(settings.transforms) and bool(grid and grid.bounds)
-        shares = (
-            settings.rule
-            and settings.kernel.is_gaussian
-            and not (searches or settings.shared_bandwidth)
-        )
-    else:
-        quartiles, shares = settings.statistics or bool(grid and not sized), False
-        at_once = settings.method == "histogram" and sized and bool(grid and grid.bounds)
-    extra = (
-        settings.sphere + (settings.covariance == "full") + 2 * settings.shared_bandwidth + searches
-    )
-    summing = bool(grid) and (tiled or not (at_once or shares))
-    return 1 + quartiles * (1 + extra) + summing + 2 * bool(config.score) + bool(config.sample)
+    extra = settings.sphere + (settings.covariance == "full") + settings.searches
+    quartiles = settings.wants_quartiles * (1 + extra + 2 * settings.shared_bandwidth)
+    by_rule = settings.method == "kde" and settings.rule and not settings.searches
+    with_quartiles = by_rule and settings.kernel.is_gaussian and not settings.shared_bandwidth
+    summing = bool(settings.grid) and (tiled or not (settings.sums_at_once or with_quartiles))
+    return 1 + quartiles + summing + 2 * bool(config.score) + bool(config.sample)
 
 
 def _describe(

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.config import Config
 from pipeline.config.formats import FORMATS
 from pipeline.engine.executors import threads_per_process
-from pipeline.engine.scanner import rows_per_task
+from pipeline.engine.scanner import rows_per_task, tasks_for
 from pipeline.engine.tiles import CELLS_PER_TASK, HELD_BY_A_TASK
 from pipeline.kde.fit import Fit
 from pipeline.kde.kernel_estimate import Plans
@@ -43,7 +43,7 @@ class TilesReached:
 
     def add(self, state: list[np.ndarray], points: Points) -> None:
         for first in range(0, points.starts[-1], 8192):
-            some = points.take(np.arange(first, min(first + 8192, points.starts[-1])))
+            some = points.between(first, min(first + 8192, points.starts[-1]))
             state.append(np.unique(route(some, self.tiled.widest, self.tiled.tiling)[0]))
 
     def merge(self, first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
@@ -52,20 +52,15 @@ class TilesReached:
 
 def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projection:
     """`growth` is how many rows there are for each of the pilot's."""
-    settings, axes, threads = (
-        fit.settings,
-        len(config.axis_names),
-        threads_per_process(config.cluster),
-    )
+    settings, axes = fit.settings, len(config.axis_names)
+    threads = threads_per_process(config.cluster)
     cells: float = fit.grid.cells * len(fit.bandwidth) if fit.grid else 0
     method, rows = settings.method, np.ceil(fit.census.rows * growth).astype(np.int64)
     method = f"{settings.kernel.profile.name} kernel" if fit.smoothings else method
     if fit.tiled:
         tiled = Tiled.of(fit)
-        tiling, reached = (
-            tiled.tiling,
-            len(np.unique(np.concatenate(fit.summed.scan("", TilesReached(tiled))))),
-        )
+        tiling = tiled.tiling
+        reached = len(np.unique(np.concatenate(fit.summed.scan("", TilesReached(tiled)))))
         tiled.check_filled(reached)
         method += f", in {'at least ' * (growth > 1)}{reached:,} of {tiling.tiles:,} tiles"
         cells = min(cells, reached * growth * tiling.cells)
@@ -80,6 +75,8 @@ def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projec
             names = dict.fromkeys(part.name for plan in plans.parts for part in plan.parts)
             method, held = f"{method}, by {' and '.join(names)}", plans.size
         tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, int(held)))
+        if fit.models:
+            tasks = max(tasks, tasks_for(plans, dataset.rows))
         # A plan that rides with the quartiles allows for a range of bandwidths, and is larger.
         states = (min(threads, tasks) + math.log2(tasks) + 2) * (2 if settings.rule else 1)
         numbers = held * states + 5 * cells

@@ -6,8 +6,8 @@ import re
 
 import pyarrow as pa
 
-from pipeline.config.secrecy import holds_credentials
-from pipeline.errors import ConfigError, DataError
+from pipeline.config.secrecy import refuse_credentials
+from pipeline.errors import DataError
 from pipeline.sources.formats import list_columns
 from pipeline.sources.formats.parquet import GEOMETRY
 from pipeline.sources.listing import list_files
@@ -32,8 +32,7 @@ def _named(names: list[str], pattern: str) -> str | None:
 
 
 def starter_config(path: str) -> str:
-    if holds_credentials(path):
-        raise ConfigError("A URL must not hold credentials. Put them in the environment.")
+    refuse_credentials(path)
     path = path.rstrip("/") if "://" in path else os.path.abspath(os.path.expanduser(path))
     files = list_files([path], os.devnull, key="the path").files
     columns = list_columns(files[0]) | dict.fromkeys(files[0].folder_keys, pa.string())

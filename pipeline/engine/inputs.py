@@ -53,11 +53,8 @@ class Inputs:
 
     def open(self, folder: Folder, cache: Place | None = None) -> "Opened":
         """The table to score is opened too, so that a mistake in it costs no wait."""
-        files, estimate = self.listing.files, self.config.estimate
-        # These look at the rows in ways that follow from all of them together.
-        searching = estimate.bandwidth in ("cv", "sheather_jones") or any(
-            name in ("boxcox", "student_t") for name in estimate.transform or ()
-        )
+        # A search looks at the rows in ways that follow from all of them together.
+        files, searching = self.listing.files, job_settings(self.config).searches
         index = Index(cache, self.config) if cache and not searching else None
         wanted = replace(self.wanted, exact_spans=bool(index and self.wanted.window))
         partitions = inspect_files(files, wanted, folder, index.known(files) if index else {})

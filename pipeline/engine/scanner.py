@@ -81,7 +81,7 @@ class _Lot:
                 yield points
 
 
-def _tasks_for(reduction: Reduction[Any], rows: int) -> int:
+def tasks_for(reduction: Reduction[Any], rows: int) -> int:
     """Rows too few to fill the cores with tasks of their own can still take long."""
     cost = getattr(reduction, "cost", 0.0)
     worthwhile = cost / (_LEAST_COST + _PER_NUMBER_MERGED * reduction.size)
@@ -121,7 +121,7 @@ class DaskScanner:
 
     def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
         source, rows = self.source, self.source.rows
-        tasks = _tasks_for(reductions[0], rows)
+        tasks = tasks_for(reductions[0], rows)
         stretches = source.split(min(rows_per_task(rows, reductions[0].size), -(-rows // tasks)))
         rereadings = getattr(reductions[0], "cost", 0.0) / rows / _PER_ROW_REREAD
         shares = 1 << max(int(min(tasks / len(stretches), rereadings)), 1).bit_length() - 1

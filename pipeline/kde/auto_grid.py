@@ -107,10 +107,8 @@ class GridChooser:
             return self._cover(whole, narrowest)
         span = bulk()
         spare = (span.high - span.low) / 2
-        low, high = (
-            np.maximum(whole.low, span.low - spare),
-            np.minimum(whole.high, span.high + spare),
-        )
+        low = np.maximum(whole.low, span.low - spare)
+        high = np.minimum(whole.high, span.high + spare)
         if self.sphere:  # The two spans may count longitude from different meridians.
             low[0], high[0] = span.low[0] - spare[0], span.high[0] + spare[0]
         roomy = Span(low, high, span.middle)

@@ -64,10 +64,11 @@ class Grid:
         (low, high), size = self.bounds[axis], self.size[axis]
         return low + (np.arange(*cells.indices(size)) + 0.5) * ((high - low) / size)
 
-    def part(self, window: Sequence[slice]) -> "Grid":
+    def part(self, window: Sequence[slice], wrap: bool = True) -> "Grid":
+        """With `wrap`, a part of a map that lies wholly past 180° is brought back a turn."""
         ends = np.array([(own.start, own.stop) for own in window])
         bounds = np.minimum(self.low[:, None] + ends * self.cell[:, None], self.high[:, None])
-        bounds[0] -= 360 * (self.sphere and bounds[0, 0] >= 180)
+        bounds[0] -= 360 * (wrap and self.sphere and bounds[0, 0] >= 180)
         return Grid(
             tuple(map(tuple, bounds.tolist())), tuple(np.diff(ends)[:, 0].tolist()), self.sphere
         )

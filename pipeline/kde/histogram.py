@@ -93,10 +93,8 @@ class CountBins:
         return np.zeros(self.size)
 
     def add(self, state: Floats, points: Points) -> None:
-        bounds, pairs = (
-            np.array(self.grid.bounds, float),
-            zip(self.grid.size, self.window, strict=True),
-        )
+        bounds = np.array(self.grid.bounds, float)
+        pairs = zip(self.grid.size, self.window, strict=True)
         size = np.array([(n, own.start, own.stop - own.start) for n, own in pairs])
         _count(points.columns, points.weights, points.starts, bounds, size, self.grid.sphere, state)
 
@@ -125,7 +123,7 @@ def fit(summary: Summary) -> Fit:
     width = grid.cell * (KM_PER_DEGREE if grid.sphere else 1.0)
     if grid.sphere:
         width[0] *= math.cos(math.radians(sum(grid.bounds[1]) / 2))
-    source = "grid" if given.size or given.cell or given.cell_km else "freedman_diaconis"
+    source = "grid" if given.has_cells else "freedman_diaconis"
     widths = np.tile(width, (len(survey.census.rows), 1))
     return Fit(summary, grid, widths, source, np.zeros(widths.shape, bool))
 

@@ -14,7 +14,8 @@ from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.fit import Fit, GridValues
 from pipeline.kde.grid import Grid, check_grid, is_tiled
 from pipeline.kde.model import FINEST_LATTICE, Model
-from pipeline.kde.planner import Plan, make_plan, plan_for_range
+from pipeline.kde.plan import Plan
+from pipeline.kde.planner import make_plan, plan_for_range
 from pipeline.kde.reduction import Scanner, Together
 from pipeline.kde.settings import Settings
 from pipeline.kde.smoothing import Smoothing
@@ -49,8 +50,7 @@ class Plans(Together):
 
 
 def head_start(scanner: Scanner, settings: Settings) -> Plans | None:
-    """With the bandwidth and the bounds given, kernels can be summed in the very first scan."""
-    if settings.rule or any(settings.transforms) or not (settings.grid and settings.grid.bounds):
+    if not settings.sums_at_once:
         return None
     rows = scanner.group_rows
     smoothings = adjusted(given_smoothing(settings, len(rows)), settings)
@@ -61,8 +61,7 @@ def head_start(scanner: Scanner, settings: Settings) -> Plans | None:
     models = _models(
         settings, smoothings, grid, rows, (-unknown, unknown), given_warp(settings, len(rows))
     )
-    # A lattice for a heavy tail would need a wide margin, unless it knew that no rows are there.
-    return None if settings.kernel.heavy_tailed and not models[0].factors else Plans.of(models)
+    return Plans.of(models)
 
 
 def early_plan(warped: Warped, search: QuantileSearch) -> Plans | None:

@@ -131,10 +131,8 @@ class Model:
             near = 2 * kernel.deviation * self.bandwidth
             widths, misses = self.marks.worst_between(self.low - near, self.high + near)
             # A point on a limit has twice the peak.
-            cell, uneven = (
-                widths[present],
-                (misses[present] / h).sum(axis=1) * 0.8 / kernel.deviation,
-            )
+            cell = widths[present]
+            uneven = (misses[present] / h).sum(axis=1) * 0.8 / kernel.deviation
         if grid.sphere:
             cell = cell * [widest_cosine(*np.radians(grid.bounds[1])), 1.0]
         if kernel.is_gaussian:

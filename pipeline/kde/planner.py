@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +11,11 @@ from pipeline.kde.costs import (
     LEAST_LATTICE_COST,
     MAX_NODES,
     lattice_cost,
-    scan_cost,
     stamp_cost,
     tip_cost,
 )
 from pipeline.kde.methods import antipode, mixture
-from pipeline.kde.methods.far_rows import spills, within_margin
+from pipeline.kde.methods.far_rows import spills
 from pipeline.kde.methods.flat_lattice import FlatLattice, flat_layout
 from pipeline.kde.methods.lattice import Layout
 from pipeline.kde.methods.part import Part, Stamp
@@ -29,50 +27,9 @@ from pipeline.kde.methods.sphere_strips import SphereStrips
 from pipeline.kde.methods.spline import ORDERS
 from pipeline.kde.methods.tip import tip_radius
 from pipeline.kde.model import FINEST_LATTICE, Model
-from pipeline.kde.points import Points
-from pipeline.kde.reduction import Scanner, Together
+from pipeline.kde.plan import Plan
 
 _WORTH_A_MIXTURE = 1e8  # Nanoseconds of stamping. Planning one takes a tenth of that.
-
-
-class Plan(Together):
-    """Methods that between them cover every group."""
-
-    parts: tuple[Part, ...]
-
-    def __init__(self, model: Model, reason: str, cost: float, *parts: Part) -> None:
-        super().__init__(*parts)
-        self.whole_cost, self.cost = cost, 0.0
-        if cost > LEAST_LATTICE_COST:
-            self.cost = sum(scan_cost(part, model) for part in parts)
-        self.spilling = model if any(part.near_only for part in parts) and spills(model) else None
-        self.reason, self.warp, self.mirrors = reason, model.warp, model.mirrors
-
-    def add(self, state: list[Any], points: Points) -> None:
-        points = self.warp(points) if self.warp else points
-        self._add(state, points)
-        for image, _ in self.mirrors.images(points) if self.mirrors else ():
-            self._add(state, image)
-
-    def _add(self, state: list[Any], points: Points) -> None:
-        near = points
-        if self.spilling and not (within := within_margin(points, self.spilling)).all():
-            near = points.take(np.flatnonzero(within))
-        for part, own in zip(self.parts, state, strict=True):
-            if near is not points or not part.far_only:
-                part.add(own, near if part.near_only else points)
-
-    def serves(self, model: Model) -> bool:
-        return all(part.serves(model) for part in self.parts)
-
-    def finish(self, state: list[Any], model: Model, scanner: Scanner) -> Floats:
-        """The weighted kernel sums, per group and cell."""
-        values = np.zeros((len(model.rows), *model.grid.size))
-        for part, own in zip(self.parts, state, strict=True):
-            scanner.run("Filling the grid", list(part.jobs(own, model, values)))
-        if not model.cell_means:
-            model.marks.apply_slopes(values)
-        return values
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,15 @@ class Points(NamedTuple):
     starts: Ints
     seed: int  # The batch's place in the input, so that sampling repeats.
 
+    @classmethod
+    def of(cls, columns: Sequence[Floats], starts: Ints) -> "Points":
+        return cls(tuple(map(read_only, columns)), None, starts, 0)
+
+    @property
+    def groups(self) -> Ints:
+        """Each row's."""
+        return np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+
     def with_columns(self, columns: Sequence[Floats]) -> "Points":
         return self._replace(columns=tuple(read_only(column) for column in columns))
 
@@ -62,15 +71,14 @@ class Points(NamedTuple):
 def join(batches: Sequence[Points]) -> tuple[Points, Ints]:
     """As one batch, and each of its rows' place among the batches laid end to end."""
     columns = zip(*(batch.columns for batch in batches), strict=True)
-    starts, groups = sum(batch.starts for batch in batches), np.arange(len(batches[0].starts) - 1)
-    whole = Points((), None, np.asarray(starts), 0).with_columns([*map(np.concatenate, columns)])
+    starts = np.sum([batch.starts for batch in batches], axis=0)
+    whole = Points.of([*map(np.concatenate, columns)], starts)
     if weights := [batch.weights for batch in batches if batch.weights is not None]:
         whole = whole.with_weights(np.concatenate(weights))
-    if len(groups) == 1:
-        return whole, np.arange(whole.starts[-1])
-    labels = np.concatenate([groups.repeat(np.diff(batch.starts)) for batch in batches])
-    order, _ = order_by_label(labels, len(groups))
-    return whole.take(order)._replace(starts=whole.starts), order
+    if len(starts) == 2:
+        return whole, np.arange(starts[-1])
+    order, _ = order_by_label(np.concatenate([batch.groups for batch in batches]), len(starts) - 1)
+    return whole.take(order)._replace(starts=starts), order
 
 
 def joined(batches: Iterator[Points]) -> Iterator[Points]:

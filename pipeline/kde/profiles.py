@@ -3,7 +3,7 @@ random draws are all derived from the one function.
 
 A function takes the squared distance, in bandwidths. It may use +, -, * and ** 0.5, so that it
 serves NumPy arrays and compiled loops alike. The config takes its names from here, so this
-module loads no NumPy.
+module loads no NumPy. A new kernel must be compact: `kernel.py` knows the tails of only these two.
 """
 
 import math
@@ -45,8 +45,8 @@ class Profile:
 
     @property
     def pointed(self) -> bool:
-        """Whether it has a corner at its centre."""
-        return bool(abs(self.shape(1e-12) - self.shape(0.0)) > 1e-9)
+        """Whether it has an odd power of the distance, and so is not smooth at its centre."""
+        return isinstance(self.shape(-0.1), complex)
 
     @property
     def jumps(self) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.kde.arrays import Floats
+from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.kernel import Kernel
 
 
@@ -15,6 +16,11 @@ class GridSettings:
     cell: tuple[float, ...] | None = None
     cell_km: float | None = None
     value: str = "auto"
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether their number or their width is given."""
+        return bool(self.size or self.cell or self.cell_km)
 
 
 @dataclass(frozen=True)
@@ -46,3 +52,25 @@ class Settings:
     @property
     def fits_transforms(self) -> bool:
         return any(name in ("boxcox", "student_t") for name in self.transforms)
+
+    @property
+    def searches(self) -> bool:
+        """Whether a bandwidth or a transform is sought by looking at the rows again and again."""
+        return bool(self.rule and self.rule not in RULES) or self.fits_transforms
+
+    @property
+    def wants_quartiles(self) -> bool:
+        if self.method != "kde":  # They serve to choose the cells.
+            return self.statistics or bool(self.grid and not self.grid.has_cells)
+        return bool(self.rule) or self.statistics or self.fits_transforms
+
+    @property
+    def sums_at_once(self) -> bool:
+        """Whether enough is given to fill the grid in the very first scan."""
+        if not (self.grid and self.grid.bounds) or self.method == "knn":
+            return False
+        if self.method == "histogram":
+            return self.grid.has_cells
+        # A lattice for a heavy tail needs a wide margin, unless it knows that no rows are there.
+        radial_tail = self.kernel.heavy_tailed and not self.kernel.factors
+        return not (self.rule or any(self.transforms) or radial_tail)

@@ -1,8 +1,6 @@
 """What a finished one-column estimate, and the rows behind it, say about their shape."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +10,6 @@ from pipeline.kde.bandwidth.rounding import find_rounding
 from pipeline.kde.fit import Fit, GridValues
 from pipeline.kde.grid import Grid
 from pipeline.kde.statistics.modes import find_modes
-from pipeline.kde.statistics.thinning import SortedDraws
 from pipeline.kde.transforms.warp import Warp
 
 _ROUGHNESS = 0.28  # The integral of a kernel's square, times its deviation: much alike for all.
@@ -37,10 +34,8 @@ class ModeFinder:
         grid, census, warp, groups = fit.grid, fit.census, fit.summary.warped.warp, fit.group_of
         if grid is None or len(grid.size) > 1 or fit.settings.method == "knn":
             return None
-        (low, high), (least, most) = (
-            grid.bounds[0],
-            warp.domain[:, 0] if warp else (-np.inf, np.inf),
-        )
+        (low, high) = grid.bounds[0]
+        (least, most) = warp.domain[:, 0] if warp else (-np.inf, np.inf)
         closed = [low <= np.maximum(least, census.min), high >= np.minimum(most, census.max)]
         total = census.weight if fit.settings.intensity else 1.0
         return cls(
@@ -84,35 +79,16 @@ class Sampled(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit, group: int, column: int = 0) -> "Sampled":
-        return cls.later(fit, group, column, lambda: fit.summary.survey.sample)()
-
-    @classmethod
-    def later(
-        cls, fit: Fit, group: int, column: int, sample: Callable[[], SortedDraws]
-    ) -> Callable[[], "Sampled"]:
-        """It holds on to nothing of the fit but the sample."""
-        census, quartiles = fit.census, fit.summary.quartiles
-        return partial(
-            cls._from,
-            sample,
-            column * len(census.rows) + group,
-            census.rows[group],
-            None if quartiles is None else quartiles[group, column],
-            census.weight[group] if fit.settings.intensity else 1.0,
-        )
-
-    @classmethod
-    def _from(
-        cls,
-        sample: Callable[[], SortedDraws],
-        slot: int,
-        rows: int,
-        quartiles: Floats | None,
-        total: float,
-    ) -> "Sampled":
-        values, weights = sample().of(slot)
+        values, weights = fit.summary.survey.sample.of(column * len(fit.census.rows) + group)
         below = np.arange(len(values) + 1.0) if weights is None else np.append(0, weights.cumsum())
-        return cls(values, below / below[-1], len(values) == rows, quartiles, total)
+        quartiles = fit.summary.quartiles
+        return cls(
+            values,
+            below / below[-1],
+            len(values) == fit.census.rows[group],
+            None if quartiles is None else quartiles[group, column],
+            fit.census.weight[group] if fit.settings.intensity else 1.0,
+        )
 
     def quantiles(self, probabilities: list[float]) -> Floats:
         return np.interp(probabilities, (self.below[1:] + self.below[:-1]) / 2, self.values)

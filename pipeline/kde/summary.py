@@ -80,7 +80,7 @@ def summarise(
     moments = Moments(measured[0], settings.weights_are_counts) if measuring else survey.census
     summary = Summary(Warped.of(survey, warp, moments))
     summary.head_start = (first, state) if first else None
-    if survey.wants_quartiles:
+    if settings.wants_quartiles:
         search = _find_quartiles(summary, None if first or settings.fits_transforms else guess)
         if settings.fits_transforms:
             _fit_transforms(summary)

@@ -42,7 +42,7 @@ class Survey:
 
         second: Reduction[Any] = Together()
         drawn = settings.grid and axes == 1  # Its picture shows the rows under the curve.
-        if self.wants_quartiles or drawn or (settings.grid and settings.grid.bounds is None):
+        if settings.wants_quartiles or drawn or (settings.grid and settings.grid.bounds is None):
             second = Locate(groups) if settings.sphere else DrawSample(self._rates)
         counted, self._first_findings, self.rider_state = scanner.scan(
             "Reading rows",
@@ -55,18 +55,9 @@ class Survey:
             (census.effective_rows[census.present] == 0).any()
         ):
             raise DataError("The weights are too large or too small to square. Rescale them.")
-        if self.wants_quartiles and not np.isfinite(census.std).all():
+        if self.settings.wants_quartiles and not np.isfinite(census.std).all():
             raise DataError("The values are too large to square. Rescale or filter the column.")
         return census
-
-    @property
-    def wants_quartiles(self) -> bool:
-        settings, grid = self.settings, self.settings.grid
-        if settings.method != "kde":  # They serve to choose the cells.
-            return settings.statistics or bool(
-                grid and not (grid.size or grid.cell or grid.cell_km)
-            )
-        return bool(settings.rule) or settings.statistics or settings.fits_transforms
 
     @property
     def moments(self) -> Moments:
@@ -76,11 +67,6 @@ class Survey:
     def sample(self) -> SortedDraws:
         """Column c of group g is slot `c * groups + g`."""
         return self._sampled[1]
-
-    @property
-    def unsorted_sample(self) -> Callable[[], SortedDraws]:
-        """Of flat columns, for a caller who may never want it."""
-        return partial(sort_draws, self._first_findings, len(self._rates) * self._columns)
 
     @property
     def sample_is_whole(self) -> bool:

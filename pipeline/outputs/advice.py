@@ -56,10 +56,8 @@ def hints(run: FinishedRun) -> Iterator[str]:
     if settings.method != "kde" or settings.sphere or summary.quartiles is None:
         return
     group, axes = int(fit.census.rows.argmax()), len(settings.names)
-    transforms, supports = (
-        run.config.estimate.transform_names(axes),
-        run.config.estimate.limits(axes),
-    )
+    transforms = run.config.estimate.transform_names(axes)
+    supports = run.config.estimate.limits(axes)
     for axis, name in enumerate(settings.names if axes <= _HINTED_COLUMNS else ()):
         if transforms[axis]:
             continue

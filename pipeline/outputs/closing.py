@@ -7,11 +7,9 @@ from pipeline.outputs.wording import bandwidth_text, dropped_text, transform_tex
 
 def closing_summary(result: Result) -> str:
     manifest, summary = result.manifest, result.summary.to_pydict()
-    rows, config, axes = (
-        manifest["rows"],
-        manifest["config"],
-        list(dict.fromkeys(summary["column"])),
-    )
+    rows = manifest["rows"]
+    config = manifest["config"]
+    axes = list(dict.fromkeys(summary["column"]))
     groups = f" in {manifest['groups']['count']:,} groups" if manifest["groups"]["keys"] else ""
     lines = [("Rows", f"{rows['used']:,} used{groups}, {dropped_text(rows['dropped'])}")]
     if result.reused:

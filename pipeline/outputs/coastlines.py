@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Floats
 from pipeline.kde.grid import Bounds
+from pipeline.outputs.georeference import box_in_degrees
 
 _NARROWEST = 1.5  # Degrees. In a smaller map these lines would be visibly off.
 
@@ -23,10 +24,7 @@ def _world() -> Floats:
 def coastlines(bounds: Bounds, to_plane: Any = None) -> Floats:
     """Those in a map, in its coordinates: degrees, or a projection's."""
     low, high = np.array(bounds).T
-    box = np.array([low, high])
-    if to_plane:
-        box = np.reshape(to_plane.transform_bounds(*low, *high, direction="INVERSE"), (2, 2))
-        box[1, 0] += 360 * (box[1, 0] < box[0, 0])
+    box = np.array(box_in_degrees(bounds, to_plane) if to_plane else bounds).T
     if not np.isfinite(box).all() or np.ptp(box, axis=0).max() < _NARROWEST:
         return np.empty((0, 2))
     turns = range(int((box[0, 0] + 180) // 360), int((box[1, 0] + 180) // 360) + 1)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.config import Config
-from pipeline.kde.grid import Grid
+from pipeline.kde.grid import Bounds, Grid
 from pipeline.sources.formats.geometry import parsed_crs
 
 
@@ -21,6 +21,13 @@ def projection_of(config: Config, inverse: bool = False) -> Any:
 
     ends = "EPSG:4326", reference_system(config)
     return Transformer.from_crs(ends[inverse], ends[not inverse], always_xy=True)
+
+
+def box_in_degrees(bounds: Bounds, to_plane: Any) -> Bounds:
+    """Round a box in a projection. Its east may lie past 180."""
+    low, high = zip(*bounds, strict=True)
+    west, south, east, north = to_plane.transform_bounds(*low, *high, direction="INVERSE")
+    return (west, east + 360 * (east <= west)), (south, north)
 
 
 def units_of(config: Config) -> str:

@@ -16,7 +16,7 @@ from pipeline.kde.grid import Grid
 from pipeline.kde.regions.integrals import CellMasses, Rings, areas_km2
 from pipeline.outputs import hexagons
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.georeference import projection_of
+from pipeline.outputs.georeference import box_in_degrees, projection_of
 from pipeline.outputs.layout import HEXAGONS
 from pipeline.outputs.surfaces import Surface, Surfaces
 
@@ -60,8 +60,7 @@ def _in_degrees(grid: Grid, wanted: Flags, to_plane: Any) -> tuple[Grid, Flags, 
     if to_plane is None:
         return grid, wanted, float(wanted.sum(axis=0) @ grid.cell_volumes())
     part = grid.part([slice(own.min(), own.max() + 1) for own in wanted.nonzero()])
-    west, south, east, north = to_plane.transform_bounds(*part.low, *part.high, direction="INVERSE")
-    box = Grid(((west, east + 360 * (east <= west)), (south, north)), (1, 1), sphere=True)
+    box = Grid(box_in_degrees(part.bounds, to_plane), (1, 1), sphere=True)
     return box, np.ones((1, 1), bool), float(box.cell_volumes()[0])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.grid import Grid
 from pipeline.kde.regions.integrals import Rings
-from pipeline.kde.sphere import KM_PER_DEGREE
+from pipeline.kde.sphere import KM_PER_DEGREE, unit_vectors
 
 _AT_A_TIME = 1 << 13
 _REACH = 1.35  # In mean edges: how far from its centre a cell and its descendants can lie.
@@ -66,12 +66,8 @@ def borders(cells: Ints) -> Rings:
     firsts, edge = np.append(0, pieces.cumsum()), np.arange(len(points)).repeat(pieces)
     along = (np.arange(len(edge)) - firsts[edge]) / pieces[edge]
     added, divided = np.flatnonzero(along), points[edge]
-    ends = np.radians([points[edge[added]], points[following[edge[added]]]])
-    weights, lon, lat = np.array([1 - along[added], along[added]]), ends[..., 0], ends[..., 1]
-    x, y, z = (
-        (weights * own).sum(axis=0)
-        for own in (np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat))
-    )
+    start, end = (unit_vectors(*points[own].T) for own in (edge[added], following[edge[added]]))
+    x, y, z = start + along[added] * (end - start)
     divided[added] = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).T
     return Rings(divided, firsts[starts])
 

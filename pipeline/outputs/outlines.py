@@ -114,17 +114,15 @@ class _Tracer:
         self.window, grid, z = window, surface.grid, surface.with_border(window)
         np.minimum(z, 1e300, out=z)
         if finer > 1:
-            grid, z = (
-                replace(grid, size=tuple(n * finer for n in grid.size)),
-                _interpolated(z, finer),
-            )
+            grid = replace(grid, size=tuple(n * finer for n in grid.size))
+            z = _interpolated(z, finer)
             window = tuple(slice(own.start * finer, own.stop * finer) for own in window)
             surface = replace(surface, grid=grid)
         # Spreading a centre's value over its cell blurs it by a 24th of the Laplacian.
         sharp = z[1:-1, 1:-1] * 28
         for beside in (z[2:, 1:-1], z[:-2, 1:-1], z[1:-1, 2:], z[1:-1, :-2]):
             sharp -= beside
-        self.masses = CellMasses(_part(grid, window), surface.masses(window, sharp / 24))
+        self.masses = CellMasses(grid.part(window, wrap=False), surface.masses(window, sharp / 24))
         for along in (z, z.T):
             along[0], along[-1] = (along[0] + along[1]) / 2, (along[-1] + along[-2]) / 2
         x, y = (
@@ -148,12 +146,6 @@ class _Tracer:
 def _coordinates(grid: Grid, axis: int, cells: Floats) -> Floats:
     inside = grid.low[axis] + cells * grid.cell[axis]
     return np.where(cells < grid.size[axis], inside, grid.high[axis])
-
-
-def _part(grid: Grid, window: Window) -> Grid:
-    """Unlike `Grid.part`, it leaves longitudes past 180 as they are."""
-    ends = [_coordinates(grid, k, np.array([w.start, w.stop])) for k, w in enumerate(window)]
-    return Grid(tuple((a, b) for a, b in ends), grid.part(window).size, grid.sphere)
 
 
 def _whole_cells(surface: Surface, ranking: Ranking, level: float) -> Outline:

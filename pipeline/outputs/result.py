@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.config.secrecy import holds_credentials
-from pipeline.errors import ConfigError, DataError, PipelineError
+from pipeline.config.secrecy import refuse_credentials
+from pipeline.errors import DataError, PipelineError
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.grid import MAX_CELLS, Grid
 from pipeline.outputs.layout import (
@@ -195,8 +195,7 @@ def checksum(place: Place) -> str:
 
 def load_run(path: str | PathLike[str], options: Mapping[str, Any] | None = None) -> Result:
     text = os.fspath(path).removeprefix("file://")
-    if holds_credentials(text):
-        raise ConfigError("A URL must not hold credentials. Put them in the environment.")
+    refuse_credentials(text)
     folder = place_at(text if "://" in text else str(Path(text).expanduser().resolve()), options)
     with folder.failing_as(DataError, "read"):
         if (folder / LATEST_POINTER).exists():

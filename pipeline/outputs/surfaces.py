@@ -49,10 +49,8 @@ class Surface:
         """A map's window and the cells round it. Past the grid's edge, its last cells repeat."""
         (columns, rows), (width, height) = window, self.grid.size
         x, y = (np.arange(own.start - 1, own.stop + 1) for own in (columns, rows))
-        x, y = (
-            x % width if self.grid.round_the_world else x.clip(0, width - 1),
-            y.clip(0, height - 1),
-        )
+        x = x % width if self.grid.round_the_world else x.clip(0, width - 1)
+        y = y.clip(0, height - 1)
         values = np.zeros((len(x), len(y)))
         for into in itertools.product((slice(0, 1), slice(1, -1), slice(-1, None)), repeat=2):
             cells = x[into[0]], y[into[1]]

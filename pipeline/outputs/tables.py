@@ -25,9 +25,7 @@ class DensityTable:
     grid: Grid
     schema: pa.Schema
     keys: list[pa.Array]
-    negligible: (
-        float | None
-    )  # As a share of a block's mean; what is left out is at most that share.
+    negligible: float | None  # Of a block's mean; what is left out is at most that share.
 
     @classmethod
     def of(cls, run: Estimates, grid: Grid) -> "DensityTable":

@@ -84,10 +84,8 @@ def write_zarr(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
             (place / name).write(content)
 
     store: dict[str, Any] = {}
-    root, crs = (
-        zarr.create_group(store, attributes={"Conventions": "CF-1.10"}),
-        reference_system(config),
-    )
+    root = zarr.create_group(store, attributes={"Conventions": "CF-1.10"})
+    crs = reference_system(config)
     # A name is a path in the store, so it can hold no slash.
     names = {
         n: n.replace("/", "_").replace("\\", "_").lstrip(".").removeprefix("__") or "_"

@@ -84,6 +84,11 @@ def split(partitions: Sequence[Partition], rows_per_block: int) -> list[list[Pie
     return [block for block in blocks if block]
 
 
+def pieces_of(partitions: Sequence[Partition]) -> list[Piece]:
+    """As long as they can be."""
+    return [piece for block in split(partitions, 1 << 62) for piece in block]
+
+
 @dataclass
 class Reading:
     """Reads a task's blocks. In one process it can remember them for later scans."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Ints
 from pipeline.kde.points import Points
-from pipeline.sources.dataset import Dataset, split
+from pipeline.sources.dataset import Dataset, pieces_of
 from pipeline.sources.groups import common_type
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
@@ -51,7 +51,7 @@ class QueryTable:
 
     def _batches(self) -> Iterator[QueryBatch]:
         reader = self.reader
-        for piece in (piece for block in split(self.partitions, 1 << 62) for piece in block):
+        for piece in pieces_of(self.partitions):
             done = 0
             for rows, batch in piece.batches(reader.wanted.names):
                 kept = [

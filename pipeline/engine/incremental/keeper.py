@@ -16,7 +16,7 @@ from pipeline.engine.scanner import nothing_left
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.kept.facet import Facet, Tables, by_group, folded
 from pipeline.kde.points import Points
-from pipeline.sources.dataset import split
+from pipeline.sources.dataset import pieces_of
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
 from pipeline.storage import Place
@@ -69,12 +69,12 @@ class _Work:
 
     def _points(self, partition: Partition, dropped: Counter[str]) -> Iterator[Points]:
         nothing = True
-        for points in self.reader.points(split([partition], 1 << 62)[0], dropped):
+        for points in self.reader.points(pieces_of([partition]), dropped):
             nothing = False
             yield points.pooled() if self.pooled else points
         if nothing:
-            empty = Points((), None, np.zeros(len(self.lasting) + 1, np.int64), 0)
-            yield empty.with_columns([np.empty(0)] * len(self.reader.wanted.source.coordinates))
+            columns = [np.empty(0)] * len(self.reader.wanted.source.coordinates)
+            yield Points.of(columns, np.zeros(len(self.lasting) + 1, np.int64))
 
     def merge(self, first: _Gathered, second: _Gathered) -> _Gathered:
         tables = self.facet.tidy(self.facet.join(first.tables, second.tables))
@@ -159,10 +159,8 @@ class CacheKeeper:
         lots = [files[a:b] for a, b in itertools.pairwise(cuts)]
         tables, read = self.folder.fold(f"Gathering the {name}", work, lots, work.merge)
         for path, (blob, dropped) in read.items():
-            self.index.files[path]["blobs"][name], self.index.files[path]["dropped"] = (
-                blob,
-                dict(dropped),
-            )
+            record = self.index.files[path]
+            record["blobs"][name], record["dropped"] = blob, dict(dropped)
         self.read.update(read)
         self.passes.extend([name] * bool(read))
         if name == "census" and self.dropped.total() == sum(p.rows for p in self.partitions):

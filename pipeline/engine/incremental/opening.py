@@ -12,7 +12,7 @@ from pipeline.engine.incremental.keeper import CacheKeeper
 from pipeline.engine.opening import no_rows_selected
 from pipeline.kde.arrays import Ints
 from pipeline.sources.clock import Window
-from pipeline.sources.dataset import Dataset, split
+from pipeline.sources.dataset import Dataset, pieces_of
 from pipeline.sources.groups import MAX_GROUPS, Groups, KeyColumn, merge_counts
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
@@ -22,10 +22,8 @@ def open_keeper(index: Index, dataset: Dataset, folder: Folder) -> CacheKeeper:
     """Also finds the dataset's groups."""
     reader, filled = dataset.reader, [each for each in dataset.partitions if each.rows]
     for partition in dataset.partitions:
-        record, part = (
-            index.files[partition.file.path],
-            _part_within(partition, reader.wanted.window),
-        )
+        record = index.files[partition.file.path]
+        part = _part_within(partition, reader.wanted.window)
         if record.get("part") != part or not partition.rows:
             record.pop("counts", None)
             record.update(part=part, blobs={})
@@ -51,7 +49,7 @@ def _part_within(partition: Partition, window: Window | None) -> list[int] | Non
 
 
 def _count_each(reader: Reader, partitions: Sequence[Partition]) -> list[pa.Table]:
-    return [reader.count_groups(split([partition], 1 << 62)[0]) for partition in partitions]
+    return [reader.count_groups(pieces_of([partition])) for partition in partitions]
 
 
 def _stored_keys(index: Index, reader: Reader) -> pa.Table:

@@ -86,10 +86,6 @@ def folded(facet: Facet, parts: Iterable[Tables]) -> Tables:
     return tables
 
 
-def group_of_each_row(points: Points) -> Floats:
-    return np.arange(len(points.starts) - 1.0).repeat(np.diff(points.starts))
-
-
 def by_group(table: Floats) -> Floats:
     """Within a group, the entries keep their order."""
     if (table[0, 1:] >= table[0, :-1]).all():

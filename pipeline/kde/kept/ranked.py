@@ -5,14 +5,14 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.jit import jit
-from pipeline.kde.kept.facet import by_group, group_of_each_row
+from pipeline.kde.kept.facet import by_group
 from pipeline.kde.points import Points
 
 # An entry with negative rows is a lump: all the values from its own up to the next entry's.
 GROUP, VALUE, WEIGHT, ROWS = range(4)
 
 
-def ranked(groups: Floats, values: Floats, weights: Floats | None) -> Floats:
+def ranked(groups: Ints, values: Floats, weights: Floats | None) -> Floats:
     table = np.ones((4, len(values)))
     if weights is None and (not len(groups) or groups[0] == groups[-1]):
         table[GROUP], table[VALUE] = groups, np.sort(values)
@@ -115,7 +115,7 @@ def near(points: Points, column: int, ends: Floats) -> Floats:
     groups, gaps = lumps[1, :, ::2].nonzero()
     lows = np.column_stack([np.full(len(ends), -np.inf), ends[:, 1::2]])[groups, gaps]
     between = np.array([groups, lows, *lumps[:, groups, 2 * gaps]], order="C")
-    inside = ranked(group_of_each_row(points)[rows], values[rows], weights)
+    inside = ranked(points.groups[rows], values[rows], weights)
     (firsts,) = (np.diff(inside[:2], prepend=-np.inf) != 0).any(axis=0).nonzero()
     if len(firsts) < inside.shape[1]:
         inside = np.vstack([inside[:2, firsts], np.add.reduceat(inside[2:], firsts, axis=1)])
@@ -136,12 +136,10 @@ def narrowed(table: Floats, ends: Floats) -> Floats:
             out[WEIGHT, count - 1] += table[WEIGHT, k]
             out[ROWS, count - 1] += rows
         else:
-            out[0, count], out[1, count], out[2, count], out[3, count] = (
-                group,
-                value,
-                table[WEIGHT, k],
-                rows,
-            )
+            out[0, count] = group
+            out[1, count] = value
+            out[2, count] = table[WEIGHT, k]
+            out[3, count] = rows
             count += 1
     return out[:, :count].copy()
 
@@ -154,12 +152,10 @@ def values_at(
     together; NaN if that is a lump. Joining them first would take longer than all else."""
     found = np.zeros(targets.shape)
     for group in range(len(starts) - 1):
-        i, end, j, stop = (
-            starts[group],
-            starts[group + 1],
-            more_starts[group],
-            more_starts[group + 1],
-        )
+        i = starts[group]
+        end = starts[group + 1]
+        j = more_starts[group]
+        stop = more_starts[group + 1]
         passed = value = 0.0
         for k in np.argsort(targets[group]):
             while (passed < targets[group, k] or passed == 0) and (i < end or j < stop):

@@ -16,7 +16,6 @@ from pipeline.kde.kept.facet import (
     Keeper,
     Tables,
     by_group,
-    group_of_each_row,
     pinned,
     side_by_side,
 )
@@ -46,7 +45,7 @@ class StandIns(Facet):
     def of(self, points: Points) -> Tables:
         columns = (self.warp(points) if self.warp else points).columns
         weights = np.ones(len(columns[0])) if points.weights is None else points.weights
-        return [np.array([group_of_each_row(points), weights, *columns])]
+        return [np.array([points.groups, weights, *columns])]
 
     def join(self, first: Tables, second: Tables) -> Tables:
         return side_by_side(first, second)
@@ -122,10 +121,8 @@ def widest_step(fit: Fit) -> Floats:
     none = np.zeros(fit.census.mean.shape)
     if not fit.models or not fit.settings.kernel.is_gaussian:
         return none
-    tolerance, h = (
-        fit.models[0].tolerance,
-        np.min([each.thinnest for each in fit.smoothings], axis=0),
-    )
+    tolerance = fit.models[0].tolerance
+    h = np.min([each.thinnest for each in fit.smoothings], axis=0)
     widest = np.radians(np.max([each.h for each in fit.smoothings]))
     if tolerance < 2 * FINEST_LATTICE or (
         fit.settings.sphere and corner_matters(widest, tolerance / 8)
@@ -155,4 +152,4 @@ def stand_ins(keeper: Keeper, fit: Fit) -> Points | None:
         lon, lat = columns
         columns = [lon + 180 * past, np.where(past, np.copysign(180, lat) - lat, lat)]
     starts = table[0].searchsorted(np.arange(groups + 1.0))
-    return Points((), None, starts, 0).with_columns(columns).with_weights(table[1])
+    return Points.of(columns, starts).with_weights(table[1])

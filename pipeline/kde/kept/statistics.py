@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.kept import ranked
-from pipeline.kde.kept.facet import Facet, Tables, group_of_each_row, side_by_side
+from pipeline.kde.kept.facet import Facet, Tables, side_by_side
 from pipeline.kde.points import Points
 from pipeline.kde.statistics.centre import Locate
 from pipeline.kde.statistics.correlation import CountProducts
@@ -48,7 +48,7 @@ class Census(Facet):
         groups = np.flatnonzero(np.diff(points.starts))
         tables = [_entries(groups, moments.swapaxes(0, 1)), _entries(groups, place)]
         for values in points.columns if self.sampled else ():
-            table = ranked.ranked(group_of_each_row(points), values, points.weights)
+            table = ranked.ranked(points.groups, values, points.weights)
             tables.append(ranked.thinned(table, points.starts, _DRAWS_PER_BATCH))
         return tables
 

@@ -38,7 +38,7 @@ def summarise_kept(scanner: Scanner, settings: Settings, keeper: Keeper) -> Summ
     summary.pool = lambda: summarise_kept(
         PooledScanner(scanner), pooled_settings(settings), keeper.pooled
     )
-    if survey.wants_quartiles:
+    if settings.wants_quartiles:
         found, outliers = survey.settled(QUARTILES, "quartiles")
         summary.quartiles, summary.outliers = found.quantiles(), outliers.astype(np.int64)
         summary.warped_quartiles = found.quantiles(summary.warped.forward)
@@ -91,14 +91,12 @@ class KeptSurvey(Survey):
         the turn of the frame, and by its distortion across the rows."""
         if not self.settings.sphere:
             return None
-        centres, census = (
-            LocalFrame.around(self._first_findings, self.census.weight).centres,
-            self.census,
-        )
+        centres = LocalFrame.around(self._first_findings, self.census.weight).centres
+        census = self.census
         cosine = np.cos(np.radians(centres[:, 1]))
         length = np.linalg.norm(self._first_findings[:, :3], axis=1) / census.divisor
         radius = np.sqrt(2 * np.maximum(1 - length, 0))
-        allowed = self.settings.tolerance / 4 if self.wants_quartiles else 0.01
+        allowed = self.settings.tolerance / 4 if self.settings.wants_quartiles else 0.01
 
         def serves(old: Floats) -> Flags:
             east, north = np.radians(
@@ -114,9 +112,8 @@ class KeptSurvey(Survey):
             return self.census, self._facet.sample(self._tables)
         facet = Census(self._groups, 4, True, view=self._frame)
         tables = self.keeper.gather("frame", facet)
-        return Moments(facet.moments(tables), self.settings.weights_are_counts), facet.sample(
-            tables
-        )
+        moments = Moments(facet.moments(tables), self.settings.weights_are_counts)
+        return moments, facet.sample(tables)
 
     def settled(self, probabilities: Sequence[float], name: str) -> tuple[_Found, Floats]:
         """The quantiles and, for quartiles, the outliers. Brackets that no longer hold them
@@ -200,10 +197,8 @@ class KeptSurvey(Survey):
         ends = ends.reshape(-1, self._groups, len(probabilities), 2)
         if fenced:
             with np.errstate(invalid="ignore"):
-                outer, inner = (
-                    fences(ends[..., 0, 0], ends[..., 2, 1]),
-                    fences(ends[..., 0, 1], ends[..., 2, 0]),
-                )
+                outer = fences(ends[..., 0, 0], ends[..., 2, 1])
+                inner = fences(ends[..., 0, 1], ends[..., 2, 0])
             more = np.array([[outer[0], inner[0]], [inner[1], outer[1]]]).transpose(2, 3, 0, 1)
             more = np.where(np.isnan(more), [-np.inf, np.inf], more)
             more[axes:] = ends[axes:, :, :2]

@@ -202,10 +202,8 @@ def stamp_masses(
             by_slab, first_slab = slanted and not enclosed, first[outer]
             for slab in range(first_slab, first_slab + (count[outer] if by_slab else 1)):
                 if by_slab:
-                    near, far = (
-                        marks[outer, slab] - point[outer],
-                        marks[outer, slab + 1] - point[outer],
-                    )
+                    near = marks[outer, slab] - point[outer]
+                    far = marks[outer, slab + 1] - point[outer]
                     near, far = max(near, -2 * half[outer]), min(far, 2 * half[outer])
                     low[outer] = high[outer] = (near + far) / 2
                     for a in range(outer + 1, 3):

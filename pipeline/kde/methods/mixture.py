@@ -32,10 +32,8 @@ def softening_of(model: Model) -> float:
 def _terms(softening: float, tolerance: float) -> tuple[Floats, Floats]:
     """Deviations and heights: the shortest rule that is good enough for a ring of rows too."""
     r, widest = np.geomspace(softening / 10, 40, 200), math.sqrt(2 * math.log(100 / tolerance))
-    wanted, length = (
-        np.exp(-r) - tip.values_at(r, np.array(softening)),
-        math.log(widest / softening),
-    )
+    wanted = np.exp(-r) - tip.values_at(r, np.array(softening))
+    length = math.log(widest / softening)
     for count in range(3, 100):
         places, shares = gauss_legendre(count)
         deviations = softening * np.exp(length * places)

@@ -73,9 +73,7 @@ def stamp_nearly_flat(
                 even, odd = weight * (above - below), weight * tilt * (bell_below - bell_above)
                 at = (row + j - 1) * line + column
                 for k in range(columns):
-                    plain, skewed = (
-                        scratch[0, k + 1] - scratch[0, k],
-                        scratch[1, k + 1] - scratch[1, k],
-                    )
+                    plain = scratch[0, k + 1] - scratch[0, k]
+                    skewed = scratch[1, k + 1] - scratch[1, k]
                     sums[np.uint64(at + k)] += even * plain + odd * skewed
             below, bell_below = above, bell_above

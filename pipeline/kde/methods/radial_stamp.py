@@ -25,10 +25,12 @@ _NEAR = 3.0  # Bandwidths from the grid. Further out, a heavy tail is smooth acr
 
 class RadialStamp(Stamp):
     padded = True
+    tips: Floats | None = None
 
     def __init__(self, model: Model, chosen: Flags) -> None:
         super().__init__(model, chosen)
         self.whitening = padded_matrices(model.smoothing.whitening)
+        self.reaches = np.full(len(chosen), model.reach)
         # Mirror images lie just off the grid, and uneven cells may be too wide for quadrature.
         self.near = model.reach if model.warp else _NEAR
         self.cells = flat_cells(model.marks, edges=model.cell_means)
@@ -56,9 +58,9 @@ class RadialStamp(Stamp):
             points.starts,
             self.slots,
             self.whitening,
-            np.full(len(self.slots), model.reach),
+            self.reaches,
             further,
-            None,
+            self.tips,
             cells,
             state,
         )

@@ -57,7 +57,7 @@ def window_of(
     model = replace(unit.of(np.zeros(rows, np.int64)), grid=Grid(bounds, tuple(size), False))
     stamp = stamp_of(model, np.ones(rows, bool))  # Each row is a group.
     state, values = stamp.start(), np.zeros((rows, *size))
-    stamp.stamp(state, Points((), None, np.arange(rows + 1), 0).with_columns(columns))
+    stamp.stamp(state, Points.of(columns, np.arange(rows + 1)))
     for job in stamp.jobs(state, model, values):
         job()
     values = np.flip(values.reshape(*map(len, places), *size), tuple(range(axes, 2 * axes)))

@@ -55,11 +55,9 @@ def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
         which the nearly flat form holds. `tables` are that form's, or else each group's profile."""
         west, width, columns, south, height, rows = cells
         across, along = np.empty((3, room)), np.empty((3, room))
-        values, breaks, lon_breaks = (
-            np.zeros(room + _VALUES_AT_A_TIME + 8),
-            np.empty(2),
-            np.empty(5),
-        )
+        values = np.zeros(room + _VALUES_AT_A_TIME + 8)
+        breaks = np.empty(2)
+        lon_breaks = np.empty(5)
         masses, bell = tables[0], tables[-1]
         for group in range(len(starts) - 1):
             if slots[group] < 0:
@@ -147,10 +145,8 @@ class SphereStamp(Stamp):
             scale, self.nodes = 1 / kernel.sphere_mass(np.radians(h)), nodes_for_corners(tolerance)
         if model.cell_means and kernel.is_gaussian:
             self.tables = np.array(bell_tables(kernel, tolerance))
-            flat_from, self.nodes = (
-                np.radians(h) / nearly_flat(tolerance),
-                nodes_for_gaussian(PANEL, tolerance / 4),
-            )
+            flat_from = np.radians(h) / nearly_flat(tolerance)
+            self.nodes = nodes_for_gaussian(PANEL, tolerance / 4)
         self.scales = scale
         self.kernels = np.column_stack([h, model.reach * h, PANEL * h, scale, flat_from])
 

@@ -90,10 +90,8 @@ def _stamper(profile: int) -> Callable[..., None]:
                         sine = sine_of_degrees((load(lons, west + k) - x) * 0.5)
                         store(across, k, sine * sine * cosine)
                     for strip in range(strips_start(first, count), first + count, LANES):
-                        sine, rings = (
-                            sine_of_degrees((load(lats, strip) - y) * 0.5),
-                            load(cosines, strip),
-                        )
+                        sine = sine_of_degrees((load(lats, strip) - y) * 0.5)
+                        rings = load(cosines, strip)
                         base, at = sine * sine, (slots[group] * size[1] + west) * line + strip
                         for k in range(meridians):
                             haversine = rings * across[np.uint64(k)] + base

@@ -54,11 +54,9 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
         """The whitening is lower triangular. A row reaches `further` than its group's kernel, or
         is skipped where that is negative."""
         origin, cell, size, all_marks = cells
-        line, squares, leans = (
-            padded_line(size[2]),
-            np.empty(size[1] + LANES),
-            np.empty(size[1] + LANES),
-        )
+        line = padded_line(size[2])
+        squares = np.empty(size[1] + LANES)
+        leans = np.empty(size[1] + LANES)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
@@ -106,10 +104,8 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
                         u = (load(z_marks, strip) - z0 - z) * zz
                         if trim:
                             last = min(strip + LANES, size[2]) - 1
-                            near, far = (
-                                (z_marks[strip] - z0 - z) * zz,
-                                (z_marks[last] - z0 - z) * zz,
-                            )
+                            near = (z_marks[strip] - z0 - z) * zz
+                            far = (z_marks[last] - z0 - z) * zz
                             low, high = _lines_of_strip(near, far, half * half, yy, zy)
                             first_j, count_j = centres_between(
                                 y0 + y + low, y0 + y + high, origin[1], cell[1], size[1], marks, 1

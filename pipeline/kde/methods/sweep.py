@@ -98,11 +98,9 @@ def _sweeper(shape: tuple[float, ...], edge: float) -> Callable[..., None]:
     ) -> None:
         """Lines run along z. Places are in cells from the first centre."""
         cell, size, marks = cells[1], cells[2], cells[3][0]
-        running, opens, closes = (
-            np.empty(_LANES),
-            np.empty(len(z), np.int64),
-            np.empty(len(z), np.int64),
-        )
+        running = np.empty(_LANES)
+        opens = np.empty(len(z), np.int64)
+        closes = np.empty(len(z), np.int64)
         for group in range(len(starts) - 1):
             begin, end = starts[group], starts[group + 1]
             if slots[group] < 0 or begin == end:
@@ -115,10 +113,8 @@ def _sweeper(shape: tuple[float, ...], edge: float) -> Callable[..., None]:
             # By nearest line, so that the points in reach of any line are consecutive.
             labels = np.empty(end - begin, np.int64)
             for i in range(end - begin):
-                up, along = (
-                    (y[begin + i] - marks[1, 0]) / cell[1],
-                    (z[begin + i] - marks[2, 0]) / cell[2],
-                )
+                up = (y[begin + i] - marks[1, 0]) / cell[1]
+                along = (z[begin + i] - marks[2, 0]) / cell[2]
                 near = (
                     -wide < along < size[2] + wide - 1
                     and up * y_step > -1
@@ -126,29 +122,23 @@ def _sweeper(shape: tuple[float, ...], edge: float) -> Callable[..., None]:
                 )
                 labels[i] = int(min(max(up + 0.5, 0.0), size[1] - 1.0)) if near else -1
             order, line_starts = order_by_label(labels, size[1])
-            heights, places, shares = (
-                np.empty(len(order)),
-                np.empty(len(order)),
-                np.ones(len(order)),
-            )
+            heights = np.empty(len(order))
+            places = np.empty(len(order))
+            shares = np.ones(len(order))
             bases = np.empty(len(order), np.int64)
             for i, row in enumerate(order):
                 along = (z[begin + row] - marks[2, 0]) / cell[2] + wide
                 own = int(along / block)
-                heights[i], places[i], bases[i] = (
-                    y[begin + row],
-                    along - own * block + wide,
-                    own * 2 * block,
-                )
+                heights[i] = y[begin + row]
+                places[i] = along - own * block + wide
+                bases[i] = own * 2 * block
                 if weights is not None:
                     shares[i] = weights[begin + row]
 
             ends, per_h = np.zeros((blocks * 2 * block + 1) * _LANES), 1 / bandwidth[group, 0]
             for line in range(size[1]):
-                first, last = (
-                    line_starts[max(line - tall, 0)],
-                    line_starts[min(line + tall + 1, size[1])],
-                )
+                first = line_starts[max(line - tall, 0)]
+                last = line_starts[min(line + tall + 1, size[1])]
                 centre, lowest, highest = marks[1, line], blocks * 2 * block, -1
                 for i in range(np.uint64(first), np.uint64(last)):
                     half = math.sqrt(max(edge - ((heights[i] - centre) * per_h) ** 2, 0.0)) * (

@@ -14,7 +14,6 @@ from scipy.special import erfcx
 from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.methods.radial_stamp import RadialStamp
 from pipeline.kde.methods.spline import steps_for
-from pipeline.kde.methods.strips import strip_stamper
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 from pipeline.kde.quadrature import chebyshev_nodes
@@ -61,24 +60,12 @@ class TipStamp(RadialStamp):
 
     def __init__(self, model: Model, chosen: Flags, softening: Floats) -> None:
         super().__init__(model, chosen)
-        self.softening, self.radii = softening, tip_radius(softening, model.tolerance)
+        self.softening, self.reaches = softening, tip_radius(softening, model.tolerance)
         self.tips = tip_polynomials(softening, model.tolerance)
 
     def like(self, group: int, model: Model, chosen: Flags) -> "TipStamp":
         """One group's tip, for every group of another model."""
         return TipStamp(model, chosen, np.full(len(chosen), self.softening[group]))
 
-    def stamp(self, state: Floats, points: Points) -> None:
-        model = self.model
-        strip_stamper(model.kernel.profile.index, model.smoothing.correlation is not None)(
-            points.columns,
-            points.weights,
-            points.starts,
-            self.slots,
-            self.whitening,
-            self.radii,
-            None,
-            self.tips,
-            self.cells,
-            state,
-        )
+    def further(self, points: Points) -> None:
+        return None

@@ -47,7 +47,7 @@ def fit(summary: Summary) -> Fit:
 def _choose_grid(summary: Summary) -> Grid:
     survey, given = summary.survey, summary.survey.settings.grid
     assert given is not None
-    if given.size or given.cell or given.cell_km:  # Then the width serves only for a margin.
+    if given.has_cells:  # Then the width serves only for a margin.
         lengths = np.ones(1) if given.bounds else survey.extent().high - survey.extent().low
         width = np.where(lengths > 0, lengths, 1.0) / 32
     else:
@@ -117,10 +117,8 @@ def _log_weight_per_volume(heaps: Floats, left_out: Floats, settings: Settings) 
         order = np.argsort(heaps[..., 0], axis=1)
         squared, weights = (np.take_along_axis(own, order, 1) for own in (squared, weights))
         before = weights.cumsum(axis=1) - weights - left_out[:, None]
-        squared, weight = (
-            squared * (before < settings.neighbours),
-            weight.clip(0, settings.neighbours),
-        )
+        squared = squared * (before < settings.neighbours)
+        weight = weight.clip(0, settings.neighbours)
     d = len(settings.names)  # A cap of the sphere has the area of a disc as wide as its chord.
     log_ball = Kernel.named("tophat", d).log_mass + 2 * math.log(RADIUS_KM) * settings.sphere
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -56,10 +56,8 @@ def _add_rows(
             while depth:
                 depth -= 1
                 node = stack[depth]
-                nearest, bound = (
-                    squared_to_box(SQUARES, queries, query, boxes, node),
-                    heaps[query, 0, 0],
-                )
+                nearest = squared_to_box(SQUARES, queries, query, boxes, node)
+                bound = heaps[query, 0, 0]
                 if nearest > bound * (1 + 1e-15) or (nearest == bound and not weighted):
                     continue
                 child = nodes[node, 2]

@@ -54,12 +54,10 @@ def measure(
     for k in range(count):
         out[k] = 0.0
     for first in range(0, axes - 3, 4):
-        a, b, c, d = (
-            queries[query, first],
-            queries[query, first + 1],
-            queries[query, first + 2],
-            queries[query, first + 3],
-        )
+        a = queries[query, first]
+        b = queries[query, first + 1]
+        c = queries[query, first + 2]
+        d = queries[query, first + 3]
         for k in range(count):
             row, axis = np.uint64(begin + k), np.uint64(first)
             joined = _joined(code, out[k], rows[axis, row] - a)

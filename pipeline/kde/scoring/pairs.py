@@ -145,11 +145,10 @@ def _summer(profile: int, edge: float, code: int) -> Callable[..., None]:
                             continue
                         if nearest > 0 and edge == np.inf:
                             if stale:
-                                limit, stale = (
-                                    state[query, SHIFT]
-                                    - math.log(state[query, TOTAL] * negligible[group]),
-                                    False,
+                                limit = state[query, SHIFT] - math.log(
+                                    state[query, TOTAL] * negligible[group]
                                 )
+                                stale = False
                             if shape_at(profile, nearest) > limit:
                                 continue
                         child = nodes[node, 2]

@@ -118,10 +118,8 @@ class Scorer:
             self.mirrors,
         )
         asked = queries * rows / rows.sum()
-        exactly, interpolated = (
-            pairs_cost(rows, asked, axes),
-            spline_cost(rows, asked, spline.layout, ORDER),
-        )
+        exactly = pairs_cost(rows, asked, axes)
+        interpolated = spline_cost(rows, asked, spline.layout, ORDER)
         chosen: Flags = spline.fits & self.census.present & (interpolated < exactly)
         if not chosen.any():
             return _NOT_WORTH_IT

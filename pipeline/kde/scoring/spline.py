@@ -129,10 +129,8 @@ class SplineSums:
         most = MAX_NODES * (4 if axes == 3 else 1)
         room = most * np.maximum(rows / rows.sum(), 1 / groups)
         while True:
-            self.low, self.high = (
-                np.maximum(low, middle - radius),
-                np.minimum(high, middle + radius),
-            )
+            self.low = np.maximum(low, middle - radius)
+            self.high = np.minimum(high, middle + radius)
             # Where the box was cut, the rows just outside it must be on the lattice too.
             self.cut = np.array([self.low > low, self.high < high])
             cut_low, cut_high = self.reach * self.cut

@@ -24,7 +24,7 @@ class TakeRows:
     def add(self, state: list[Floats], points: Points) -> None:
         chances = np.random.default_rng(points.seed).random(points.starts[-1])
         taken = points.take(np.flatnonzero(chances < points.per_row(self.rates)))
-        groups = np.arange(len(self.rates)).repeat(np.diff(taken.starts))
+        groups = taken.groups
         weights = np.ones(len(groups)) if taken.weights is None else taken.weights
         state.append(np.array([groups, *taken.columns, weights]))
 

@@ -37,11 +37,7 @@ class Heap:
     def add(self, points: Points) -> None:
         done, rows = 0, int(points.starts[-1])
         while done < rows:  # In steps, since a wide kernel takes each row to many tiles.
-            some = (
-                points
-                if not done and rows <= self._step
-                else points.take(np.arange(done, min(done + self._step, rows)))
-            )
+            some = points.between(done, min(done + self._step, rows))
             tiles, taken = route(some, self.tiled.widest, self.tiled.tiling)
             done += int(some.starts[-1])
             self._step = max(
@@ -49,7 +45,7 @@ class Heap:
             )
             fields = [*some.columns, *([] if some.weights is None else [some.weights])]
             if self.grouped:
-                fields.append(np.arange(len(some.starts) - 1.0).repeat(np.diff(some.starts)))
+                fields.append(some.groups.astype(np.float64))
             self._waiting.append((tiles, np.column_stack(fields).take(taken, axis=0)))
             if sum(len(own) for own, _ in self._waiting) >= _SORTED_AT_A_TIME:
                 self._sort()
@@ -102,7 +98,7 @@ class Heap:
             groups = self.tiled.tiling.groups[self.tiled.tiling.locate(tile)[0]]
             order, starts = order_by_label(groups.searchsorted(rows[:, -1]), len(groups))
             rows = rows.take(order, axis=0)
-        points = Points((), None, starts, 0).with_columns(list(rows.T[:axes]))
+        points = Points.of(list(rows.T[:axes]), starts)
         return points.with_weights(rows[:, axes]) if self.weighted else points
 
     def _tiles(self) -> list[int]:
@@ -115,11 +111,8 @@ class Heap:
             if tile in self._sums and tile in self._rows:
                 self._sum_rows(tile)
             summed = tile in self._sums
-            yield (
-                tile,
-                summed,
-                self._sums.pop(tile) if summed else np.concatenate(self._rows.pop(tile)).ravel(),
-            )
+            numbers = self._sums.pop(tile) if summed else np.concatenate(self._rows.pop(tile))
+            yield tile, summed, numbers.ravel()
         self.held = 0
         self._counts.clear()
 

@@ -28,7 +28,7 @@ def _spans(points: Points, model: Model | None, tiling: Tiling) -> list[tuple[Fl
     spans = [(x - r, x + r) for x, r in zip(warped.columns, radii, strict=True)]
     if warp is None:
         return spans
-    groups = np.arange(warp.groups).repeat(np.diff(points.starts))
+    groups = points.groups
     low, high = (warp.inverse(np.column_stack(ends), groups) for ends in zip(*spans, strict=True))
     return list(zip(low.T, high.T, strict=True))
 

@@ -54,7 +54,8 @@ def group_facts(run: FinishedRun, estimate: int, rows: list[Row]) -> dict[str, A
         facts.append(("Neighbours", f"{own.neighbors:,}"))
     else:
         widths = run.fit.bandwidth[estimate, :, None].tolist()
-        how = " and ".join(dict.fromkeys(_HOW[row["bandwidth_from"]] for row in rows))
+        sources = [row["bandwidth_from"] for row in rows]
+        how = " and ".join(dict.fromkeys(_HOW.get(own, f"by the rule {own}") for own in sources))
         factor = run.fit.settings.adjust[estimate % len(run.fit.settings.adjust)]
         text = f"{bandwidth_text(widths, config.axis_names, config.input.sphere)}, {how}"
         name = "Bandwidth" if own.method == "kde" else "Bin width"

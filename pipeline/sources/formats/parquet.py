@@ -90,10 +90,8 @@ def inspect(file: DataFile, wanted: Wanted) -> Partition:
     source = wanted.source
     details: dict[str, Any] = {}
     with _opened(file) as parquet:
-        metadata, leaves = (
-            parquet.metadata,
-            _leaves(list(parquet.schema_arrow), source.geometry or ""),
-        )
+        metadata = parquet.metadata
+        leaves = _leaves(list(parquet.schema_arrow), source.geometry or "")
         groups = [metadata.row_group(k) for k in range(metadata.num_row_groups)]
         columns = Columns.matching(wanted.names, list(leaves), file, details)
         if source.geometry and source.geometry in columns.fields:
