@@ -30,7 +30,7 @@ KDEPY = {
 }
 # Columns, cells along each, and the kernel's deviation. The first two are about what a rule gives
 # a million rows; the last makes `epanechnikov` 50 cells in radius.
-GRIDS = {"1-D": (1, 1024, 0.06), "2-D": (2, 512, 0.1), "2-D, wide": (2, 512, 0.61)}
+GRIDS = {"1-D": (1, 1024, 0.1), "2-D": (2, 512, 0.1), "2-D, wide": (2, 512, 0.61)}
 
 
 def best(call):

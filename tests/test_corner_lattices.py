@@ -6,7 +6,7 @@ import reference
 from reference import SHAPES, cell_centres, edges_of, error, log_density, values_of
 from scipy import integrate
 
-from pipeline.kde import planner
+from pipeline.kde import corner_plans, planner
 
 CORNERED = [name for name in SHAPES if name != "gaussian"]
 SLANTED = np.array([[0.9, -0.5], [-0.5, 0.6]])
@@ -16,6 +16,7 @@ SLANTED = np.array([[0.9, -0.5], [-0.5, 0.6]])
 def estimate(run, monkeypatch):
     """The values and the cells' edges, by the named methods."""
     monkeypatch.setattr(planner, "stamp_cost", lambda model: np.full(len(model.rows), 1e9))
+    monkeypatch.setattr(corner_plans, "can_sweep", lambda model: np.zeros(1, bool))
 
     def estimate(methods, rows, w, **options):
         result = run(dict(zip("xy", rows.T, strict=False)) | {"w": w}, **options)
@@ -58,14 +59,12 @@ def test_means_of_a_product_in_pieces(estimate, kernel, h):
         ("exponential", [0.7, 1.1], 1e-4, ["tip stamp"]),
         ("exponential", [9, 6], 1e-8, ["tip stamp"]),
         ("exponential", SLANTED * 9, 1e-4, ["tip stamp"]),
-        ("linear", [11, 17], 1e-4, ["tip stamp", "polynomial sweep"]),
         ("triweight", [3, 12], 1e-6, []),
         ("triweight", SLANTED * 50, 1e-4, []),
     ],
 )
 def test_centres_from_a_sampled_lattice(estimate, rng, monkeypatch, kernel, h, tolerance, others):
-    if kernel == "triweight":
-        monkeypatch.setattr("pipeline.kde.corner_plans.can_sweep", lambda model: np.zeros(1, bool))
+    monkeypatch.setattr(corner_plans, "rim_cost", lambda model: np.inf)
     turns = np.exp(2j * np.pi * rng.random(40)).view(float).reshape(-1, 2)
     round_a_rim = 15.5 + turns @ (np.linalg.cholesky(h).T if np.ndim(h) == 2 else np.diag(h))
     options = {"kernel": kernel, "bandwidth": np.array(h).tolist(), "tolerance": tolerance}
@@ -75,6 +74,22 @@ def test_centres_from_a_sampled_lattice(estimate, rng, monkeypatch, kernel, h, t
         found, edges = estimate(["sampled lattice", *others], rows, w, **options, **grid)
         expected = np.exp(log_density(kernel, rows, np.array(h), cell_centres(edges)))
         assert error(found.ravel(), expected) <= tolerance
+
+
+@pytest.mark.parametrize("kernel", ["tophat", "epanechnikov", "linear", "cosine"])
+@pytest.mark.parametrize("h", [[5, 5], [13.3, 8], SLANTED * 200], ids=["5", "13", "slanted"])
+def test_centres_from_a_rim_lattice(estimate, rng, kernel, h):
+    # Whole numbers put many centres exactly on the rim, and some rows lie outside the grid.
+    rows = np.r_[rng.integers(-8, 20, (40, 2)), rng.uniform(-20, 25, (30, 2)), [[1e300, 0]]]
+    rows, h = np.tile(rows, (2, 1)), np.array(h)
+    w, options = rng.exponential(size=len(rows)), {"kernel": kernel, "bandwidth": h.tolist()}
+    grid = {"bounds": [[-0.5, 44.5], [-0.5, 36.5]], "size": [45, 37], "value": "center"}
+    found, edges = estimate(["rim lattice"], rows, w, **options, **grid)
+    near = rows[:, 0] < 100
+    logs = log_density(kernel, rows[near], h * (1 - 1e-13), cell_centres(edges), w[near])
+    expected = np.exp(logs) * w[near].sum() / w.sum()
+    assert error(found.ravel(), expected) <= 1e-4
+    assert not found.ravel()[expected == 0].any()
 
 
 @pytest.mark.parametrize("kernel", ["exponential", "tophat", "linear", "quartic"])

@@ -1,27 +1,26 @@
 """The methods for a kernel with corners on an even flat grid, and what each would cost."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.costs import MAX_NODES, repeating_cost, sweep_cost, tip_cost
+from pipeline.kde.costs import MAX_NODES, repeating_cost, rim_cost, sweep_cost, tip_cost
 from pipeline.kde.methods import piecewise, sampled_lattice, tip
 from pipeline.kde.methods.far_rows import lattice_margin, spills
 from pipeline.kde.methods.part import Part
 from pipeline.kde.methods.radial_stamp import RadialStamp
 from pipeline.kde.methods.repeating_lattice import cells_spanned
+from pipeline.kde.methods.rim_lattice import RimLattice
 from pipeline.kde.methods.sampled_lattice import SampledLattice
 from pipeline.kde.methods.sweep import Sweep, can_sweep, cubic_of
 from pipeline.kde.model import Model
-from pipeline.kde.profiles import exponential, linear
+from pipeline.kde.profiles import exponential
 
 _WORTH_TRYING = 2e7  # Nanoseconds. Finding how many nodes a group needs takes a few million.
 _REFINEMENTS = (1, 2, 3, 4, 6, 8, 12)  # Nodes to the widest side of a cell, round a tip.
-# 1 - r, as a series in 1 - r^2. What that leaves starts as the cube of the distance from the rim.
-_LINEAR_RIM = (0.0, 1 / 2, 1 / 8, 0.0)
 
 
 class Offer(NamedTuple):
@@ -36,24 +35,18 @@ def offers(model: Model, stamping: Floats) -> Iterator[Offer]:
     if model.factors:
         yield from _piecewise(model)
         return
-    sweeping, (cubic, error) = np.inf + stamping, cubic_of(profile)
-    if (possible := can_sweep(model)).any():
-        sweeping[possible] = sweep_cost(model)[possible]
+    cubic, error = cubic_of(profile)
     # Rows round a ring can all have the worst error, and under a quarter of their peak.
-    if 8 * error < model.tolerance:
+    if 8 * error < model.tolerance and (possible := can_sweep(model)).any():
+        sweeping = np.where(possible, sweep_cost(model), np.inf)
         yield Offer(sweeping, lambda chosen: [Sweep(model, chosen, cubic)])
         stamping = np.minimum(stamping, sweeping)
+    if profile.compact and not model.cell_means and len(model.grid.size) == 2:
+        yield from _round_rims(model)
     if model.cell_means or not (profile.creased or profile.pointed):
         yield _sampled(model, stamping)
     elif profile is exponential:
-        yield _round_tips(model, stamping, ())
-    elif profile is linear:
-        smooth = (model.bandwidth / model.grid.cell).min(axis=1) > (0.1 / model.tolerance) ** (
-            1 / 3
-        )
-        rims = np.where(smooth, sweeping, np.inf)
-        cost, parts = _round_tips(model, stamping - rims, _LINEAR_RIM)
-        yield Offer(cost + rims, parts)
+        yield _round_tips(model, stamping)
 
 
 def _cost(model: Model, cells: Floats, per_cell: Floats | Ints, order: int) -> Floats:
@@ -68,11 +61,24 @@ def _piecewise(model: Model) -> Iterator[Offer]:
     for count in np.unique(needed[np.isfinite(needed)]).astype(int).tolist():
         per_cell = np.full(cells.shape, piecewise.pieces_per_cell(model.kernel.profile) * count)
         cost = np.where(needed == count, _cost(model, cells, per_cell, count), np.inf)
-        yield Offer(cost, partial(_in_pieces, model, count))
+        yield Offer(cost, partial(_alone, piecewise.PiecewiseLattice, model, count))
 
 
-def _in_pieces(model: Model, count: int, chosen: Flags) -> list[Part]:
-    return [piecewise.PiecewiseLattice(model, chosen, count)]
+def _alone(method: Callable[..., Part], model: Model, count: int, chosen: Flags) -> list[Part]:
+    return [method(model, chosen, count)]
+
+
+def _round_rims(model: Model) -> Iterator[Offer]:
+    """The nodes that suit the profile along a radius. Across one, a point needs more."""
+    needed, (_, cells) = piecewise.nodes_needed(model), cells_spanned(model, model.reach)
+    if model.kernel.profile.pointed:
+        needed = np.maximum(needed, 3 + (model.tolerance < 1e-4))
+    needed[(model.reach * model.bandwidth > model.grid.high - model.grid.low).any(axis=1)] = np.inf
+    for count in np.unique(needed[needed <= 4]).astype(int).tolist():
+        cost = _cost(model, cells, np.full(cells.shape, count), count) + rim_cost(model)
+        yield Offer(
+            np.where(needed == count, cost, np.inf), partial(_alone, RimLattice, model, count)
+        )
 
 
 def _sampled(model: Model, best: Floats) -> Offer:
@@ -89,11 +95,11 @@ def _sampled(model: Model, best: Floats) -> Offer:
         if nodes is not None:
             per_cell[group], found[group] = nodes, True
     cost = np.where(found, _cost(model, cells, per_cell, order), np.inf)
-    return Offer(cost, lambda chosen: _on_samples(model, chosen, per_cell, order, []))
+    return Offer(cost, lambda chosen: _on_samples(model, chosen, per_cell))
 
 
-def _round_tips(model: Model, limit: Floats, rim: tuple[float, ...]) -> Offer:
-    """A finer lattice leaves a smaller tip. The cost leaves out the sweep of any `rim`."""
+def _round_tips(model: Model, limit: Floats) -> Offer:
+    """A finer lattice leaves a smaller tip."""
     _, cells = cells_spanned(model, lattice_margin(model))
     cell, axes = model.grid.cell / model.smoothing.thinnest, len(model.grid.size)
     best, per_cell, softening = limit.copy(), np.ones(cells.shape, np.int64), np.ones(len(cells))
@@ -107,15 +113,13 @@ def _round_tips(model: Model, limit: Floats, rim: tuple[float, ...]) -> Offer:
         best[better], per_cell[better], softening[better] = cost[better], nodes[better], own[better]
 
     def parts(chosen: Flags) -> list[Part]:
-        rims = [Sweep(model, chosen, rim)] if rim else []
-        others: list[Sweep | tip.TipStamp] = [tip.TipStamp(model, chosen, softening), *rims]
-        return _on_samples(model, chosen, per_cell, tip.ORDER, others)
+        return _on_samples(model, chosen, per_cell, tip.TipStamp(model, chosen, softening))
 
     return Offer(np.where(best < limit, best, np.inf), parts)
 
 
 def _on_samples(
-    model: Model, chosen: Flags, per_cell: Ints, order: int, others: Sequence[Sweep | tip.TipStamp]
+    model: Model, chosen: Flags, per_cell: Ints, tips: tip.TipStamp | None = None
 ) -> list[Part]:
-    far = [RadialStamp(model, chosen).for_far_rows()] if spills(model) else []
-    return [SampledLattice(model, chosen, per_cell, order, others), *others, *far]
+    far = RadialStamp(model, chosen).for_far_rows() if spills(model) else None
+    return [part for part in (SampledLattice(model, chosen, per_cell, tips), tips, far) if part]

@@ -4,6 +4,8 @@ The figures were fitted roughly on one machine. They only rank methods that all 
 so being off by a factor of two costs time and never accuracy.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
@@ -13,6 +15,7 @@ from pipeline.kde.methods.lattice import Lattice, Layout
 from pipeline.kde.methods.mixture import Component
 from pipeline.kde.methods.nearly_flat import nearly_flat
 from pipeline.kde.methods.part import Part
+from pipeline.kde.methods.rim_lattice import RimLattice
 from pipeline.kde.methods.sweep import Sweep, cubic_of
 from pipeline.kde.model import Model
 from pipeline.kde.points import BATCH_ROWS
@@ -21,9 +24,9 @@ from pipeline.kde.sphere import widest_cosine
 
 # Spreading one row, by dimension and spline order.
 _SPREAD: dict[int, dict[int, float]] = {
-    1: {1: 1, 2: 1, 4: 1.5, 6: 2, 8: 2},
-    2: {1: 2, 2: 2.5, 4: 4, 6: 7.5, 8: 11},
-    3: {1: 3, 2: 5, 4: 12, 6: 38, 8: 80},
+    1: {1: 1, 2: 1, 3: 1.5, 4: 1.5, 6: 2, 8: 2},
+    2: {1: 2, 2: 2.5, 3: 4, 4: 4, 6: 7.5, 8: 11},
+    3: {1: 3, 2: 5, 3: 10, 4: 12, 6: 38, 8: 80},
 }
 _CACHED_NODES = 4e6  # Past this the lattice leaves the cache, and spreading takes up to 3x as long.
 _PER_NUMBER_HELD = 8  # Clearing and merging a state.
@@ -68,6 +71,16 @@ def _strips_cost(touched: Floats, per_vector: float) -> Floats:
 def tip_cost(model: Model, radius: Floats) -> Floats:
     touched = np.minimum(2 * radius[:, None] * model.bandwidth / model.grid.cell, model.grid.size)
     return model.rows * _strips_cost(touched, 3.5) + model.grid.cells * _PER_NUMBER_HELD
+
+
+def rim_cost(model: Model) -> Floats:
+    """Of the exact sums round a kernel's rim. The rows of one cell store theirs together."""
+    listed = (
+        4.5 * (model.bandwidth / model.grid.cell).sum(axis=1) + 200 * model.kernel.profile.pointed
+    )
+    crowded = (model.rows.sum() / (4 * BATCH_ROWS) + 4) * model.grid.cells / 8
+    stored = np.minimum(model.rows, crowded) * (10 + 0.5 * listed)
+    return np.asarray(model.rows * (28 + 0.09 * listed) + stored)
 
 
 def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Floats:
@@ -130,7 +143,10 @@ def scan_cost(part: Part, model: Model) -> float:
     """Of adding the rows, for all of the part's groups together."""
     if isinstance(part, Component):
         return scan_cost(part.part, part.model)
-    if isinstance(part, Lattice):
+    each: Any
+    if isinstance(part, RimLattice):
+        each = rim_cost(model)
+    elif isinstance(part, Lattice):
         each = model.rows * _SPREAD[len(model.grid.size)][part.order]
     elif part.near_only:
         each = model.rows * _TIP

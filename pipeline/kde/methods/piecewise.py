@@ -22,7 +22,7 @@ from pipeline.kde.points import Points
 from pipeline.kde.profiles import Profile
 from pipeline.kde.quadrature import chebyshev_nodes
 
-NODE_COUNTS = (1, 2, 4, 8)  # In a piece, along each axis.
+NODE_COUNTS = (1, 2, 3, 4, 8)  # In a piece, along each axis.
 _SHRUNK = 0.5  # A piece fills this much of a lattice interval, so rounding never leaves it.
 
 

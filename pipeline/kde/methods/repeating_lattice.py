@@ -41,7 +41,7 @@ class RepeatingLattice(Lattice):
     def bands(self, model: Model) -> int:
         """Each also works through the nodes in reach on either side."""
         reach = (model.reach * model.bandwidth[self.chosen, 0]).max() / model.grid.cell[0]
-        return max(min(super().bands(model), int(model.grid.size[0] / (6 * reach + 1))), 1)
+        return max(min(super().bands(model), int(model.grid.size[0] / (4 * reach + 1))), 1)
 
     def further(self, first: Ints, last: Ints, group: int) -> float:
         """How far past its usual reach the kernel must go, for rows between these cells."""

@@ -1,24 +1,23 @@
 """Radial kernels with corners, from a lattice of B-splines a fraction of a cell apart.
 
 That serves wherever a cell's value changes smoothly enough as a row moves: cell means, which
-average the corners away, a kernel whose rim is smooth, and what is left of one when its corners are
-stamped apart. How many nodes it takes is found by trying them against the stamp.
+average the corners away, a kernel whose rim is smooth, and the exponential without its tip. How
+many nodes it takes is found by trying them against the stamp.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.kernel import Kernel
+from pipeline.kde.methods import tip
 from pipeline.kde.methods.far_rows import lattice_margin
 from pipeline.kde.methods.lattice import Layout
 from pipeline.kde.methods.repeating_lattice import RepeatingLattice, cells_spanned
 from pipeline.kde.methods.responses import cells_in_reach, in_cells, unit_model, window_of
 from pipeline.kde.methods.spline import pieces, sharpen, sharpening_taps
-from pipeline.kde.methods.sweep import Sweep
-from pipeline.kde.methods.tip import TipStamp
 from pipeline.kde.model import Model
 from pipeline.kde.smoothing import Smoothing
 
@@ -69,7 +68,7 @@ def nodes_per_cell(model: Model, group: int, affordable: Callable[[Ints], bool])
     correlation = () if unit.smoothing.correlation is None else unit.smoothing.correlation.ravel()
     shape = (*(float(f"{h:.6e}") for h in unit.bandwidth[0]), *correlation)
     error = partial(_error, model.kernel, shape, model.cell_means, model.tolerance)
-    allowed = _SHARE * model.tolerance * (10 if model.cell_means else 1)
+    allowed = _SHARE * model.tolerance * (10 if model.cell_means else 1) * 2 / axes
     nodes = np.ceil(np.minimum(2 / model.kernel.deviation / unit.smoothing.thinnest[0], 1e6))
     while affordable(counts := nodes.astype(np.int64)):
         excess = np.array([error(axis, int(counts[axis])) for axis in range(axes)]) / allowed
@@ -84,21 +83,16 @@ class SampledLattice(RepeatingLattice):
     near_only = True
 
     def __init__(
-        self,
-        model: Model,
-        chosen: Flags,
-        per_cell: Ints,
-        order: int,
-        others: Sequence[Sweep | TipStamp],
+        self, model: Model, chosen: Flags, per_cell: Ints, tips: tip.TipStamp | None
     ) -> None:
-        """It adds whatever the `others` leave of the kernel."""
-        grid = model.grid
+        """It adds whatever the `tips` leave of the kernel."""
+        grid, order = model.grid, tip.ORDER if tips else ORDER
         spans = cells_spanned(model, lattice_margin(model))
         first, cells = (np.where(chosen[:, None], own, 0) for own in spans)
         low = grid.low + first * grid.cell
         layout = Layout(low, low + cells * grid.cell, grid.cell / per_cell)
         super().__init__(model, layout, order, chosen)
-        self.per_cell, self.others = per_cell, others
+        self.per_cell, self.tips = per_cell, tips
         self.node_0 = first.astype(np.int64) * per_cell + 1 - order // 2
 
     def further(self, first: Ints, last: Ints, group: int) -> float:
@@ -112,8 +106,8 @@ class SampledLattice(RepeatingLattice):
     def window(self, unit: Model, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
         places = [np.arange(nodes) / nodes for nodes in self.per_cell[group]]
         window = window_of(unit, places, first, last)
-        for other in self.others:
-            window -= window_of(unit, places, first, last, partial(other.like, group))
+        if self.tips:
+            window -= window_of(unit, places, first, last, partial(self.tips.like, group))
         for axis in range(window.ndim):
             window = _sharpened(window, axis, self.order)
         return window, len(sharpening_taps(self.order)) // 2

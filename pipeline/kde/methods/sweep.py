@@ -9,7 +9,7 @@ the intervals that start in it to end.
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -27,16 +27,19 @@ _MAX_POWER = 3
 _NOISE = 1e-13  # What rounding may leave of a weight that was added and taken away.
 
 
-@cache
-def cubic_of(profile: Profile) -> tuple[tuple[float, ...], float]:
-    """The profile as a cubic in 1 - r^2, lowest power first, and that cubic's error."""
+@lru_cache
+def cubic_of(profile: Profile, most: float = 1.0) -> tuple[tuple[float, ...], float]:
+    """The profile as a cubic in 1 - r^2 up to `most`, lowest power first, and that cubic's
+    error."""
     if profile.support != 1:
-        return (), math.inf
-    series = np.polynomial.Chebyshev.interpolate(lambda s: profile.shape(1 - s), _MAX_POWER, [0, 1])
+        return (0.0,) * (_MAX_POWER + 1), math.inf
+    series = np.polynomial.Chebyshev.interpolate(
+        lambda s: profile.shape(1 - s), _MAX_POWER, [0, most]
+    )
     cubic: Floats = series.convert(kind=np.polynomial.Polynomial).coef.astype(np.float64).round(12)
-    s = np.linspace(0, 1, 65)
+    s = np.linspace(0, most, 65)
     error = np.abs(np.polyval(cubic[::-1], s) - profile.shape(1 - s)).max()
-    return tuple(cubic.tolist()), float(error)
+    return tuple(np.pad(cubic, (0, _MAX_POWER + 1 - len(cubic))).tolist()), float(error)
 
 
 def can_sweep(model: Model) -> Flags:
@@ -183,9 +186,6 @@ class Sweep(Stamp):
     def __init__(self, model: Model, chosen: Flags, cubic: tuple[float, ...]) -> None:
         super().__init__(model, chosen)
         self.cells, self.cubic = flat_cells(model.marks, edges=False), cubic
-
-    def like(self, group: int, model: Model, chosen: Flags) -> "Sweep":
-        return Sweep(model, chosen, self.cubic)
 
     def add(self, state: Floats, points: Points) -> None:
         self.stamp(state, points)  # It puts the rows in order itself.

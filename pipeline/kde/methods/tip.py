@@ -1,9 +1,8 @@
-"""The point at a kernel's centre, which no lattice can follow.
+"""The point at the exponential kernel's centre, which no lattice can follow.
 
 exp(-r) is a mixture of Gaussians, whose deviations s have the weight sqrt(2 / pi) exp(-s^2 / 2).
 Those wider than some `softening` are smooth enough for a lattice. The narrower ones add up to a
-small tip, which is stamped. The linear kernel comes to the same point, so the same tip serves it.
-Lengths are in bandwidths.
+small tip, which is stamped. Lengths are in bandwidths.
 """
 
 import math
