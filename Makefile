@@ -33,7 +33,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/formats.py
 	$(BIN)/python benchmarks/peers.py
-	$(BIN)/python benchmarks/survey.py --patience 6
+	$(BIN)/python benchmarks/survey.py
 	$(BIN)/python benchmarks/interfaces.py
 
 $(BIN)/pip:

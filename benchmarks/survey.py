@@ -1,11 +1,18 @@
-"""Every feature and every shape of input, ranked by its distance from a bare scan of its
-columns."""
+"""Every feature and every shape of input, through each interface, ranked by its distance from a
+bare scan of its columns."""
 
 import argparse
+import json
+import multiprocessing
+import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pyarrow.dataset
 import shapes
@@ -75,9 +82,9 @@ def scan(folder, shape, source):
         pass
 
 
-def seconds(call, patience=2.0):
+def seconds(call, repeats=1, patience=2.0):
     times = []
-    for _ in range(2):
+    for _ in range(repeats):
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)
@@ -86,39 +93,62 @@ def seconds(call, patience=2.0):
     return min(times)
 
 
+def in_python(job):
+    pipeline.run(job, force=True)
+
+
+def by_command(job):
+    arguments = "-m", "pipeline", "run", job, "--force", "--no-prefect"
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+
+def in_flow(job):
+    os.environ["PREFECT_LOGGING_LEVEL"] = "ERROR"
+    from pipeline.flows import density_flow
+
+    density_flow(job, force=True)
+
+
+def timed(sections, folder, interfaces, first):
+    """Seconds from Python, and then through each other interface."""
+    with tempfile.TemporaryDirectory() as scratch:
+        output = {"path": "out", "formats": ["parquet"], "keep_runs": 1} | sections.get(
+            "output", {}
+        )
+        config = sections | {"input": sections["input"] | {"path": str(folder)}, "output": output}
+        (job := Path(scratch, "job.yaml")).write_text(json.dumps(config))
+        times = [seconds(partial(in_python, job), 2, 60 if first else 2)]
+        return times + [seconds(partial(own, str(job))) for own in interfaces]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="words in the names of the jobs to run")
-    parser.add_argument("--patience", type=float, default=60, help="seconds for the largest size")
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--python-only", action="store_true")
     options, ranked, large = parser.parse_args(), [], None
-    for name, shape, sections in jobs():
-        if options.only and not any(word in name for word in options.only):
-            continue
-        times, config, folder = [], sections, None
-        for rows in options.sizes:
-            if len(times) > 1 and (times[-1] - times[-2]) * rows / 1e6 > options.patience:
-                break
-            folder = shapes.table(shape, rows)
-            if rows == SIZES[-1] and large != folder:  # The disk holds one large table at a time.
-                large = (large and shutil.rmtree(large)) or folder
-            with tempfile.TemporaryDirectory() as scratch:
-                output = {"path": scratch, "formats": ["parquet"]} | sections.get("output", {})
-                config = sections | {
-                    "input": sections["input"] | {"path": folder},
-                    "output": output,
-                }
-                times.append(seconds(partial(pipeline.run, config, force=True), 2 if times else 60))
-        ratio = times[-1] / seconds(partial(scan, folder, shape, config["input"]))
-        cells = [f"{own:.3f}" for own in times] + [""] * (len(options.sizes) - len(times))
-        ranked.append((ratio, f"| {name} | {' | '.join(cells)} | {ratio:.1f} |"))
-        print(ranked[-1][1], flush=True)
-    print(f"\n| job | {' | '.join(f'{rows:,} rows, s' for rows in options.sizes)} | times a scan |")
-    print(
-        "| --- " * (len(options.sizes) + 2) + "|",
-        *(row for _, row in sorted(ranked)[::-1]),
-        sep="\n",
-    )
+    # Flows run in one process that stays up, with its server, as a worker's would.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        others = [by_command, lambda job: worker.submit(in_flow, job).result()]
+        for name, shape, sections in jobs():
+            if options.only and not any(word in name for word in options.only):
+                continue
+            cells = []
+            for rows in options.sizes:
+                folder = shapes.table(shape, rows)
+                if (
+                    rows == SIZES[-1] and large != folder
+                ):  # The disk holds one large table at a time.
+                    large = (large and shutil.rmtree(large)) or folder
+                times = timed(sections, folder, [] if options.python_only else others, not cells)
+                cells.append(" / ".join(f"{own:.2f}" for own in times))
+            ratio = times[0] / seconds(partial(scan, folder, shape, sections["input"]), 3)
+            ranked.append((ratio, f"| {name} | {' | '.join(cells)} | {ratio:.1f} |"))
+            print(ranked[-1][1], flush=True)
+    print("\nSeconds: from Python / by the command / as a flow.\n")
+    print(f"| job | {' | '.join(f'{rows:,} rows' for rows in options.sizes)} | times a scan |")
+    print("| --- " * (len(options.sizes) + 2) + "|")
+    print(*(row for _, row in sorted(ranked)[::-1]), sep="\n")
 
 
 if __name__ == "__main__":

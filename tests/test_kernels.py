@@ -365,3 +365,12 @@ def test_the_manifest_says_which_method_and_why(run, rng):
         assert values_of(result).sum() * result.manifest["grid"]["cell"][0] == pytest.approx(
             1, abs=1e-3
         )
+
+
+@pytest.mark.parametrize("h", [1e3, 1e5, 1e9])
+@pytest.mark.parametrize("d", [2, 3])
+def test_means_over_cells_far_narrower_than_the_kernel(h, d):
+    point, grid = np.array([[1.3, 2.05, 0.4][:d]]), {"bounds": [[0, 4]] * d, "size": 4}
+    found = pipeline.density(point, kernel="exponential", bandwidth=h, value="mean", **grid)
+    expected = np.exp(log_density("exponential", point, h, cell_centres(edges(found))))
+    assert error(found.values.ravel(), expected) <= 1e-3

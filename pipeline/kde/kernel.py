@@ -144,7 +144,11 @@ def mass_table(kernel: Kernel, reach: float, pieces: int) -> Floats:
         mass = moment(r, d - 1)
         return (mass if d < 3 else moment(r, 1) - mass / np.maximum(r, 1e-300)) / mass[-1, -1]
 
-    return tabulate(function, reach, pieces)
+    table = tabulate(function, reach, pieces)
+    if d > 1:  # It starts as r^2. A cell far narrower than a piece would feel any other term.
+        square = (reach / pieces) ** 2 / (d * (d - 1)) / math.exp(_log_moment(kernel.profile, d))
+        table[0] = table[0].sum() - square, square, 0.0, 0.0
+    return table
 
 
 @cache

@@ -39,7 +39,7 @@ def flat_cells(marks: Marks, edges: bool) -> FlatCells:
 
 def table_pieces(tolerance: float) -> int:
     """Cell means are differences of a table's values, so it is the slope that must be this good."""
-    return 512 if tolerance >= 1e-4 else 1 << 14
+    return 512 if tolerance >= 1e-4 else 1 << 14 if tolerance >= 1e-7 else 1 << 16
 
 
 @jit(inline=True)

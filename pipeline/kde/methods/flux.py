@@ -223,6 +223,7 @@ def stamp_masses(
                     covariance = matrix[1, 1], matrix[1, 2], matrix[2, 2]
                     out = masses[:touched].reshape(count[1], count[2])
                     _add_sheet(0.0, y, z, 0.0, 0.0, covariance, radial, 1 / (2 * math.pi), out)
+                noise = _NOISE * min(masses[:touched].sum(), 1.0)
                 for i in range(count[0]):
                     for j in range(count[1]):
                         at = (
@@ -230,4 +231,4 @@ def stamp_masses(
                         ) * line
                         for k in range(count[2]):
                             mass = masses[(i * count[1] + j) * count[2] + k]
-                            sums[at + first[2] + k] += weight * mass if mass > _NOISE else 0.0
+                            sums[at + first[2] + k] += weight * mass if mass > noise else 0.0

@@ -22,6 +22,7 @@ from pipeline.kde.model import Model
 from pipeline.kde.smoothing import Smoothing
 
 ORDER = 4  # A higher one follows a corner no better.
+_MOST_CELLS = {2: 64, 3: 16}  # In reach. A wider kernel is tried at this, where it does no better.
 _TRIED = 4  # Places between two nodes.
 # Rows all round a cell can each have the worst error, and a far lower peak than if they were
 # heaped.
@@ -66,7 +67,8 @@ def nodes_per_cell(model: Model, group: int, affordable: Callable[[Ints], bool])
     """Along each axis, about the fewest that meet the tolerance."""
     unit, axes = in_cells(model, group), len(model.grid.size)
     correlation = () if unit.smoothing.correlation is None else unit.smoothing.correlation.ravel()
-    shape = (*(float(f"{h:.6e}") for h in unit.bandwidth[0]), *correlation)
+    tried = np.minimum(unit.bandwidth[0], _MOST_CELLS[axes] / unit.reach)
+    shape = (*(float(f"{h:.6e}") for h in tried), *correlation)
     error = partial(_error, model.kernel, shape, model.cell_means, model.tolerance)
     allowed = _SHARE * model.tolerance * (10 if model.cell_means else 1) * 2 / axes
     nodes = np.ceil(np.minimum(2 / model.kernel.deviation / unit.smoothing.thinnest[0], 1e6))
