@@ -117,7 +117,7 @@ def timed(sections, folder, interfaces, first):
         )
         config = sections | {"input": sections["input"] | {"path": str(folder)}, "output": output}
         (job := Path(scratch, "job.yaml")).write_text(json.dumps(config))
-        times = [seconds(partial(in_python, job), 2, 60 if first else 2)]
+        times = [seconds(partial(in_python, job), 2, 60 if first else 3)]
         return times + [seconds(partial(own, str(job))) for own in interfaces]
 
 

@@ -225,3 +225,16 @@ def test_a_bad_table_to_score_leaves_no_run(run, write, tmp_path, table, keep, m
     with pytest.raises(pipeline.DataError, match=message):
         run({"x": [0, 1], "g": [1, 1]}, score={"path": str(write(table)), "keep": keep})
     assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize("held", [10, 1 << 20])
+def test_outliers_in_many_lots_share_their_scans(run, write, rng, monkeypatch, held):
+    monkeypatch.setattr(queries, "_BYTES_AT_A_TIME", 1)
+    monkeypatch.setattr(scorer, "QUERY_VALUES", held)
+    rows, at = rng.normal(size=(2, 4000, 1))
+    at[::100] += 40
+    path = str(write({"x": np.append(at, np.nan)}, files=10))
+    result = run({"x": rows[:, 0]}, bandwidth=0.3, grid=False, score={"path": path})
+    assert scores_of(result)[:-1] == pytest.approx(log_density("gaussian", rows, 0.3, at), abs=1e-3)
+    assert result.manifest["score"]["dropped"] == {"null": 1}
+    assert result.manifest["method"]["scans"] <= (4 if held > 10 else 10)

@@ -78,8 +78,8 @@ def rim_cost(model: Model) -> Floats:
     listed = (
         4.5 * (model.bandwidth / model.grid.cell).sum(axis=1) + 200 * model.kernel.profile.pointed
     )
-    crowded = (model.rows.sum() / (4 * BATCH_ROWS) + 4) * model.grid.cells / 8
-    stored = np.minimum(model.rows, crowded) * (10 + 0.5 * listed)
+    looked_at = (model.rows.sum() / (4 * BATCH_ROWS) + 2) * model.grid.cells  # In each long batch.
+    stored = np.minimum(model.rows, looked_at / 6) * (10 + 0.5 * listed) + 5 * looked_at
     return np.asarray(model.rows * (28 + 0.09 * listed) + stored)
 
 

@@ -1,6 +1,6 @@
 """From rows to a density in three steps: summarise, fit, evaluate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from pipeline.kde import histogram, kernel_estimate, summary
@@ -20,6 +20,9 @@ _METHODS = {"kde": kernel_estimate, "histogram": histogram, "knn": knn}
 class Scores(Protocol):
     def score(self, batches: Sequence[Points]) -> list[Floats]:
         """Log densities; NaN where there is no estimate."""
+
+    def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
+        """It may save work by a look at the lots that are still to come."""
 
     def describe(self) -> dict[str, object]:
         """For the manifest."""

@@ -29,7 +29,9 @@ def write_scores(
     with pq.ParquetWriter(
         folder / SCORES, schema, use_dictionary=texts, compression=compression
     ) as writer:
-        for lot in queries.lots():
+        for number, lot in enumerate(queries.lots()):
+            if number == 1:
+                scorer.look_ahead(queries.points_after(1))
             scores = iter(scorer.score([batch.points for batch in lot if batch.points]))
             batches = [
                 pa.record_batch(

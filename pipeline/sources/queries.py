@@ -1,5 +1,7 @@
 """The table whose rows are scored."""
 
+import copy
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -48,6 +50,13 @@ class QueryTable:
         if lot:
             yield lot
         del self.dropped["filtered"], self.dropped["outside_window"]
+
+    def points_after(self, lots: int) -> Iterator[list[Points]]:
+        """Those of the later lots, read once more and not counted."""
+        twin = copy.copy(self)
+        twin.dropped = Counter()
+        for lot in itertools.islice(twin.lots(), lots, None):
+            yield [batch.points for batch in lot if batch.points]
 
     def _batches(self) -> Iterator[QueryBatch]:
         reader = self.reader

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -79,6 +79,9 @@ class NeighbourScorer:
 
     def describe(self) -> dict[str, object]:
         return {"reason": _REASON}
+
+    def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
+        """Every point needs the rows, so there is nothing to save."""
 
     def score(self, batches: Sequence[Points]) -> list[Floats]:
         if not batches:

@@ -1,7 +1,7 @@
 """Log densities: from a spline where that is cheaper and sure, and by exact sums elsewhere."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from pipeline.kde.scoring.queries import QUERY_VALUES, chunks_of_queries, weight
 from pipeline.kde.scoring.sphere_spline import SphereSpline, map_for
 from pipeline.kde.scoring.spline import ORDER, SplineSums
 from pipeline.kde.scoring.whitening import Whitening
+from pipeline.kde.transforms.warp import Warp
 
 _EXACT = 1e-12  # The share of a sum that may be skipped when the tolerance is 0.
 
@@ -38,6 +39,7 @@ class Scorer:
         self.whitening = Whitening(smoothing, np.clip(0.0, warped.min, warped.max))
         self.weight = self.census.divisor
         self.by_spline = self.by_exact_sums = 0
+        self._ahead = np.empty(0)  # The exact sums of the next unsure points, in order.
         self.spline: SplineSums | SphereSpline | None = None
         self._fit, self._queries, self.reason = fit, queries, self._why_no_spline()
 
@@ -50,42 +52,53 @@ class Scorer:
 
     def score(self, batches: Sequence[Points]) -> list[Floats]:
         """NaN where there is no estimate: the group has no rows, or none but the one left out."""
-        if not (self.warp and self.warp.transformed):
-            return self._score(batches)
-        warp, warped = self.warp, list(batches)
+        scores, unsure = self._first_pass(batches)
+        counts = [len(rows) for rows, _ in unsure]
+        if sum(counts):
+            if len(self._ahead) < sum(counts):
+                self._ahead = self._sum_exactly([points for _, points in unsure])
+            *exact, self._ahead = np.split(self._ahead, np.cumsum(counts))
+            for own, (rows, _), logs in zip(scores, unsure, exact, strict=True):
+                own[rows] += logs
+        self.by_exact_sums += sum(counts)
+        self.by_spline += sum(map(len, scores)) - sum(counts)
 
-        def transform(k: int) -> None:
-            warped[k] = warp(batches[k])
-
-        def add_jacobian(k: int) -> None:
+        def add_jacobian(warp: Warp, k: int) -> None:
             reached = scores[k] > -np.inf  # Elsewhere even an infinite slope changes nothing.
             np.add(scores[k], warp.log_jacobian(batches[k]), out=scores[k], where=reached)
 
-        self.scanner.run("", [partial(transform, k) for k in range(len(batches))])
-        scores = self._score(warped)
-        self.scanner.run("", [partial(add_jacobian, k) for k in range(len(batches))])
+        if self.warp and self.warp.transformed:
+            self.scanner.run("", [partial(add_jacobian, self.warp, k) for k in range(len(batches))])
         return scores
 
-    def _score(self, batches: Sequence[Points]) -> list[Floats]:
+    def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
+        """At the lots that `score` will be given next. A few unsure points in each would cost a
+        scan of the rows apiece, so they are summed together."""
+        scored, held = self.by_spline + self.by_exact_sums, 0
+        unsure: list[Points] = []
+        if len(self._ahead) or not 0 < 8 * self.by_exact_sums < scored < self._queries / 3:
+            return
+        for batches in lots:
+            found = [points for _, points in self._first_pass(batches)[1]]
+            unsure, held = unsure + found, held + sum(points.starts[-1] for points in found)
+            if held > QUERY_VALUES:
+                break
+        self._ahead = self._sum_exactly(unsure) if held else self._ahead
+
+    def _first_pass(
+        self, batches: Sequence[Points]
+    ) -> tuple[list[Floats], list[tuple[Ints, Points]]]:
         if self.reason is None and any(batch.starts[-1] for batch in batches):
             self.reason = self._try_map(batches) if self.settings.sphere else self._try_spline()
         scores = [np.empty(batch.starts[-1]) for batch in batches]
         unsure: list[tuple[Ints, Points]] = [(np.empty(0, np.int64), batch) for batch in batches]
 
-        def first_pass(k: int) -> None:
-            unsure[k] = self._interpolate(batches[k], scores[k])
+        def interpolate(k: int) -> None:
+            warped = self.warp(batches[k]) if self.warp else batches[k]
+            unsure[k] = self._interpolate(warped, scores[k])
 
-        self.scanner.run("Scoring", [partial(first_pass, k) for k in range(len(batches))])
-        counts = [len(rows) for rows, _ in unsure]
-        if sum(counts):
-            exact = np.split(
-                self._sum_exactly([points for _, points in unsure]), np.cumsum(counts)[:-1]
-            )
-            for own, (rows, _), logs in zip(scores, unsure, exact, strict=True):
-                own[rows] += logs
-        self.by_exact_sums += sum(counts)
-        self.by_spline += sum(map(len, scores)) - sum(counts)
-        return scores
+        self.scanner.run("Scoring", [partial(interpolate, k) for k in range(len(batches))])
+        return scores, unsure
 
     def _why_no_spline(self) -> str | None:
         kernel = self.smoothing.kernel
