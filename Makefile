@@ -20,7 +20,7 @@ install-check: .venv/installed-test
 
 # The storage tests again, against a real S3 server. Needs micromamba.
 test-s3: .venv/installed-test .venv/seaweedfs/bin/weed
-	KDE_PIPELINE_TEST_WEED=$(abspath .venv/seaweedfs/bin/weed) $(BIN)/pytest tests/test_storage.py
+	KDE_PIPELINE_TEST_WEED=$(abspath .venv/seaweedfs/bin/weed) $(BIN)/pytest --numprocesses 2 tests/test_storage.py
 
 .venv/seaweedfs/bin/weed: | $(BIN)/pip
 	micromamba create --quiet --yes --prefix $(abspath .venv/seaweedfs) --channel conda-forge seaweedfs=4.18

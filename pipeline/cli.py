@@ -2,9 +2,11 @@
 
 import argparse
 import atexit
+import contextlib
 import gc
 import io
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +17,8 @@ from pipeline.errors import PipelineError
 
 if TYPE_CHECKING:
     from pipeline.progress import Progress
+
+SECONDS_TO_STOP = 25  # Kubernetes kills after 30.
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -125,14 +129,30 @@ def _schema(_: argparse.Namespace) -> str:
     return json.dumps(json_schema(), indent=2)
 
 
+def _terminate(*_: object) -> None:
+    """As an exit, SIGTERM stops the workers and the embedded server, and clears the half-made run.
+    That exit can land anywhere, even where a library holds a lock, so it has a deadline."""
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(SECONDS_TO_STOP)
+    sys.exit(128 + signal.SIGTERM)
+
+
+def _give_up(*_: object) -> None:
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+    os._exit(128 + signal.SIGTERM)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     # Looking for cycles among the libraries' objects, as they load and at exit, outlasts a small
     # job.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    # As an exit, SIGTERM stops the workers and the embedded server, and clears the half-made run.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name must not fail a finished run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
-from processes import COMMAND, command, saved
+from processes import COMMAND, background, command, saved, wait_for
 
 import pipeline
 from pipeline.cli import main
@@ -126,3 +127,23 @@ def test_an_install_that_cannot_be_written_compiles_once_into_the_users_cache(co
         assert command(job, "--force", cwd=package.parent, env=env).returncode == 0
         compiled.append({path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")})
     assert compiled[0] and compiled[0] == compiled[1]
+
+
+def test_sigterm_ends_a_run_and_its_children_even_if_the_exit_hangs():
+    script = """if True:
+        import subprocess, time
+        from pipeline import cli
+        def stuck(_):
+            try:
+                subprocess.Popen(["sleep", "100"])
+                time.sleep(100)
+            finally:
+                time.sleep(100)
+        cli.SECONDS_TO_STOP, cli._schema = 1, stuck
+        cli.main(["schema"])
+    """
+    with background([sys.executable, "-c", script]) as process:
+        children = wait_for(process.children)
+        process.terminate()
+        assert process.wait(20) == 143
+    assert not [c for c in psutil.wait_procs(children, timeout=5)[1] if c.status() != "zombie"]

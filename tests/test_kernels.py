@@ -325,7 +325,7 @@ def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng, monkeypatch, 
     expected = np.exp(
         log_density("cosine", distinct, 1, cell_centres(edges_of(result)), np.bincount(picks))
     )
-    assert len(lots) > 2
+    assert len(lots) > result.manifest["method"]["scans"]
     assert result.manifest["rows"] == {"read": rows + 1, "used": rows, "dropped": {"null": 1}}
     assert error(values_of(result).ravel(), expected) <= 1e-4
 
