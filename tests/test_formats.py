@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import struct
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -37,7 +38,7 @@ OPTIONS = {"columns": "amount", "bandwidth": 1, "statistics": True, "size": 4}
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_csv_file_as_it_was_saved(run, lake, form):
-    folder = lake({"a[1].csv.gz" if form == "packed" else "a[1].CSV": SAVED[form]})
+    folder = lake({"a[1].csv.gz" if form == "packed" else "a[1]'s.CSV": SAVED[form]})
     result = run(folder, group_by="shop", time={"column": "day", "bucket": "month"}, **OPTIONS)
     rows = [(r["shop"], r["period"].month, r["mean"]) for r in result.summary.to_pylist()]
     assert rows == [("007", 1, -2.25), ("NA", 1, 1234.5), ("NA", 2, 40)]
@@ -49,6 +50,7 @@ def test_a_csv_file_as_it_was_saved(run, lake, form):
         ('amount,b\n"1,234",1\n', "decimals or thousands", {"csv": {"decimal": ","}}, 1.234),
         ("amount\n1\n2\n$3\n", r"row 3: 'amount' = '\$3' is not", {"on_invalid": "drop"}, 1.5),
         ("k,amount\na,1\nTotal,1\n", "row of totals", {"filter": ["k", "!=", "Total"]}, 1),
+        ("k,amount\na,1\nSum,1\n,\nA note\n", "row of totals", {"filter": ["k", "==", "a"]}, 1),
         ("amount\n1,5\n2,5\n", "more cells than the header", {"csv": {"delimiter": ";"}}, 2),
         ("amount,é\n1,é\n".encode("latin-1"), "csv.encoding", {"csv": {"encoding": "latin-1"}}, 1),
         ("amount,é\n1,é\n".encode("utf-16"), "csv.encoding", {"csv": {"encoding": "utf-16"}}, 1),
@@ -59,6 +61,51 @@ def test_what_is_unclear_is_named_with_its_remedy(run, lake, content, words, rem
     with pytest.raises(DataError, match=words):
         run(folder, **OPTIONS)
     assert run(folder, **OPTIONS, **remedy).summary["mean"].to_pylist() == [mean]
+
+
+MANY = 70_000  # Past the rows that show the dialect, and past one batch.
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("first", "last", "means"),
+    [
+        ("a,1", '"a",1\n"b,c","3"', {"a": 1, "b,c": 3}),
+        ("a,1", '"b\nc",3', {"a": 1, "b\nc": 3}),
+        ("a,1", "b,NA\n b , 3. \nb", {"a": 1, "b": 3}),
+        ("a;1", "b;2,5", {"a": 1, "b": 2.5}),
+        ("a;1.000", "b;2,5", {"a": 1000, "b": 2.5}),
+        ("a;1,000", "b;2.5", {"a": 1000, "b": 2.5}),
+        ("7;0,5", "007;1.002,5\nTotal;1\nTotal;3", {"7": 0.5, "007": 1002.5, "Total": 2}),
+    ],
+)
+def test_what_only_the_end_of_a_long_csv_file_shows(run, lake, first, last, means, threads):
+    folder = lake({"a.csv": f"k{first[1]}amount\n" + f"{first}\n" * MANY + f"{last}\n"})
+    summary = run(folder, group_by="k", threads=threads, **OPTIONS).summary.to_pydict()
+    assert dict(zip(summary["k"], summary["mean"], strict=True)) == pytest.approx(means)
+
+
+def test_a_csv_file_too_large_to_hold_is_read_again(run, lake, monkeypatch):
+    folder = lake({"a.csv": "k;amount\n" + "".join(f"{n % 3};{n},5\n" for n in range(MANY))})
+    held = run(folder, group_by="k", **OPTIONS).summary
+    monkeypatch.setattr("pipeline.engine.opening.REMEMBERED_BYTES", 1000)
+    assert run(folder, group_by="k", **OPTIONS).summary.equals(held)
+    assert held["min"].to_pylist() == [0.5, 1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M %p", "%d.%m.%Y, %H:%M:%S.%f", "%b %d, %Y %I:%M:%S%p"],
+)
+def test_times_of_day_as_they_are_written(run, lake, spelling):
+    moments = [datetime(2026, 3, 28, 0, 7) + timedelta(minutes=37 * k) for k in range(90)]
+
+    def summary(form):
+        rows = "".join(f"{own:{form}};{k}\n" for k, own in enumerate(moments))
+        time = {"column": "t", "bucket": "hour", "timezone": "CET"}
+        return run(lake({"a.csv": f"t;amount\n{rows}"}), time=time, **OPTIONS).summary
+
+    assert summary(spelling).equals(summary("%Y-%m-%dT%H:%M:%S"))
 
 
 def test_csv_keys_filters_and_kept_columns_get_their_types(run, lake):

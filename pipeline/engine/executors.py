@@ -35,7 +35,7 @@ class Threads:
     """Dask's threaded scheduler: no port, no start-up, and one memory."""
 
     def __init__(self, pool: ThreadPoolExecutor) -> None:
-        self.pool = pool
+        self.pool, self.threads = pool, pool._max_workers
 
     def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
         """They see what this process sees."""
@@ -53,7 +53,7 @@ class Threads:
         # Dask already fills the cores; BLAS threads on top of it halve the speed.
         with _native_pools().limit(limits=1, user_api="blas"):
             # A task waits in the pool's queue, so that no thread has to wait for the scheduler.
-            running = self.pool._max_workers + 1
+            running = self.threads + 1
             return dask.local.get_async(self.pool.submit, running, graph, root, callbacks=callbacks)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from dask.task_spec import Task, TaskRef
 
-from pipeline.engine.executors import Executor
+from pipeline.engine.executors import Executor, Threads
 from pipeline.progress import Progress, Silence
 
 Value = TypeVar("Value")
@@ -16,7 +16,7 @@ Value = TypeVar("Value")
 @dataclass(frozen=True)
 class Folder:
     workers: Executor
-    local: Executor  # Shares this process's memory.
+    local: Threads  # Shares this process's memory.
     progress: Progress
 
     def each(

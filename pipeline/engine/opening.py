@@ -8,21 +8,33 @@ from pipeline.config import Config
 from pipeline.engine.folding import Folder
 from pipeline.engine.scanner import rows_per_task
 from pipeline.errors import DataError
-from pipeline.sources.dataset import Dataset, check_partitions
+from pipeline.sources.dataset import REMEMBERED_BYTES, Dataset, check_partitions
 from pipeline.sources.files import DataFile
 from pipeline.sources.formats import inspect
 from pipeline.sources.formats.geometry import check_crs, space_of
 from pipeline.sources.groups import Groups, merge_counts
 from pipeline.sources.listing import Listing
-from pipeline.sources.partition import Partition
+from pipeline.sources.partition import Allowance, Partition
 from pipeline.sources.reader import Reader
 from pipeline.sources.wanted import Wanted
 
 _FOOTERS_PER_TASK = 256
 
 
-def _inspect_all(wanted: Wanted, files: Sequence[DataFile]) -> list[Partition]:
-    return [inspect(file, wanted) for file in files]
+def _inspect_all(wanted: Wanted, lot: Sequence[tuple[DataFile, Allowance]]) -> list[Partition]:
+    return [inspect(file, wanted, allowance) for file, allowance in lot]
+
+
+def _allowances(files: Sequence[DataFile], folder: Folder) -> list[tuple[DataFile, Allowance]]:
+    """This process's threads and memory, shared out by the files' sizes."""
+    if folder.workers is not folder.local:
+        return [(file, Allowance()) for file in files]
+    whole = sum(file.entry.size for file in files) or 1
+    shares = ((file, file.entry.size / whole) for file in files)
+    return [
+        (file, Allowance(max(round(share * folder.local.threads), 1), share * REMEMBERED_BYTES))
+        for file, share in shares
+    ]
 
 
 def inspect_files(
@@ -32,7 +44,8 @@ def inspect_files(
     new = [file for file in files if file.path not in known]
     slow = any(file.is_csv or "://" in file.path for file in new)
     each = min(len(new) // 64 + 1, _FOOTERS_PER_TASK) if slow else _FOOTERS_PER_TASK
-    lots = [new[k : k + each] for k in range(0, len(new), each)]
+    allowed = _allowances(new, folder)
+    lots = [allowed[k : k + each] for k in range(0, len(new), each)]
     found = folder.each("Reading footers", partial(_inspect_all, wanted), lots)
     by_path = {**known, **{partition.file.path: partition for partition in found}}
     return [by_path[file.path] for file in files]

@@ -1,7 +1,5 @@
 """Instants, buckets and windows. An instant is a count of microseconds from 1970 in UTC."""
 
-import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -13,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.selection import Time, duration
-from pipeline.errors import ConfigError, DataError
+from pipeline.errors import ConfigError
 from pipeline.kde.arrays import Ints
+from pipeline.sources.written_times import parse_moment, split_off_clock
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _HOUR, _DAY = 3_600_000_000, 86_400_000_000
 _EARLIEST, _LATEST = -719_100 * _DAY, 2_932_890 * _DAY  # Within Python's years 1 to 9999.
-_TWO_FIELDS_FIRST = re.compile(r"\s*(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2}")
 
 
 def instant_of(moment: date, zone: str) -> int:
@@ -30,38 +28,6 @@ def instant_of(moment: date, zone: str) -> int:
 
 def moment_of(instant: int, zone: str) -> datetime:
     return (_EPOCH + min(max(instant, _EARLIEST), _LATEST) * _TICK).astimezone(ZoneInfo(zone))
-
-
-def shows_day_first(text: str) -> bool | None:
-    """What a date such as 25/12/2026 proves about the order of its fields, if anything."""
-    match = _TWO_FIELDS_FIRST.match(text)
-    if match and (int(match[1]) > 12 or int(match[3]) > 12 or match[2] == "."):
-        return int(match[3]) <= 12
-    return None
-
-
-def _parse(text: str, zone: str, day_first: bool | None) -> int:
-    from dateutil import parser
-
-    if match := _TWO_FIELDS_FIRST.match(text):
-        shown = shows_day_first(text)
-        if day_first is None and shown is None and int(match[1]) != int(match[3]):
-            raise DataError(
-                f"{text!r} could have its day or its month first. Set input.time.day_first."
-            )
-        if day_first is not None and int(match[3 if day_first else 1]) > 12:
-            raise DataError(f"{text!r} has its day and month in the other order than expected.")
-        day_first = shown if day_first is None else day_first
-    try:
-        with warnings.catch_warnings(action="error"):  # Such as for a zone that it would ignore.
-            moment = parser.parse(
-                text, default=datetime(1, 1, 1), dayfirst=bool(match and day_first)
-            )
-    except (ValueError, OverflowError, Warning):
-        moment = datetime.min
-    if moment.year == 1:
-        raise DataError(f"{text!r} is not a date or a time. Write it as 2026-12-25T08:30:00Z.")
-    return instant_of(moment, zone)
 
 
 def _shifted(times: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -96,14 +62,25 @@ def instants(column: pa.Array, zone: str, day_first: bool | None = None) -> pa.A
             except pa.ArrowInvalid:
                 pass
         distinct = column.dictionary_encode()
-        parsed = [_parse(text, zone, day_first) for text in distinct.dictionary.to_pylist()]
-        return pa.array(parsed, pa.int64()).take(distinct.indices)
+        return _written_instants(distinct.dictionary, zone, day_first).take(distinct.indices)
     own_zone = getattr(column.type, "tz", None)
     column = column.cast(pa.timestamp("us", own_zone), safe=False)
     if own_zone is None and zone != "UTC":
         rules = {"timezone": zone, "ambiguous": "earliest", "nonexistent": "latest"}
         return _shifted(column, partial(pc.assume_timezone, **rules))
     return column.cast(pa.int64())
+
+
+def _written_instants(text: pa.Array, zone: str, day_first: bool | None) -> pa.Array:
+    """The parser takes tens of microseconds, so it sees each day once, and no plain time of day."""
+    if (split := split_off_clock(text)) is None:
+        moments = (parse_moment(own, day_first) for own in text.to_pylist())
+        return pa.array([instant_of(own, zone) for own in moments], pa.int64())
+    days, into_day = split[0].dictionary_encode(), split[1]
+    starts = [
+        instant_of(parse_moment(day, day_first), "UTC") for day in days.dictionary.to_pylist()
+    ]
+    return instants(pa.array(np.take(starts, days.indices) + into_day, pa.timestamp("us")), zone)
 
 
 def bucket_starts(times: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:

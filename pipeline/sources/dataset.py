@@ -18,7 +18,7 @@ from pipeline.sources.reader import Piece, Reader
 from pipeline.sources.rows import is_numeric
 from pipeline.sources.wanted import Wanted
 
-_REMEMBERED_BYTES = 1 << 29  # Twice that for WKB, which takes a hundred times as long to decode.
+REMEMBERED_BYTES = 1 << 29  # Twice that for WKB, which takes a hundred times as long to decode.
 _SMALL_FILE_ROWS = 50_000
 
 Block = Sequence[Piece]
@@ -156,7 +156,7 @@ class Dataset:
             or self.rows < _SMALL_FILE_ROWS * len(files)
             or any(file.is_csv or "://" in file.path for file in files)
         )
-        fits = 8 * self.rows * len(self.reader.check.ranges) <= _REMEMBERED_BYTES * (1 + encoded)
+        fits = 8 * self.rows * len(self.reader.check.ranges) <= REMEMBERED_BYTES * (1 + encoded)
         return Reading(self.reader, {} if costly and fits else None)
 
     def split(self, rows_per_task: int) -> list[Sequence[Block]]:

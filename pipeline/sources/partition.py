@@ -1,9 +1,9 @@
 """What is known of a file before its rows are read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -11,6 +11,14 @@ from pipeline.errors import DataError
 from pipeline.sources.files import DataFile
 
 FieldPath = tuple[str, ...]
+Batch = tuple[int, dict[str, pa.Array]]  # Its length, and its columns by name.
+
+
+class Allowance(NamedTuple):
+    """For a file that must be read whole to be inspected."""
+
+    threads: int = 1
+    bytes: float = 0.0  # Of its columns, to hold for the scans.
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,8 @@ class Partition:
     skipped: frozenset[int] = frozenset()  # Row groups in which no row can count.
     # Each row group's first and last instant, where the footer says.
     spans: tuple[tuple[int, int] | None, ...] = ()
+    threads: int = 1  # That its reader may use.
+    held: Sequence[Batch] | None = field(default=None, repr=False)  # Read when it was inspected.
 
     @cached_property
     def rows(self) -> int:

@@ -16,7 +16,7 @@ from pipeline.sources.clock import bucket_starts
 from pipeline.sources.formats import read_batches
 from pipeline.sources.formats.geometry import coordinates_of
 from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_type, merge_counts
-from pipeline.sources.partition import Partition
+from pipeline.sources.partition import Batch, Partition
 from pipeline.sources.rows import RowCheck, as_floats
 from pipeline.sources.wanted import Wanted
 
@@ -31,7 +31,7 @@ class Piece:
     position: int  # Within the whole input.
     rows: int  # Fewer than they hold, if only the first are wanted.
 
-    def batches(self, names: Sequence[str]) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         left = self.rows
         for rows, batch in read_batches(self.partition, self.row_groups, names):
             if left <= 0 < rows:

@@ -13,7 +13,7 @@ from pipeline.errors import DataError
 from pipeline.kde.points import BATCH_ROWS
 from pipeline.sources.files import DataFile
 from pipeline.sources.formats import csv, parquet
-from pipeline.sources.partition import Partition
+from pipeline.sources.partition import Allowance, Batch, Partition
 from pipeline.sources.wanted import Wanted
 
 
@@ -21,9 +21,9 @@ def _reader(file: DataFile) -> ModuleType:
     return csv if file.is_csv else parquet
 
 
-def inspect(file: DataFile, wanted: Wanted) -> Partition:
+def inspect(file: DataFile, wanted: Wanted, allowance: Allowance) -> Partition:
     """Each file is read by its own schema, so no file's types are forced on another."""
-    partition, time = _reader(file).inspect(file, wanted), wanted.source.time
+    partition, time = _reader(file).inspect(file, wanted, allowance), wanted.source.time
     if not (wanted.exact_spans and time and time.column in partition.types):
         return partition
     spans = list(partition.spans) or [None] * len(partition.row_groups)
@@ -44,8 +44,8 @@ def list_columns(file: DataFile) -> dict[str, pa.DataType]:
 
 def read_batches(
     partition: Partition, row_groups: Sequence[int], names: Sequence[str]
-) -> Iterator[tuple[int, dict[str, pa.Array]]]:
-    """Each batch's length, and those of the named columns that the file itself holds."""
+) -> Iterator[Batch]:
+    """With those of the named columns that the file itself holds."""
     if held := [name for name in names if name in partition.columns.fields]:
         yield from _reader(partition.file).read_batches(partition, row_groups, held)
         return

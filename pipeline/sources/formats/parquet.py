@@ -13,7 +13,7 @@ from pipeline.kde.points import batch_rows
 from pipeline.sources.clock import instants
 from pipeline.sources.files import DataFile
 from pipeline.sources.formats.geometry import declared_crs
-from pipeline.sources.partition import Columns, FieldPath, Partition
+from pipeline.sources.partition import Allowance, Batch, Columns, FieldPath, Partition
 from pipeline.sources.wanted import Wanted
 from pipeline.storage import Entry
 
@@ -86,7 +86,7 @@ def list_columns(file: DataFile) -> dict[str, pa.DataType]:
 GEOMETRY = pa.sparse_union([])
 
 
-def inspect(file: DataFile, wanted: Wanted) -> Partition:
+def inspect(file: DataFile, wanted: Wanted, allowance: Allowance) -> Partition:
     source = wanted.source
     details: dict[str, Any] = {}
     with _opened(file) as parquet:
@@ -138,7 +138,7 @@ def inspect(file: DataFile, wanted: Wanted) -> Partition:
 
 def read_batches(
     partition: Partition, row_groups: Sequence[int], names: Sequence[str]
-) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+) -> Iterator[Batch]:
     paths = {name: partition.columns.fields[name] for name in names}
     dotted = {name: ".".join(path) for name, path in paths.items()}
     texts = [dotted[n] for n in paths if partition.types[n] in (pa.string(), pa.large_string())]

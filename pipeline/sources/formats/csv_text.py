@@ -1,0 +1,126 @@
+"""A CSV file's cells, all as text. DuckDB works out the dialect and splits them."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.config.schema import Csv
+from pipeline.errors import DataError
+from pipeline.kde.points import batch_rows
+from pipeline.sources.files import DataFile
+
+Dialect = dict[str, Any]  # Options of `read_csv`.
+
+_AS_TEXT = {
+    "header": False,
+    "all_varchar": True,
+    "null_padding": True,
+    "comment": "",
+    "hive_partitioning": False,
+    "buffer_size": 1 << 23,
+}
+_NONE = "(empty)"
+
+
+class OneThreadOnlyError(DataError):
+    """Threads cannot share a file whose cells hold line breaks."""
+
+
+def _database(threads: int) -> Any:
+    import duckdb
+
+    # It must never fetch an extension, nor spill into the working directory.
+    return duckdb.connect(
+        config={"autoinstall_known_extensions": False, "temp_directory": "", "threads": threads}
+    )
+
+
+@cache
+def _shared_database(threads: int, process: int) -> Any:
+    """Opening one takes longer than a small job. A forked process lacks its threads."""
+    return _database(threads)
+
+
+@dataclass(frozen=True)
+class Cells:
+    connection: Any
+    file: DataFile
+    threads: int
+
+    def dialect(self, given: Csv) -> Dialect:
+        options = {"encoding": given.encoding} | ({"sep": sep} if (sep := given.delimiter) else {})
+        sniffed = self._select(
+            "Delimiter, Quote, Escape, SkipRows, len(Columns)",
+            "sniff_csv",
+            options | {"sample_size": 2048},
+        )
+        ((sep, quote, escape, skip, width),) = sniffed.fetchall()
+        quote = '"' if quote == _NONE else quote  # Later rows may have some.
+        return options | {
+            "sep": sep,
+            "quote": quote,
+            "escape": quote if escape == _NONE else escape,
+            "skip": skip,
+            "auto_detect": False,
+            "columns": {f"c{k}": "VARCHAR" for k in range(width)},
+            "parallel": self.threads > 1,
+        }
+
+    def top(self, dialect: Dialect, rows: int) -> pa.Table:
+        return (
+            self._select("*", "read_csv", dialect | {"parallel": False})
+            .limit(rows)
+            .to_arrow_table()
+        )
+
+    def below(
+        self, dialect: Dialect, header: int, places: Iterable[int]
+    ) -> Iterator[dict[int, pa.Array]]:
+        """Batches of the rows under the header, with the columns at these places."""
+        places = sorted(set(places))
+        rows = self._select(", ".join(f"c{k}" for k in places), "read_csv", dialect)
+        try:
+            for number, batch in enumerate(rows.to_arrow_reader(batch_rows(2))):
+                yield dict(zip(places, batch[0 if number else header + 1 :].columns, strict=True))
+        except Exception as error:
+            if dialect["parallel"] and "parallel" in str(error).lower():
+                raise OneThreadOnlyError(str(error)) from None
+            raise
+
+    def _select(self, columns: str, function: str, options: Dialect) -> Any:
+        """DuckDB quotes the values, since a query with parameters is not streamed."""
+        from duckdb import ConstantExpression as Quoted
+
+        named = ", ".join(f"{key} = {Quoted(value)}" for key, value in (_AS_TEXT | options).items())
+        path = Quoted(glob.escape(self.file.path))
+        return self.connection.sql(f"SELECT {columns} FROM {function}({path}, {named})")
+
+
+@contextlib.contextmanager
+def cells_of(file: DataFile, threads: int = 1) -> Iterator[Cells]:
+    import duckdb
+
+    place: Any = file.place
+    # A store's credentials must not outlast their job.
+    own = _database(threads) if place.remote else _shared_database(threads, os.getpid()).cursor()
+    with place.failing_as(DataError, "read"), own as connection:
+        if place.remote:
+            connection.register_filesystem(place.fs)
+        try:
+            yield Cells(connection, file, threads)
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            cause = " ".join(str(error).split("Possible")[0].split("The search space")[0].split())
+            raise DataError(
+                f"Cannot read {file.path} as CSV: {cause:.300} If it is not UTF-8, or has an "
+                "unusual separator, set input.csv.encoding or input.csv.delimiter. Its lines must "
+                "all end alike."
+            ) from None
+        if place.remote and place.version() != file.entry.version:
+            raise file.changed()
+        file.check_unchanged()
