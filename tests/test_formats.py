@@ -175,6 +175,27 @@ def test_parquets_own_geometry_type(run, tmp_path):
     assert result.summary["mean"].to_pylist() == [10, 50]
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["POINT(10 50)", "point z (12 54 1)", "POINT EMPTY", " POINT (1.1e1 52 7) ", None],
+        [
+            struct.pack("<BIIdd", 1, 0x20000001, 4326, 10, 50),
+            struct.pack("<BIddd", 1, 1001, 12, 54, 1),
+            point(11, 52).hex().encode(),
+        ],
+    ],
+    ids=["wkt", "wkb"],
+)
+def test_points_in_their_other_spellings(run, write, cells):
+    summary = run(write({"geom": cells}), geometry="geom", crs="EPSG:4326", size=4).summary
+    assert summary.select(["min", "median", "max"]).to_pydict() == {
+        "min": [10, 50],
+        "median": [11, 52],
+        "max": [12, 54],
+    }
+
+
 def test_geometries_that_cannot_be_used(run, lake, tmp_path):
     line = struct.pack("<BII4d", 1, 2, 2, 0, 0, 1, 1)
     mixed = geoparquet(tmp_path, [*POINTS, line, b"junk"])

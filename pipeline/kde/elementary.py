@@ -7,13 +7,14 @@ from pipeline.kde.jit import jit
 from pipeline.kde.lanes import Real, floor, if_below, two_to_the
 from pipeline.kde.simd import smaller
 
-SHORT_ARC = 0.01  # The haversine of 11°.
+_TINY_ARC, _SHORT_ARC = 4e-4, 0.01  # The haversines of 2.3° and 11°.
 
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in reversed(range(13)))
 _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 _ARCSINE_SERIES = tuple(math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in reversed(range(22)))
 _ARCSINE_ODD, _ARCSINE_EVEN = _ARCSINE_SERIES[::2], _ARCSINE_SERIES[1::2]
 _SQUARED_ARC_SERIES = tuple(2 * 4**k / (k * k * math.comb(2 * k, k)) for k in range(7, 0, -1))
+_TINY_ARC_SERIES = _SQUARED_ARC_SERIES[-4:]
 
 
 @jit(inline=True)
@@ -58,10 +59,21 @@ def arc_of_haversine(haversine: Real) -> Real:
     return if_below(narrow, 0.25, 2 * arcsine, math.pi - 4 * arcsine)
 
 
+def arc_terms(degrees: float) -> int:
+    """For `squared_arc`, up to twice this angle."""
+    haversine = math.sin(math.radians(min(degrees, 90.0))) ** 2
+    return 4 if haversine < _TINY_ARC else 7 if haversine < _SHORT_ARC else 0
+
+
 @jit(inline=True)
-def squared_short_arc(haversine: Real) -> Real:
-    """Up to `SHORT_ARC`, a short series with no square root is exact."""
-    return haversine * polynomial(_SQUARED_ARC_SERIES, haversine)
+def squared_arc(terms: int, haversine: Real) -> Real:
+    """For short arcs, a few terms of a series with no square root are exact."""
+    if terms == 4:
+        return haversine * polynomial(_TINY_ARC_SERIES, haversine)
+    if terms == 7:
+        return haversine * polynomial(_SQUARED_ARC_SERIES, haversine)
+    arc = arc_of_haversine(haversine)
+    return arc * arc
 
 
 @jit(inline=True)
@@ -70,9 +82,9 @@ def squared_arcs(values: Floats, count: int, scale: float) -> None:
     negated_greatest = 0.0
     for k in range(count):
         negated_greatest = smaller(negated_greatest, -values[k])
-    if negated_greatest < -SHORT_ARC:
+    if negated_greatest < -_SHORT_ARC:
         for k in range(count):
-            values[k] = arc_of_haversine(values[k]) ** 2 * scale
+            values[k] = squared_arc(0, values[k]) * scale
         return
     for k in range(count):
-        values[k] = max(squared_short_arc(values[k]) * scale, 0.0)
+        values[k] = max(squared_arc(7, values[k]) * scale, 0.0)

@@ -110,10 +110,10 @@ def linear(r2: Any) -> Any:
 
 @_profile(support=1.0)
 def cosine(r2: Any) -> Any:
-    total = 0.0 * r2  # cos(pi r / 2), by its series.
-    for coefficient in _COSINE_SERIES:
-        total = total * r2 + coefficient
-    return total
+    even = odd = 0.0 * r2  # cos(pi r / 2), by its series; in halves, which a compiler unrolls.
+    for k in range(0, len(_COSINE_SERIES), 2):
+        odd, even = odd * (r2 * r2) + _COSINE_SERIES[k], even * (r2 * r2) + _COSINE_SERIES[k + 1]
+    return even + odd * r2
 
 
 @_profile(support=1.0)

@@ -8,8 +8,9 @@ import numpy as np
 from pipeline.errors import ConfigError
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.fit import Fit
+from pipeline.kde.jit import jit
 from pipeline.kde.kernel import Kernel, outer_radius
-from pipeline.kde.points import Points
+from pipeline.kde.points import Points, order_by_label
 from pipeline.kde.reduction import Scanner
 from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.sphere import wrap_longitude
@@ -24,6 +25,17 @@ class _Picks(NamedTuple):
     groups: Ints
     ranks: Floats
     rows: Floats
+
+
+@jit()
+def _rows_at(marks: Floats, ends: Floats) -> Ints:
+    """The row in which each mark falls. Both ascend."""
+    rows, row = np.empty(len(marks), np.int64), 0
+    for k, mark in enumerate(marks):
+        while row < len(ends) - 1 and ends[row] <= mark:
+            row += 1
+        rows[k] = row
+    return rows
 
 
 @dataclass(frozen=True)
@@ -45,15 +57,14 @@ class _PickRows:
         expected = np.cumsum(weights * points.per_row(self.rate))
         rng = np.random.default_rng([*self.seed, points.seed])
         if rows:
-            picked = expected[:-1].searchsorted(
-                np.sort(rng.random(rng.poisson(expected[-1]))) * expected[-1], "right"
-            )
-            groups = points.starts.searchsorted(picked, "right") - 1
+            marks = np.sort(rng.random(rng.poisson(expected[-1]))) * expected[-1]
+            picked = _rows_at(marks, expected)
+            groups = points._replace(starts=picked.searchsorted(points.starts)).groups
             state.append(
                 _Picks(
                     groups,
                     rng.random(len(picked)),
-                    np.column_stack([c[picked] for c in points.columns]),
+                    np.column_stack([c.take(picked) for c in points.columns]),
                 )
             )
 
@@ -78,11 +89,11 @@ def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
     for attempt in range(1, 100):  # Too few picks happen about once in 1e11 groups.
         parts = scanner.scan("Sampling", _PickRows(rate * attempt, (seed, attempt)))
         groups, ranks, rows = (np.concatenate(field) for field in zip(*parts, strict=True))
-        picks = np.bincount(groups, minlength=len(rate))
-        if (picks[present] >= count).all():
+        by_rank = ranks.argsort()
+        order, starts = order_by_label(groups.take(by_rank), len(rate))
+        if (np.diff(starts)[present] >= count).all():
             break
-    firsts = (picks.cumsum() - picks)[present, None]
-    centres = rows[np.lexsort((ranks, groups))[firsts + np.arange(count)]]
+    centres = rows.take(by_rank.take(order.take(starts[present, None] + np.arange(count))), axis=0)
 
     centres = warp.forward(centres, present) if warp else centres
     rng = np.random.default_rng([seed, 0])

@@ -18,7 +18,7 @@ from pipeline.sources.reader import Piece, Reader
 from pipeline.sources.rows import is_numeric
 from pipeline.sources.wanted import Wanted
 
-REMEMBERED_BYTES = 1 << 29  # Twice that for WKB, which takes a hundred times as long to decode.
+REMEMBERED_BYTES = 1 << 29  # Twice that for WKB, which takes twenty times as long to decode.
 _SMALL_FILE_ROWS = 50_000
 
 Block = Sequence[Piece]

@@ -46,7 +46,7 @@ def sheather_jones(scale: float, n: float, rows: int) -> Search[float]:
     from scipy.optimize import brentq
 
     a, b = 1.24 * n ** (-1 / 7), 1.23 * n ** (-1 / 9)  # Lengths are in units of the scale.
-    width, cells = a / (32 if rows > 50_000 else 256), None
+    width, cells = a / (32 if rows > 50_000 else 128), None
     while cells is None:
         width *= 2
         cells = yield Binned(np.array([width * scale / 2]))

@@ -10,6 +10,8 @@ from pipeline.kde.methods.lattice import Lattice, Layout
 from pipeline.kde.methods.responses import cells_in_reach, in_cells
 from pipeline.kde.model import Model
 
+_NODES_PER_JOB = 1 << 21
+
 
 def cells_spanned(model: Model, margin: float) -> tuple[Floats, Floats]:
     """Per group and axis, the first cell and the count that hold the rows within so many bandwidths
@@ -41,7 +43,10 @@ class RepeatingLattice(Lattice):
     def bands(self, model: Model) -> int:
         """Each also works through the nodes in reach on either side."""
         reach = (model.reach * model.bandwidth[self.chosen, 0]).max() / model.grid.cell[0]
-        return max(min(super().bands(model), int(model.grid.size[0] / (4 * reach + 1))), 1)
+        wanted = max(
+            super().bands(model), -(-self.size // int(self.chosen.sum()) // _NODES_PER_JOB)
+        )
+        return max(min(wanted, int(model.grid.size[0] / (4 * reach + 1))), 1)
 
     def further(self, first: Ints, last: Ints, group: int) -> float:
         """How far past its usual reach the kernel must go, for rows between these cells."""

@@ -17,6 +17,7 @@ from pipeline.kde.methods.sphere_nodes import (
     SphereCells,
     add_nodes,
     half_width,
+    near_meridian,
     ring_nodes,
     sphere_cells,
 )
@@ -67,7 +68,7 @@ def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
             sums = state[slots[group] * columns * rows :]
             for row in range(starts[group], starts[group + 1]):
                 weight, y = (1.0 if weights is None else weights[row]), lat[row]
-                x = lon[row] - 360 * np.floor((lon[row] - west - width * columns / 2) / 360 + 0.5)
+                x = near_meridian(lon[row], west + width * columns / 2)
                 cosine, reach = cosine_of_degrees(y), own_reach
                 if cosine > flat_from:
                     stamp_nearly_flat(x, y, weight, h, reach / h, masses, bell, cells, across, sums)

@@ -10,13 +10,7 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.elementary import (
-    SHORT_ARC,
-    arc_of_haversine,
-    cosine_of_degrees,
-    sine_of_degrees,
-    squared_short_arc,
-)
+from pipeline.kde.elementary import arc_terms, cosine_of_degrees, sine_of_degrees, squared_arc
 from pipeline.kde.jit import jit
 from pipeline.kde.lanes import LANES, load, store
 from pipeline.kde.methods.cells import (
@@ -27,20 +21,18 @@ from pipeline.kde.methods.cells import (
     strips_start,
 )
 from pipeline.kde.methods.part import Stamp
-from pipeline.kde.methods.sphere_nodes import half_width
+from pipeline.kde.methods.sphere_nodes import half_width, near_meridian
 from pipeline.kde.methods.strips import value_or_tip
 from pipeline.kde.methods.tip import TipStamp, tip_polynomials, tip_radius
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 
-_SHORT = (
-    math.degrees(2 * math.asin(math.sqrt(SHORT_ARC))) / 2
-)  # No cell in the box is twice as far.
+_BLOCK = 256
 
 
 @cache
-def _stamper(profile: int) -> Callable[..., None]:
-    @jit(variant=profile)
+def _stamper(profile: int, terms: int) -> Callable[..., None]:
+    @jit(variant=f"{profile}_{terms}")
     def stamp(
         lon: Floats,
         lat: Floats,
@@ -60,20 +52,26 @@ def _stamper(profile: int) -> Callable[..., None]:
         origin, cell, size, marks = cells[0], cells[1], cells[2], cells[3][0]
         line, middle = padded_line(size[2]), origin[1] + cell[1] * size[1] / 2
         lons, lats, across = marks[1], marks[2], np.empty(size[1] + LANES)
+        radii, own_cosines, halves = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
             h, reach = bandwidth[group, 1], reaches[group]
             per_h2 = 1 / math.radians(h) ** 2
             for row in range(starts[group], starts[group + 1]):
-                radius = reach * h
-                if further is not None:
-                    if further[row] < 0:
-                        continue
-                    radius += further[row] * h
+                # These take long to come out, so they are found for many rows at once.
+                held = (row - starts[group]) % _BLOCK
+                if held == 0:
+                    for k in range(min(_BLOCK, starts[group + 1] - row)):
+                        y = lat[np.uint64(row + k)]
+                        extra = 0.0 if further is None else further[np.uint64(row + k)]
+                        radii[k], own_cosines[k] = (reach + extra) * h, cosine_of_degrees(y)
+                        halves[k] = half_width(y, (reach + extra) * h)
+                if further is not None and further[row] < 0:
+                    continue
+                radius, cosine, half = radii[held], own_cosines[held], halves[held]
                 weight, y = (1.0 if weights is None else weights[row]), lat[row]
-                x = lon[row] - 360 * np.floor((lon[row] - middle) * (1 / 360) + 0.5)
-                cosine, half = cosine_of_degrees(y), half_width(y, radius)
+                x = near_meridian(lon[row], middle)
                 first, count = centres_between(
                     y - radius, y + radius, origin[2], cell[2], size[2], marks, 2
                 )
@@ -91,15 +89,10 @@ def _stamper(profile: int) -> Callable[..., None]:
                         store(across, k, sine * sine * cosine)
                     for strip in range(strips_start(first, count), first + count, LANES):
                         sine = sine_of_degrees((load(lats, strip) - y) * 0.5)
-                        rings = load(cosines, strip)
-                        base, at = sine * sine, (slots[group] * size[1] + west) * line + strip
+                        rings, base = load(cosines, strip), sine * sine
+                        at = (slots[group] * size[1] + west) * line + strip
                         for k in range(meridians):
-                            haversine = rings * across[np.uint64(k)] + base
-                            if radius < _SHORT:
-                                arc2 = squared_short_arc(haversine)
-                            else:
-                                arc = arc_of_haversine(haversine)
-                                arc2 = arc * arc
+                            arc2 = squared_arc(terms, rings * across[np.uint64(k)] + base)
                             values = value_or_tip(profile, tips, group, reach, arc2 * per_h2)
                             store(sums, at, load(sums, at) + values * weight)
                             at += line
@@ -122,11 +115,12 @@ class SphereStrips(Stamp):
         self.cosines = np.cos(np.radians(self.cells[3][0, 2]))
 
     def stamp(self, state: Floats, points: Points) -> None:
-        model = self.model
-        _stamper(model.kernel.profile.index)(
+        model, further = self.model, self.further(points) if self.tips is None else None
+        radius = (self.reaches * model.bandwidth[:, 1])[self.chosen].max()
+        _stamper(model.kernel.profile.index, arc_terms(radius if further is None else 180.0))(
             *points.columns,
             points.weights,
-            self.further(points) if self.tips is None else None,
+            further,
             points.starts,
             self.slots,
             model.bandwidth,

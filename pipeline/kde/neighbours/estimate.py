@@ -114,15 +114,16 @@ def _log_intensities(scanner: Scanner, fitted: Fit, queries: Points, left_out: F
 
 def _log_weight_per_volume(heaps: Floats, left_out: Floats, settings: Settings) -> Floats:
     """A group with too few rows uses all that it has."""
-    squared, weights = np.where(heaps[..., 1] > 0, heaps[..., 0], 0.0), heaps[..., 1]
-    weight = weights.sum(axis=1) - left_out
+    squared, weights = heaps[..., 0], heaps[..., 1]
+    weight, furthest = np.einsum("qk->q", weights) - left_out, squared[:, 0]
     if settings.weights_are_counts:  # Fewer rows may be enough.
-        order = np.argsort(heaps[..., 0], axis=1)
+        order = np.argsort(squared, axis=1)
         squared, weights = (np.take_along_axis(own, order, 1) for own in (squared, weights))
-        before = weights.cumsum(axis=1) - weights - left_out[:, None]
-        squared = squared * (before < settings.neighbours)
+        weights *= weights.cumsum(axis=1) - weights - left_out[:, None] < settings.neighbours
         weight = weight.clip(0, settings.neighbours)
+    if settings.weights_are_counts or np.isinf(furthest).any():
+        furthest = np.where(weights > 0, squared, 0.0).max(axis=1)
     d = len(settings.names)  # A cap of the sphere has the area of a disc as wide as its chord.
     log_ball = Kernel.named("tophat", d).log_mass + 2 * math.log(RADIUS_KM) * settings.sphere
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.log(weight) - log_ball - d / 2 * np.log(squared.max(axis=1))
+        return np.log(weight) - log_ball - d / 2 * np.log(furthest)

@@ -40,6 +40,15 @@ def _offer(heaps: Floats, query: int, squared: float, weight: float) -> None:
     heaps[query, at, 0], heaps[query, at, 1] = squared, weight
 
 
+@jit(inline=True)
+def _limit(queries: Floats, query: int, heaps: Floats) -> float:
+    """The last query's neighbours are within this squared distance, so this one's are too."""
+    step = 0.0
+    for axis in range(queries.shape[1]):
+        step += (queries[query, axis] - queries[query - 1, axis]) ** 2
+    return float((np.sqrt(heaps[query - 1, 0, 0]) + np.sqrt(step)) ** 2 * (1 + 1e-12) + 1e-300)
+
+
 @jit()
 def _add_rows(
     queries: Floats, query_starts: Ints, rows: Floats, starts: Ints, weighted: bool, heaps: Floats
@@ -49,16 +58,21 @@ def _add_rows(
     for group in range(len(starts) - 1):
         if starts[group] == starts[group + 1] or query_starts[group] == query_starts[group + 1]:
             continue
-        nodes, boxes = build_tree(rows, starts[group], starts[group + 1], LEAF_ROWS)
+        # Short leaves take longer to build, and less time to search.
+        many = (
+            8 * (query_starts[group + 1] - query_starts[group]) > starts[group + 1] - starts[group]
+        )
+        nodes, boxes = build_tree(rows, starts[group], starts[group + 1], 48 if many else LEAF_ROWS)
         stack = np.empty(len(nodes) + 1, np.int64)
         for query in range(query_starts[group], query_starts[group + 1]):
             stack[0], depth = 0, 1
+            limit = _limit(queries, query, heaps) if query > query_starts[group] else np.inf
             while depth:
                 depth -= 1
                 node = stack[depth]
                 nearest = squared_to_box(SQUARES, queries, query, boxes, node)
                 bound = heaps[query, 0, 0]
-                if nearest > bound * (1 + 1e-15) or (nearest == bound and not weighted):
+                if nearest > min(bound, limit) * (1 + 1e-15) or (nearest == bound and not weighted):
                     continue
                 child = nodes[node, 2]
                 if child:
@@ -71,7 +85,7 @@ def _add_rows(
                     count = min(_BLOCK, nodes[node, 1] - at)
                     measure(SQUARES, queries, query, rows, at, count, 0.0, values)
                     for k in range(count):
-                        if values[k] <= heaps[query, 0, 0]:
+                        if values[k] <= limit and values[k] <= heaps[query, 0, 0]:
                             _offer(heaps, query, values[k], rows[len(rows) - 1, at + k])
 
 
@@ -100,7 +114,7 @@ class FindNearest:
         return 20 * len(self.queries) * self.count  # Long tasks: the first rows cost the most.
 
     def start(self) -> Floats:
-        return np.tile([np.inf, 0.0], (len(self.queries), self.count, 1))
+        return np.full((len(self.queries), self.count, 1), complex(np.inf, 0.0)).view(np.float64)
 
     def add(self, state: Floats, points: Points) -> None:
         weights = np.ones(points.starts[-1]) if points.weights is None else points.weights

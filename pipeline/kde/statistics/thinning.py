@@ -1,5 +1,6 @@
 """Repeatable samples of values, which guide the search for exact quantiles."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,8 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
+
+_BLOCK = 512
 
 
 class Draws(NamedTuple):
@@ -46,6 +49,46 @@ def _uniform(counter: int) -> float:
     return float(bits >> np.uint64(11)) * 2.0**-53
 
 
+@jit(inline=True)
+def _draw_evenly(values: Floats, rate: float, salt: int, drawn: Floats) -> int:
+    """One draw from a random place in each stretch of 1 / rate rows."""
+    stretches, per_rate = math.ceil(len(values) * rate), 1 / rate
+    for k in range(stretches):
+        row = int((k + _uniform(salt + k)) * per_rate) if rate < 1 else k
+        drawn[k] = values[np.uint64(min(row, len(values) - 1))]
+    return stretches - int(stretches - 1 + _uniform(salt + stretches - 1) >= len(values) * rate)
+
+
+@jit(inline=True)
+def _draw_by_weight(
+    values: Floats,
+    weights: Floats,
+    rate: float,
+    typical: float,
+    salt: int,
+    drawn: Floats,
+    stands_for: Floats,
+) -> int:
+    """Each row by its own chance, half of which follows its weight."""
+    least, per_weight, total = (1.0 if rate >= 1 else rate / 2), rate / 2 / typical, 0
+    lucky, rows = np.empty(_BLOCK, np.bool_), np.empty(_BLOCK, np.uint64)
+    for first in range(0, len(values), _BLOCK):
+        count, found = min(_BLOCK, len(values) - first), 0
+        for k in range(count):
+            lucky[k] = (
+                _uniform(salt + first + k) < least + per_weight * weights[np.uint64(first + k)]
+            )
+        for k in range(count):  # With no branch to mispredict.
+            rows[np.uint64(found)] = first + k
+            found += lucky[k]
+        for row in rows[:found]:
+            chance = least + per_weight * weights[row]
+            drawn[total] = values[row]
+            stands_for[total] = weights[row] / chance if chance < 1 else -weights[row]
+            total += 1
+    return total
+
+
 @jit()
 def _draw(
     values: Floats,
@@ -54,47 +97,33 @@ def _draw(
     rates: Floats,
     typical_weights: Floats,
     seed: int,
-    drawn: Floats,
-    stands_for: Floats,
-    counts: Ints,
-) -> int:
-    """One draw from a random place in each stretch of 1 / rate rows; heavy rows count for more."""
-    total = 0
+    first_slot: int,
+) -> tuple[Floats, Floats, Ints, Ints]:
+    drawn, stands_for = np.empty(len(values)), np.empty(0 if weights is None else len(values))
+    counts, total = np.zeros(len(rates), np.int64), 0
     for slot in range(len(starts) - 1):
-        begin, end, rate = starts[slot], starts[slot + 1], rates[slot]
+        begin, end, rate = starts[slot], starts[slot + 1], min(rates[slot], 1.0)
         if begin == end:
             continue
-        before, stretch, salt = total, 0, (seed << 24) + begin
-        target = _uniform(salt)
+        own, salt = values[begin:end], (seed << 24) + begin
         if weights is None:
-            if rate >= 1:
-                for row in range(begin, end):
-                    drawn[total + row - begin] = values[row]
-                total += end - begin
-            else:
-                while target < (end - begin) * rate and total - before < end - begin:
-                    drawn[total] = values[min(begin + int(target / rate), end - 1)]
-                    total += 1
-                    stretch += 1
-                    target = stretch + _uniform(salt + stretch)
+            counts[slot] = _draw_evenly(own, rate, salt, drawn[total:])
         else:
-            typical = typical_weights[slot] or weights[begin:end].mean()
-            per_weight, passed = rate / 2 / typical, 0.0
-            for row in range(begin, end):
-                chance = 1.0 if rate >= 1 else rate / 2 + per_weight * weights[row]
-                share = -1.0
-                if chance < 1:
-                    share = 0.0
-                    passed += chance
-                    while target < passed:
-                        share += 1 / chance
-                        stretch += 1
-                        target = stretch + _uniform(salt + stretch)
-                if share != 0:
-                    drawn[total], stands_for[total] = values[row], share * weights[row]
-                    total += 1
-        counts[slot] = total - before
-    return total
+            typical = typical_weights[slot] or _mean(weights[begin:end])
+            counts[slot] = _draw_by_weight(
+                own, weights[begin:end], rate, typical, salt, drawn[total:], stands_for[total:]
+            )
+        total += counts[slot]
+    slots = np.flatnonzero(counts)
+    return drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots]
+
+
+@jit(reorder=True)
+def _mean(values: Floats) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += values[k]
+    return total / len(values)
 
 
 def thin(
@@ -110,12 +139,7 @@ def thin(
 
     Where the typical weight is 0, the mean weight in this batch serves.
     """
-    drawn = np.empty(len(values))
-    stands_for = np.empty(0 if weights is None else len(values))
-    counts = np.zeros(len(rates), np.int64)
-    total = _draw(values, weights, starts, rates, typical_weights, seed, drawn, stands_for, counts)
-    (slots,) = counts.nonzero()
-    return Draws(drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots])
+    return Draws(*_draw(values, weights, starts, rates, typical_weights, seed, first_slot))
 
 
 @jit()

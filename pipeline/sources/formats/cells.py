@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.errors import DataError
+from pipeline.kde.arrays import Flags
 from pipeline.sources.written_times import shows_day_first
 
 # Only among numbers: as a key, NA is Namibia.
@@ -41,6 +42,10 @@ def _count(text: pa.Array, mark: str) -> int:
     return int(np.count_nonzero(_bytes_of(text)[1] == ord(mark)))
 
 
+def _is_digit(codes: NDArray[np.uint8]) -> Flags:
+    return codes - np.uint8(ord("0")) < 10
+
+
 def _plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
     """If every cell is missing, or a number with this mark and no separators."""
     starts, content = _bytes_of(text)
@@ -48,7 +53,7 @@ def _plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
         return None
     if mark == ",":
         content = content + (content == ord(",")) * np.uint8(ord(".") - ord(","))
-    present = content.take(starts[1:] - 1) - np.uint8(ord("0")) < 10  # Ends in a digit.
+    present = _is_digit(content.take(starts[1:] - 1))
     if not present.all():
         present[~present] = ~np.asarray(_matches(text.filter(~present), _MISSING).fill_null(True))
     if text.null_count:
@@ -59,6 +64,13 @@ def _plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
         digits[:16].cast(pa.float64())  # A failure costs as much as the whole column's parsing.
         return digits.cast(pa.float64())
     return None
+
+
+def _has_short_first_field(text: pa.Array) -> bool:
+    """As 1/2/2026 has, and 2026-02-01 has not."""
+    starts, content = _bytes_of(text)
+    firsts = starts[:-1][np.diff(starts) > 2]
+    return not (_is_digit(content[firsts + 1]) & _is_digit(content[firsts + 2])).all()
 
 
 def _misfits(text: pa.Array, mark: str) -> pa.Array:
@@ -127,7 +139,7 @@ class TypeEvidence:
             self.numbers.seen(text[:64], 0)  # Enough to show that most text is text.
             if len(self.numbers.misfits) < len(_PATTERNS):
                 self.numbers.seen(text, 0)
-        if self.day_first is None and self.numbers.misfits:
+        if self.day_first is None and self.numbers.misfits and _has_short_first_field(text):
             dates = text.filter(_matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d"))
             shown = map(shows_day_first, pc.utf8_slice_codeunits(dates, 0, 8).unique().to_pylist())
             self.day_first = next((order for order in shown if order is not None), None)

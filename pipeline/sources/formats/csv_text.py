@@ -2,10 +2,8 @@
 
 import contextlib
 import glob
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +12,7 @@ from pipeline.config.schema import Csv
 from pipeline.errors import DataError
 from pipeline.kde.points import batch_rows
 from pipeline.sources.files import DataFile
+from pipeline.sources.formats.database import connect
 
 Dialect = dict[str, Any]  # Options of `read_csv`.
 
@@ -25,26 +24,12 @@ _AS_TEXT = {
     "hive_partitioning": False,
     "buffer_size": 1 << 23,
 }
+_TOP_ONLY = {"buffer_size": 1 << 21, "parallel": False}
 _NONE = "(empty)"
 
 
 class OneThreadOnlyError(DataError):
     """Threads cannot share a file whose cells hold line breaks."""
-
-
-def _database(threads: int) -> Any:
-    import duckdb
-
-    # It must never fetch an extension, nor spill into the working directory.
-    return duckdb.connect(
-        config={"autoinstall_known_extensions": False, "temp_directory": "", "threads": threads}
-    )
-
-
-@cache
-def _shared_database(threads: int, process: int) -> Any:
-    """Opening one takes longer than a small job. A forked process lacks its threads."""
-    return _database(threads)
 
 
 @dataclass(frozen=True)
@@ -58,7 +43,7 @@ class Cells:
         sniffed = self._select(
             "Delimiter, Quote, Escape, SkipRows, len(Columns)",
             "sniff_csv",
-            options | {"sample_size": 2048},
+            options | _TOP_ONLY | {"sample_size": 2048},
         )
         ((sep, quote, escape, skip, width),) = sniffed.fetchall()
         quote = '"' if quote == _NONE else quote  # Later rows may have some.
@@ -73,11 +58,7 @@ class Cells:
         }
 
     def top(self, dialect: Dialect, rows: int) -> pa.Table:
-        return (
-            self._select("*", "read_csv", dialect | {"parallel": False})
-            .limit(rows)
-            .to_arrow_table()
-        )
+        return self._select("*", "read_csv", dialect | _TOP_ONLY).limit(rows).to_arrow_table()
 
     def below(
         self, dialect: Dialect, header: int, places: Iterable[int]
@@ -108,8 +89,7 @@ def cells_of(file: DataFile, threads: int = 1) -> Iterator[Cells]:
 
     place: Any = file.place
     # A store's credentials must not outlast their job.
-    own = _database(threads) if place.remote else _shared_database(threads, os.getpid()).cursor()
-    with place.failing_as(DataError, "read"), own as connection:
+    with place.failing_as(DataError, "read"), connect(threads, private=place.remote) as connection:
         if place.remote:
             connection.register_filesystem(place.fs)
         try:

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from pipeline.errors import ConfigError, DataError
 from pipeline.kde.arrays import Floats
 from pipeline.kde.points import read_only
+from pipeline.sources.formats.database import connect
 from pipeline.sources.partition import Partition
 from pipeline.sources.rows import as_floats
 
@@ -94,21 +95,38 @@ def coordinates_of(column: pa.Array) -> tuple[list[Floats], dict[int, str]]:
     if pa.types.is_struct(column.type) and {"x", "y"} <= set(column.type.names):
         return [as_floats(column.flatten()[column.type.get_field_index(k)]) for k in "xy"], {}
     if pa.types.is_nested(column.type) or pa.types.is_primitive(column.type):
-        places = np.where(np.asarray(column.is_null()), np.nan, np.inf)
-        return [read_only(places)] * 2, {0: f"of type {column.type}"}
+        nowhere = np.where(np.asarray(column.is_null()), np.nan, np.inf)
+        return [read_only(nowhere)] * 2, {0: f"of type {column.type}"}
+    is_text = column.type in (pa.string(), pa.large_string(), pa.string_view())
+    places = np.full((2, len(column)), np.nan) if is_text else _points_of_wkb(column)
+    unplaced = np.flatnonzero(np.isnan(places[0]) & np.asarray(column.is_valid()))
+    first: dict[int, str] = {}
+    encoded = column.to_numpy(zero_copy_only=False) if len(unplaced) else np.empty(0)
+    for start in range(0, len(unplaced), _SHAPES_AT_A_TIME):
+        rows = unplaced[start : start + _SHAPES_AT_A_TIME]
+        places[:, rows], kinds = _described(encoded[rows], is_text)
+        first = first or {int(rows[k]): kind for k, kind in kinds.items()}
+    return list(map(read_only, places)), first
+
+
+def _points_of_wkb(column: pa.Array) -> Floats:
+    """NaN for all else. DuckDB makes no object of each, but it is too lax to be given WKT."""
+    with connect() as connection:
+        shapes = connection.from_arrow(pa.table({"wkb": column}))
+        shapes = shapes.project("try(ST_GeomFromWKB(wkb)) AS shape")
+        found = shapes.project("vertex_extract(shape, 'x'), vertex_extract(shape, 'y')")
+        return np.array([own.to_numpy() for own in found.to_arrow_table().columns])
+
+
+def _described(encoded: Any, is_text: bool) -> tuple[Floats, dict[int, str]]:
+    """As `coordinates_of`, by Shapely, which can say what a shape is."""
     import shapely
 
-    is_text = column.type in (pa.string(), pa.large_string(), pa.string_view())
-    decode = shapely.from_wkt if is_text else shapely.from_wkb
-    encoded, bounds = column.to_numpy(zero_copy_only=False), np.empty((len(column), 4))
-    others, first = np.array(column.is_valid()), {}
     with np.errstate(invalid="ignore"):
-        for start in range(0, len(column), _SHAPES_AT_A_TIME):
-            some = slice(start, start + _SHAPES_AT_A_TIME)
-            shapes = decode(encoded[some], on_invalid="ignore")
-            bounds[some] = shapely.bounds(shapes)
-            others[some] &= shapely.get_type_id(shapes) != 0
-        for row in np.flatnonzero(others)[:1].tolist():
-            shape = decode(encoded[row], on_invalid="ignore")
-            first[row] = "not WKB or WKT" if shape is None else f"a {shape.geom_type}"
-    return [read_only(np.where(others, np.inf, own)) for own in bounds.T[:2]], first
+        shapes = (shapely.from_wkt if is_text else shapely.from_wkb)(encoded, on_invalid="ignore")
+        others = shapely.get_type_id(shapes) != 0
+        places = np.where(others, np.inf, shapely.bounds(shapes).T[:2])
+    return places, {
+        row: "not WKB or WKT" if shapes[row] is None else f"a {shapes[row].geom_type}"
+        for row in np.flatnonzero(others)[:1].tolist()
+    }
