@@ -13,11 +13,13 @@ import pyarrow.compute as pc
 from pipeline.config.selection import Time, duration
 from pipeline.errors import ConfigError
 from pipeline.kde.arrays import Ints
+from pipeline.kde.jit import jit
 from pipeline.sources.written_times import parse_moment, split_off_clock
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _HOUR, _DAY = 3_600_000_000, 86_400_000_000
 _EARLIEST, _LATEST = -719_100 * _DAY, 2_932_890 * _DAY  # Within Python's years 1 to 9999.
+_UNEVEN = -(1 << 63)
 
 
 def instant_of(moment: date, zone: str) -> int:
@@ -30,23 +32,45 @@ def moment_of(instant: int, zone: str) -> datetime:
     return (_EPOCH + min(max(instant, _EARLIEST), _LATEST) * _TICK).astimezone(ZoneInfo(zone))
 
 
-def _shifted(times: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """`convert(times)` as integers. Looking up a zone is slow, so where the clock runs evenly
-    through each hour, it is done once for the hour."""
-    ticks = times.cast(pa.int64())
-    low, high = pc.min_max(ticks).as_py().values()
-    if low is None or (high - low) // _HOUR > len(ticks) // 4:
-        return convert(times).cast(pa.int64())
-    first, plain = low // _HOUR, ticks.fill_null(low).to_numpy()
-    starts, hours = np.arange(first, high // _HOUR + 1) * _HOUR, plain // _HOUR - first
+@jit()
+def _hours_spanned(ticks: Ints) -> tuple[int, int]:
+    low = high = ticks[0]
+    for i in range(len(ticks)):
+        low, high = min(low, ticks[i]), max(high, ticks[i])
+    return low // _HOUR, high // _HOUR
 
-    def shift(own: Ints) -> Ints:
-        return convert(pa.array(own, times.type)).cast(pa.int64()).to_numpy() - own
 
-    at_start = shift(starts)
-    shifts, uneven = at_start[hours], (at_start != shift(starts + _HOUR - 1))[hours]
-    shifts[uneven] = shift(plain[uneven])
-    return pc.add(ticks, pa.array(shifts))
+@jit()
+def _look_up(ticks: Ints, start: int, by_hour: Ints) -> Ints:
+    found = np.empty(len(ticks), np.int64)
+    for i in range(len(ticks)):
+        found[i] = by_hour[np.uint64(ticks[i] - start) // np.uint64(_HOUR)]
+    return found
+
+
+def _hourly(function: Callable[[Ints], Ints], ticks: Ints) -> Ints:
+    """Looking up a zone is slow. So where an hour starts and ends with one value, all of it has."""
+    first, last = _hours_spanned(ticks) if len(ticks) else (0, 1)
+    if last - first > len(ticks) // 4:
+        return function(ticks)
+    starts = np.arange(first, last + 1) * _HOUR
+    at_start, at_end = np.split(function(np.append(starts, starts + _HOUR - 1)), 2)
+    found = _look_up(ticks, starts[0], np.where(at_start == at_end, at_start, _UNEVEN))
+    if (at_start != at_end).any():
+        uneven = np.flatnonzero(found == _UNEVEN)
+        found[uneven] = function(ticks[uneven])
+    return found
+
+
+def _shift_to_utc(zone: str, wall: Ints) -> Ints:
+    times = pa.array(wall, pa.timestamp("us"))
+    zoned = pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest")
+    return np.asarray(zoned.cast(pa.int64()).to_numpy() - wall)
+
+
+def _shift_from_utc(zone: str, times: Ints) -> Ints:
+    wall = pc.local_timestamp(pa.array(times, pa.timestamp("us", zone)))
+    return np.asarray(wall.cast(pa.int64()).to_numpy() - times)
 
 
 def instants(column: pa.Array, zone: str, day_first: bool | None = None) -> pa.Array:
@@ -64,11 +88,16 @@ def instants(column: pa.Array, zone: str, day_first: bool | None = None) -> pa.A
         distinct = column.dictionary_encode()
         return _written_instants(distinct.dictionary, zone, day_first).take(distinct.indices)
     own_zone = getattr(column.type, "tz", None)
-    column = column.cast(pa.timestamp("us", own_zone), safe=False)
-    if own_zone is None and zone != "UTC":
-        rules = {"timezone": zone, "ambiguous": "earliest", "nonexistent": "latest"}
-        return _shifted(column, partial(pc.assume_timezone, **rules))
-    return column.cast(pa.int64())
+    ticks = column.cast(pa.timestamp("us", own_zone), safe=False).cast(pa.int64())
+    if own_zone is not None or zone == "UTC":
+        return ticks
+    shifts = _hourly(partial(_shift_to_utc, zone), without_nulls(ticks))
+    return pc.add(ticks, pa.array(shifts))
+
+
+def without_nulls(ticks: pa.Array) -> Ints:
+    """A null takes another row's time, so that the span stays short."""
+    return np.asarray(ticks.fill_null(pc.min(ticks).as_py() or 0) if ticks.null_count else ticks)
 
 
 def _written_instants(text: pa.Array, zone: str, day_first: bool | None) -> pa.Array:
@@ -86,11 +115,12 @@ def _written_instants(text: pa.Array, zone: str, day_first: bool | None) -> pa.A
 def bucket_starts(times: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:
     """The distinct starts, and which each time has. An hour that repeats is two buckets, and a
     week starts on Monday."""
-    local = times
-    if zone != "UTC":
-        local = _shifted(pa.array(times, pa.timestamp("us", zone)), pc.local_timestamp).to_numpy()
-    coarse = times - local % _HOUR if bucket == "hour" else local // _DAY
-    encoded = pa.array(coarse).dictionary_encode()
+
+    def coarse(own: Ints) -> Ints:
+        local = own if zone == "UTC" else own + _hourly(partial(_shift_from_utc, zone), own)
+        return own - local % _HOUR if bucket == "hour" else local // _DAY
+
+    encoded = pa.array(_hourly(coarse, times)).dictionary_encode()
     distinct, codes = encoded.dictionary.to_numpy(), encoded.indices.to_numpy().astype(np.int64)
     if bucket == "hour":
         return distinct, codes

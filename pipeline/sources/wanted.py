@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipeline.config import Input
 from pipeline.kde.arrays import Flags, Ints
-from pipeline.sources.clock import Window, instants
+from pipeline.sources.clock import Window, instants, without_nulls
 from pipeline.sources.conditions import Condition, any_of_all
 from pipeline.sources.files import DataFile
 from pipeline.sources.partition import Partition, match_name
@@ -119,8 +119,8 @@ class Wanted:
         times = self.times(partition, batch, rows)
         if times.null_count:
             left_out["null"] = passed & np.asarray(times.is_null())
-            passed, times = passed & ~left_out["null"], times.fill_null(0)
-        ticks = times.to_numpy()
+            passed = passed & ~left_out["null"]
+        ticks = without_nulls(times)
         if self.window:
             left_out["outside_window"] = passed & (
                 (ticks < self.window.start) | (ticks >= self.window.end)

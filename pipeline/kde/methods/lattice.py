@@ -9,8 +9,9 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.methods.part import Job, Part
+from pipeline.kde.methods.patches import by_patch
 from pipeline.kde.methods.spline import Stencil, pieces
-from pipeline.kde.methods.spread import spreader
+from pipeline.kde.methods.spread import CACHED_NODES, spreader
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 
@@ -18,6 +19,7 @@ from pipeline.kde.points import Points
 SPLINE_SHARE = 0.75
 
 _CELLS_PER_JOB = 1 << 17
+_NODES_PER_PATCH = 512
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,13 @@ class Lattice(Part):
         storage = np.where(chosen, layout.storage(order), 0).astype(np.int64)
         self.first_node = np.concatenate([[0], np.cumsum(storage)])
         self.size = int(self.first_node[-1])
+        # Only in three columns does a row touch enough nodes to be worth sorting.
+        self.long_batches = self.intervals.shape[1] == 3 and order > 2 and self.size > CACHED_NODES
 
     def add(self, state: Floats, points: Points) -> None:
+        if self.long_batches and self.intervals.shape[1] == 3:
+            low, high = self.layout.low[self.chosen], self.layout.high[self.chosen]
+            points = by_patch(points, low, high, self.size // _NODES_PER_PATCH)
         self.spread(state, points, np.zeros(len(points.columns)))
 
     def spread(self, state: Floats, points: Points, period: Floats) -> None:

@@ -7,33 +7,17 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats, Ints, aligned_zeros
-from pipeline.kde.jit import jit
+from pipeline.kde.arrays import Flags, Floats, aligned_zeros
 from pipeline.kde.methods.cells import padded_line
 from pipeline.kde.methods.far_rows import distances_to_grid, within_margin
+from pipeline.kde.methods.patches import by_patch
 from pipeline.kde.model import Model
-from pipeline.kde.points import Points, order_by_label
+from pipeline.kde.points import Points
 
 Job = Callable[[], None]
 
 _CELLS_PER_PATCH = 512
 _CELLS_AT_A_TIME = 1 << 16
-
-
-@jit()
-def _patches(
-    columns: tuple[Floats, ...], starts: Ints, low: Floats, high: Floats, along: int
-) -> Ints:
-    """Each row's patch, of so many along each axis, counted through the groups."""
-    labels = np.empty(starts[-1], np.int64)
-    for group in range(len(starts) - 1):
-        labels[starts[group] : starts[group + 1]] = group
-    for axis, values in enumerate(columns):
-        origin, scale = low[axis], along / (high[axis] - low[axis])
-        for row in range(len(labels)):
-            place = min(max((values[row] - origin) * scale, 0.0), along - 1.0)
-            labels[row] = labels[row] * along + int(place)
-    return labels
 
 
 class Part(ABC):
@@ -82,21 +66,8 @@ class Stamp(Part):
         )
 
     def add(self, state: Floats, points: Points) -> None:
-        """Rows are taken patch by patch, so that the cells in use stay in the cache."""
-        grid, (lows, highs) = self.model.grid, self.model.marks.ends
-        patches = min(grid.cells // _CELLS_PER_PATCH, points.starts[-1] // len(self.chosen) // 8)
-        if patches >= 16 and (lows < highs).all():
-            along = int(patches ** (1 / len(grid.size)))
-            labels = _patches(
-                points.columns,
-                points.starts,
-                lows.min(axis=0),
-                highs.max(axis=0),
-                along,
-            )
-            order, _ = order_by_label(labels, len(self.chosen) * along ** len(grid.size))
-            points = points.take(order)
-        self.stamp(state, points)
+        lows, highs = self.model.marks.ends
+        self.stamp(state, by_patch(points, lows, highs, self.model.grid.cells // _CELLS_PER_PATCH))
 
     def further(self, points: Points) -> Floats | None:
         further = distances_to_grid(points, self.model)

@@ -12,7 +12,7 @@ from pipeline.kde.simd import add_row, polynomials_at, prefetch
 
 _BLOCK = 512  # Points located at a time: their scratch space stays in the first-level cache.
 _AHEAD = 12  # Points between a prefetch and its use.
-_CACHED_NODES = 1 << 21  # A smaller lattice stays in the cache, where prefetching only costs.
+CACHED_NODES = 1 << 21  # A smaller lattice stays in the cache, where prefetching only costs.
 
 
 @jit(inline=True)
@@ -68,7 +68,7 @@ def spreader(spline: Stencil) -> Callable[..., None]:
                 continue
             line = intervals[group, -1] + order - 1
             plane = line * (intervals[group, dimensions // 2] + order - 1)
-            uncached = dimensions == 2 and len(lattice) > _CACHED_NODES
+            uncached = dimensions == 2 and len(lattices) > CACHED_NODES
             for begin in range(starts[group], starts[group + 1], _BLOCK):
                 count = min(_BLOCK, starts[group + 1] - begin)
                 offsets[:count] = 0
