@@ -19,8 +19,8 @@ import xarray
 
 import pipeline
 from pipeline.outputs import publishing
-from pipeline.outputs.formats import writer_of
-from pipeline.outputs.geotiff import COG
+from pipeline.outputs.formats.cog import COG
+from pipeline.outputs.writers import writer_of
 
 
 def parquet_alone(result, _):

@@ -18,7 +18,6 @@ from pipeline.kde.grid import check_requested, is_tiled, requested_grid
 from pipeline.kde.tiling.layout import Tiling
 from pipeline.kde.tiling.sums import Tiled
 from pipeline.outputs.finished import Estimates, FinishedRun
-from pipeline.outputs.formats import check_installed, check_raster_size
 from pipeline.outputs.history import fingerprint_of
 from pipeline.outputs.layout import CACHE
 from pipeline.outputs.manifest import fingerprints
@@ -26,6 +25,7 @@ from pipeline.outputs.point_tables import write_samples, write_scores
 from pipeline.outputs.publishing import Draft
 from pipeline.outputs.result import Result
 from pipeline.outputs.tile_files import TileFiles
+from pipeline.outputs.writers import check_installed, check_raster_size
 from pipeline.progress import Progress
 from pipeline.sources.clock import Window
 

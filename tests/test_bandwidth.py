@@ -7,16 +7,10 @@ from scipy import stats
 
 import pipeline
 from pipeline.config.estimate import RULE_NAMES
-from pipeline.kde.bandwidth.rules import RULES
-from pipeline.kde.bandwidth.selectors import SELECTORS
 
 
 def bandwidth(result):
     return result.summary["bandwidth"].to_numpy()
-
-
-def test_the_config_offers_every_rule():
-    assert set(RULE_NAMES) == {*RULES, *SELECTORS}
 
 
 @pytest.mark.parametrize(

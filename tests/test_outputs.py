@@ -11,7 +11,7 @@ import pytest
 from reference import values_of
 
 import pipeline
-from pipeline.outputs import tables
+from pipeline.outputs.formats import parquet
 
 
 def test_a_run_is_published_whole(run, tmp_path):
@@ -34,7 +34,7 @@ def test_a_full_disk_leaves_the_previous_run(run, tmp_path, monkeypatch):
         (folder / "density.parquet").write_bytes(b"PAR1")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(tables, "write_density", full)
+    monkeypatch.setattr(parquet, "write", full)
     with pytest.raises(pipeline.PipelineError, match="No space left"):
         run({"x": [5, 6, 9]})
     assert pipeline.load(tmp_path / "out").path == before.path
@@ -68,8 +68,8 @@ def test_a_large_table_leaves_out_only_negligible_cells(run, monkeypatch, quanti
         "quantity": quantity,
     }
     whole = run(data, **options)
-    monkeypatch.setattr(tables, "WHOLE_UP_TO_CELLS", 100)
-    monkeypatch.setattr(tables, "_ROW_GROUP", 1000)
+    monkeypatch.setattr(parquet, "WHOLE_UP_TO_CELLS", 100)
+    monkeypatch.setattr(parquet, "_ROW_GROUP", 1000)
     sparse = run(data, **options)
     assert len(sparse.density) < len(whole.density) / 5
     lost = (whole.to_xarray() - sparse.to_xarray()).sum(["lon", "lat"])

@@ -104,7 +104,7 @@ def test_an_object_replaced_during_the_run(run, lake, bucket, monkeypatch):
     from pipeline.sources import dataset
 
     url, fit = upload(lake({"p.parquet": {"x": [1.0, 2.0]}}), bucket), estimation.fit
-    monkeypatch.setattr(dataset, "_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr(dataset, "REMEMBERED_BYTES", 0)
     monkeypatch.setattr(
         estimation,
         "fit",

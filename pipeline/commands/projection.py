@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.config import Config
-from pipeline.config.formats import FORMATS
+from pipeline.config.formats import format_named
 from pipeline.engine.executors import threads_per_process
 from pipeline.engine.scanner import rows_per_task, tasks_for
 from pipeline.engine.tiles import CELLS_PER_TASK, HELD_BY_A_TASK
@@ -94,7 +94,7 @@ def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projec
         km2 = cells * fit.grid.cell_volumes().mean() / (1 if fit.grid.sphere else 1e6)
         hexagons = km2 / (4 * math.pi * RADIUS_KM**2) * 120 * 7**config.output.h3_resolution
     # GDAL's cache and buffers, the tiles that are read back, and one group's hexagons.
-    numbers += 1e8 * (fit.tiled and any(FORMATS[name].for_maps for name in formats))
+    numbers += 1e8 * (fit.tiled and any(format_named(name).for_maps for name in formats))
     numbers += 14 * hexagons / len(fit.bandwidth)
     per_cell = 8 * (
         (axes + 1) * ("parquet" in formats) + sum(own in formats for own in ("zarr", "cog"))

@@ -20,11 +20,12 @@ from pipeline.config.values import (
     transforms,
 )
 from pipeline.kde.bandwidth.rules import RULES
+from pipeline.kde.bandwidth.selectors import SELECTORS
 from pipeline.kde.profiles import PROFILES
 
 KERNEL_NAMES = tuple(PROFILES)
-# The searches and the transforms are named again here, so that checking a config loads no NumPy.
-RULE_NAMES = (*RULES, "sheather_jones", "cv")
+RULE_NAMES = (*RULES, *SELECTORS)
+# These are named again here, so that checking a config loads no NumPy.
 TRANSFORM_NAMES = ("log", "sqrt", "square", "boxcox", "student_t")
 
 

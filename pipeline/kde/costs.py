@@ -61,7 +61,7 @@ def _vector_cost(model: Model) -> float:
     return 0.7 if cubic_of(profile)[1] < 1e-12 else 2.5 + 2.5 * model.kernel.heavy_tailed
 
 
-def _strips_cost(touched: Floats, per_vector: float) -> Floats:
+def _strips_cost(touched: Floats, per_vector: Floats | float) -> Floats:
     """Of one row's stamp, over a box of so many cells."""
     strips = np.ceil(touched[:, -1] / LANES) + (touched[:, -1] > 2 * LANES)
     planes = touched[:, :-2].prod(axis=1)
@@ -101,7 +101,7 @@ def lattice_cost(model: Model, layout: Layout, order: int, detail: Floats) -> Fl
     band = np.minimum(span / layout.step, nodes)
     for axis in range(len(size)):
         others = size[:axis].prod() * nodes[:, axis + 1 :].prod(axis=1)
-        weights = (band[:, axis] + 4 * order) * (2 * _ERF if model.cell_means else 3)
+        weights = (band[:, axis] + 4 * order) * (_ERF if model.cell_means else 3)
         cost = cost + size[axis] * (weights + 0.2 * band[:, axis] * others) + 30_000
     return np.asarray(cost)
 
@@ -119,10 +119,14 @@ def stamp_cost(model: Model, reach: Floats | None = None, panel: Floats | None =
             if model.cell_means:  # A row that lies within one cell costs little.
                 each = 20 + _MEANS[len(grid.size)] * (touched.prod(axis=1) - 0.9)
             return model.rows * each + held
-        each = 8 + touched.sum(axis=1) * (2.5 if model.cell_means else 0.5)
+        # Under a transform, rows away from the middle may reach many more cells.
+        uneven = 4 if model.warp and model.warp.transformed else 1
+        each = 8 + touched.sum(axis=1) * (2.5 if model.cell_means else 0.5) * uneven
         each += _strips_cost(touched, 0.6) if len(grid.size) > 1 else 0
         return np.asarray(model.rows * each + held)
-    each = 25 + _strips_cost(touched - 1, 1.6 + _vector_cost(model))
+    # A Gaussian's values come at the end of a long chain of steps, which a long arc doubles.
+    chained = model.kernel.is_gaussian * np.where(reach[:, -1] < 5, 6, 15)
+    each = 25 + _strips_cost(touched - 1, 1.6 + _vector_cost(model) + chained)
     if panel is not None:
         each = 60 + 15 * touched.sum(axis=1) + 3 * touched.prod(axis=1)
     if model.cell_means:

@@ -42,7 +42,7 @@ class Grid:
 
     @cached_property
     def cell(self) -> Floats:
-        return (self.high - self.low) / np.array(self.size)
+        return np.array([(b - a) / n for (a, b), n in zip(self.bounds, self.size, strict=True)])
 
     @cached_property
     def cells(self) -> int:
@@ -62,7 +62,8 @@ class Grid:
 
     def centres(self, axis: int, cells: slice = _ALL) -> Floats:
         (low, high), size = self.bounds[axis], self.size[axis]
-        return low + (np.arange(*cells.indices(size)) + 0.5) * ((high - low) / size)
+        first, stop, step = cells.indices(size)
+        return low + np.arange(first + 0.5, stop + 0.5, step) * ((high - low) / size)
 
     def part(self, window: Sequence[slice], wrap: bool = True) -> "Grid":
         """With `wrap`, a part of a map that lies wholly past 180° is brought back a turn."""
@@ -89,6 +90,8 @@ class Grid:
 
 def mass_of(values: Floats, grid: Grid) -> Floats:
     """For each entry along the first axis."""
+    if not grid.sphere:
+        return values.reshape(len(values), -1).sum(axis=1) * math.prod(grid.cell.tolist())
     by_last_axis = values.reshape(len(values), -1, grid.size[-1]).sum(axis=1)
     return (by_last_axis * grid.cell_volumes()).sum(axis=1)
 

@@ -87,7 +87,7 @@ class CountBins:
 
     @property
     def size(self) -> int:
-        return self.groups * self.grid.part(self.window).cells
+        return self.groups * math.prod(own.stop - own.start for own in self.window)
 
     def start(self) -> Floats:
         return np.zeros(self.size)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Kernel:
     metric: str
 
     @classmethod
+    @cache
     def named(cls, name: str, dimensions: int, metric: str = "euclidean") -> "Kernel":
         profile = PROFILES[name]
         if dimensions == 1 or (profile is gaussian and metric == "product"):
@@ -51,7 +52,7 @@ class Kernel:
     def along_axis(self) -> "Kernel":
         return Kernel(self.profile, 1, "euclidean")
 
-    @property
+    @cached_property
     def log_mass(self) -> float:
         """The logarithm of its integral, with the peak at 1 and a bandwidth of 1."""
         d = self.dimensions
@@ -64,7 +65,7 @@ class Kernel:
         }[self.metric]
         return log_ball + math.log(d) + _log_moment(self.profile, d)
 
-    @property
+    @cached_property
     def deviation(self) -> float:
         """The standard deviation along one axis, in bandwidths."""
         d = self.dimensions

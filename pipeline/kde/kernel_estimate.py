@@ -12,7 +12,7 @@ from pipeline.kde.auto_grid import GridChooser
 from pipeline.kde.bandwidth.choice import adjusted, by_rule, choose_smoothing, given_smoothing
 from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.fit import Fit, GridValues
-from pipeline.kde.grid import Grid, check_grid, is_tiled
+from pipeline.kde.grid import Grid, check_grid, is_tiled, requested_grid
 from pipeline.kde.model import FINEST_LATTICE, Model
 from pipeline.kde.plan import Plan
 from pipeline.kde.planner import make_plan, plan_for_range
@@ -54,7 +54,7 @@ def head_start(scanner: Scanner, settings: Settings) -> Plans | None:
         return None
     rows = scanner.group_rows
     smoothings = adjusted(given_smoothing(settings, len(rows)), settings)
-    grid = GridChooser.of(settings, smoothings, rows).on_given_bounds()
+    grid = requested_grid(settings) or GridChooser.of(settings, smoothings, rows).on_given_bounds()
     if is_tiled(grid, len(rows), settings):
         return None
     unknown = np.full(smoothings[0].h.shape, np.inf)
@@ -94,7 +94,7 @@ def fit(summary: Summary) -> Fit:
     chosen = choose_smoothing(summary)
     smoothings = adjusted(chosen.smoothing, settings)
     models = _models_of_rows(summary.warped, smoothings) if settings.grid else ()
-    bandwidth = np.stack([each.bandwidth for each in smoothings], axis=1)
+    bandwidth = np.concatenate([each.bandwidth for each in smoothings], axis=1)
     return Fit(
         summary,
         models[0].grid if models else None,
@@ -129,8 +129,10 @@ def evaluate(fitted: Fit) -> GridValues:
 
 
 def _models_of_rows(warped: Warped, smoothings: Sequence[Smoothing]) -> list[Model]:
-    survey, (chooser, pad) = warped.survey, chooser_through(warped, smoothings)
-    grid = chooser.choose(lambda: survey.extent(pad), lambda: survey.bulk(pad))
+    survey = warped.survey
+    if (grid := requested_grid(survey.settings)) is None:
+        chooser, pad = chooser_through(warped, smoothings)
+        grid = chooser.choose(lambda: survey.extent(pad), lambda: survey.bulk(pad))
     extent = warped.min, warped.max
     models = _models(survey.settings, smoothings, grid, survey.census.rows, extent, warped.warp)
     return [replace(model, middle=warped.mean) for model in models] if warped.warp else models

@@ -41,8 +41,7 @@ class Model:
 
     def stamps_alike(self, other: "Model") -> bool:
         same_cells = self.grid == other.grid and self.cell_means == other.cell_means
-        same_kernel = np.array_equal(self.smoothing.root, other.smoothing.root)
-        return same_cells and self.warp == other.warp and same_kernel
+        return same_cells and self.warp == other.warp and self.smoothing.is_like(other.smoothing)
 
     @property
     def kernel(self) -> Kernel:

@@ -45,38 +45,51 @@ class _Option:
 
 
 def make_plan(model: Model) -> Plan:
-    if obstacle := _why_no_lattice(model):
-        return direct_plan(model, obstacle)
-    if model.grid.sphere and model.kernel.heavy_tailed and (mixed := _mixture(model)):
+    stamping = stamp_cost(model)
+    if obstacle := _why_no_lattice(model, stamping):
+        return direct_plan(model, obstacle, stamping)
+    if model.grid.sphere and model.kernel.heavy_tailed and (mixed := _mixture(model, stamping)):
         return mixed
     if not model.kernel.is_gaussian:
-        return _plan_for_corners(model)
-    return _build(model, min(_options(model, model), key=lambda option: option.cost))
+        return _plan_for_corners(model, stamping)
+    return _build(model, _best_option(model, model, stamping), stamping)
 
 
-def direct_plan(model: Model, reason: str = "Each row's kernel is summed directly.") -> Plan:
-    return Plan(model, reason, stamp_cost(model).sum(), _stamp(model, model.rows > 0))
+def direct_plan(
+    model: Model, reason: str = "Each row's kernel is summed directly.", cost: Floats | None = None
+) -> Plan:
+    cost = stamp_cost(model) if cost is None else cost
+    return Plan(model, reason, cost.sum(), _stamp(model, model.rows > 0))
 
 
-def _plan_for_corners(model: Model) -> Plan:
-    stamping = Offer(stamp_cost(model), lambda chosen: [_stamp(model, chosen)])
-    offered, parts = [stamping, *offers(model, stamping.cost)], []
-    costs = np.array([offer.cost for offer in offered])
-    for k, offer in enumerate(offered):
-        if (chosen := (costs.argmin(axis=0) == k) & (model.rows > 0)).any():
-            parts += offer.parts(chosen)
-    if not costs.argmin(axis=0).any():
-        name = model.kernel.profile.name
-        return direct_plan(
-            model, f"The {name} kernel has a corner, and here stamps cost the least."
+def plan_for_range(narrowest: Model, widest: Model) -> Plan | None:
+    """A plan that serves every bandwidth between two, if lattices alone are the cheapest."""
+    if not widest.kernel.is_gaussian or _corners(widest).any():
+        return None
+    if _why_no_lattice(narrowest, stamping := stamp_cost(narrowest)):
+        return None
+    best = _best_option(narrowest, widest, stamping)
+    return _build(widest, best, stamping) if best.on_lattice[widest.rows > 0].all() else None
+
+
+def _plan_for_corners(model: Model, stamping: Floats) -> Plan:
+    offered = [Offer(stamping, lambda chosen: [_stamp(model, chosen)]), *offers(model, stamping)]
+    costs, parts = np.array([offer.cost for offer in offered]), []
+    if not (cheapest := costs.argmin(axis=0)).any():
+        reason = (
+            f"The {model.kernel.profile.name} kernel has a corner, and here stamps cost the least."
         )
+        return direct_plan(model, reason, stamping)
+    for k, offer in enumerate(offered):
+        if (chosen := (cheapest == k) & (model.rows > 0)).any():
+            parts += offer.parts(chosen)
     cost = costs.min(axis=0)[model.rows > 0].sum()
-    return Plan(model, _cheapest(cost, model), cost, *parts)
+    return Plan(model, _cheapest(cost, stamping), cost, *parts)
 
 
-def _mixture(model: Model) -> Plan | None:
-    present, stamping = model.rows > 0, stamp_cost(model).sum()
-    if stamping < _WORTH_A_MIXTURE or model.tolerance < mixture.FINEST:
+def _mixture(model: Model, stamping: Floats) -> Plan | None:
+    present = model.rows > 0
+    if stamping.sum() < _WORTH_A_MIXTURE or model.tolerance < mixture.FINEST:
         return None
     parts: list[Part] = [_stamp(model, present).for_far_rows()] if spills(model) else []
     cost = 0.0
@@ -89,29 +102,21 @@ def _mixture(model: Model) -> Plan | None:
         parts.append(SphereStrips(model, present, softening))
         cost += tip_cost(model, tip_radius(softening, model.tolerance)).sum()
     fits = sum(part.size for part in parts) <= 2 * max(MAX_NODES, model.grid.cells * len(present))
-    return Plan(model, _cheapest(cost, model), cost, *parts) if fits and cost < stamping else None
+    worthwhile = fits and cost < stamping.sum()
+    return Plan(model, _cheapest(cost, stamping), cost, *parts) if worthwhile else None
 
 
-def _cheapest(cost: float, model: Model) -> str:
+def _cheapest(cost: float, stamping: Floats) -> str:
     return (
         f"The cheapest way to meet the tolerance: an estimated {cost / 1e9:.2g} core-seconds, "
-        f"against {stamp_cost(model).sum() / 1e9:.2g} to stamp every row."
+        f"against {stamping.sum() / 1e9:.2g} to stamp every row."
     )
 
 
-def plan_for_range(narrowest: Model, widest: Model) -> Plan | None:
-    """A plan that serves every bandwidth between two, if lattices alone are the cheapest."""
-    if not widest.kernel.is_gaussian or _why_no_lattice(narrowest) or _corners(widest).any():
-        return None
-    best = min(_options(narrowest, widest), key=lambda option: option.cost)
-    return _build(widest, best) if best.on_lattice[widest.rows > 0].all() else None
-
-
-def _why_no_lattice(model: Model) -> str | None:
+def _why_no_lattice(model: Model, stamping: Floats) -> str | None:
     if model.tolerance < FINEST_LATTICE:
         return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
-    stamping = stamp_cost(model).sum()
-    if stamping < LEAST_LATTICE_COST and not _corners(model).any():
+    if stamping.sum() < LEAST_LATTICE_COST and not _corners(model).any():
         return "The rows are so few that stamping them takes less time than laying out a lattice."
     return None
 
@@ -136,9 +141,13 @@ def _layout(model: Model, order: int, softening: float) -> Layout:
     )
 
 
-def _options(model: Model, widest: Model) -> Iterator[_Option]:
+def _best_option(model: Model, widest: Model, stamping: Floats) -> _Option:
+    return min(_options(model, widest, stamping), key=lambda option: option.cost)
+
+
+def _options(model: Model, widest: Model, stamping: Floats) -> Iterator[_Option]:
     corners, h = _corners(model), model.bandwidth[:, -1]
-    stamping = np.where(corners, np.inf, stamp_cost(model))
+    stamping = np.where(corners, np.inf, stamping)
     room = max(MAX_NODES / len(h), 2 * model.grid.cells)
     for softening in antipode.WIDTHS if corners.any() else (0.0,):
         reaches, mending, detail = np.zeros(len(h)), np.zeros(len(h)), h
@@ -178,7 +187,7 @@ def _padded(layout: Layout, model: Model) -> Layout:
     )
 
 
-def _build(model: Model, option: _Option) -> Plan:
+def _build(model: Model, option: _Option, stamping: Floats) -> Plan:
     parts: list[Part] = []
     sphere, present = model.grid.sphere, model.rows > 0
     if (chosen := option.on_lattice & present).any():
@@ -192,5 +201,5 @@ def _build(model: Model, option: _Option) -> Plan:
     if option.antipode_reaches.any():
         parts.append(AntipodeStamp(model, option.antipode_reaches, option.softening))
     reason = "A lattice this fine would cost more time than stamping the rows, or too much memory."
-    reason = _cheapest(option.cost, model) if option.on_lattice.any() else reason
+    reason = _cheapest(option.cost, stamping) if option.on_lattice.any() else reason
     return Plan(model, reason, option.cost, *parts)

@@ -24,6 +24,11 @@ class Smoothing:
         correlation = None if self.correlation is None else self.correlation[groups]
         return Smoothing(self.kernel, self.sphere, self.bandwidth[groups], correlation)
 
+    def is_like(self, other: "Smoothing") -> bool:
+        """Of two for the same groups."""
+        straight = self.correlation is None and other.correlation is None
+        return bool((self.h == other.h if straight else self.root == other.root).all())
+
     @cached_property
     def h(self) -> Floats:
         """The bandwidth in the coordinates' units: degrees of arc on the sphere."""

@@ -51,9 +51,8 @@ class Survey:
         self.census = self.checked(Moments(counted, settings.weights_are_counts))
 
     def checked(self, census: Moments) -> Moments:
-        if not np.isfinite(census.effective_rows).all() or (
-            (census.effective_rows[census.present] == 0).any()
-        ):
+        effective = census.effective_rows[census.present]
+        if not 0 < effective.min() <= effective.max() < np.inf:
             raise DataError("The weights are too large or too small to square. Rescale them.")
         if self.settings.wants_quartiles and not np.isfinite(census.std).all():
             raise DataError("The values are too large to square. Rescale or filter the column.")

@@ -11,16 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pipeline.config.formats import FORMATS
+from pipeline.config.formats import format_named
 from pipeline.config.schema import Output
 from pipeline.errors import PipelineError
 from pipeline.outputs import drafts, history, latest
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.formats import writer_of
 from pipeline.outputs.layout import MANIFEST, RUNS
 from pipeline.outputs.manifest import describe_run
 from pipeline.outputs.result import Result
 from pipeline.outputs.summary_table import write_summary
+from pipeline.outputs.writers import writer_of
 from pipeline.progress import Progress
 from pipeline.storage import Place, place_at
 
@@ -142,7 +142,9 @@ class Draft:
         run.remarks.clear()
         writers = [partial(write_summary, run)]
         if run.on_grid:
-            formats = [name for name in FORMATS if name in run.config.output.formats]
+            formats = sorted(
+                set(run.config.output.formats), key=lambda n: (format_named(n).last, n)
+            )
             writers += [partial(writer_of(name), run, run.on_grid) for name in formats]
         with progress.step("Writing", len(writers)) as advance:
             for write in writers:

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config.formats import FORMATS
+from pipeline.config.formats import format_named
 from pipeline.errors import PipelineError
 from pipeline.kde.tiling.layout import Block, Tiling
 from pipeline.outputs.finished import Estimates
+from pipeline.outputs.formats.parquet import DensityTable
 from pipeline.outputs.layout import DENSITY
 from pipeline.outputs.surfaces import keep_tile
-from pipeline.outputs.tables import DensityTable
 from pipeline.storage import Place
 
 if TYPE_CHECKING:
-    from pipeline.outputs.zarr_store import ZarrArray
+    from pipeline.outputs.formats.zarr import ZarrArray
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class TileFiles:
     ) -> "TileFiles":
         formats, array = run.config.output.formats, None
         if "zarr" in formats:
-            from pipeline.outputs.zarr_store import ZarrArray
+            from pipeline.outputs.formats.zarr import ZarrArray
 
             array = ZarrArray.of(run, tiling)
         table = DensityTable.of(run, tiling.grid) if "parquet" in formats else None
-        reread = any(FORMATS[name].reads_tiles for name in formats)
+        reread = any(format_named(name).reads_tiles for name in formats)
         return cls(
             folder, sign_of_life, table, array, partial(keep_tile, kept, tiling) if reread else None
         )

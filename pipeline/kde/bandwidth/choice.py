@@ -9,6 +9,7 @@ from pipeline.errors import DataError
 from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.bandwidth.cross_validation import Validated
 from pipeline.kde.bandwidth.rules import RULES
+from pipeline.kde.bandwidth.searching import selector_named
 from pipeline.kde.bandwidth.selectors import SELECTORS
 from pipeline.kde.kernel import Kernel
 from pipeline.kde.settings import Settings
@@ -85,9 +86,10 @@ def choose_smoothing(summary: Summary) -> Choice:
     if settings.shared_bandwidth and len(present) > 1:
         failed = np.ones_like(failed)
     validated: dict[int, Validated] = {}
-    if selector := SELECTORS.get(settings.rule):
+    if settings.rule in SELECTORS:
         failed = failed | failed.any(axis=1, keepdims=True)  # It judges all columns at once.
-        own, validated = selector(summary, own, np.flatnonzero(present & ~failed[:, 0]).tolist())
+        groups = np.flatnonzero(present & ~failed[:, 0]).tolist()
+        own, validated = selector_named(settings.rule)(summary, own, groups)
     if not failed.any():
         return Choice(own, failed, validated)
     overall, _, shared = choose_smoothing(summary.pooled)

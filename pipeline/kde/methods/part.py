@@ -59,11 +59,10 @@ class Stamp(Part):
 
     def __init__(self, model: Model, chosen: Flags) -> None:
         self.model, self.chosen = model, chosen
-        self.slots = chosen.cumsum() * chosen - 1
+        self.slots, (self.groups,) = chosen.cumsum() * chosen - 1, chosen.nonzero()
         *outer, last = model.grid.size
-        self.size = (
-            int(chosen.sum()) * math.prod(outer) * (padded_line(last) if self.padded else last)
-        )
+        line = padded_line(last) if self.padded else last
+        self.size = len(self.groups) * math.prod(outer) * line
 
     def add(self, state: Floats, points: Points) -> None:
         lows, highs = self.model.marks.ends
@@ -90,22 +89,21 @@ class Stamp(Part):
         """The state holds each cell's mass, or centre values with the kernel's peak at 1."""
 
         def add_all() -> None:
-            groups, volumes = self.chosen.nonzero()[0], model.grid.cell_volumes()
             masses = np.exp(model.smoothing.log_mass).reshape(-1, *[1] * len(model.grid.size))
             sums, at_a_time = self.shaped(state), _CELLS_AT_A_TIME // model.grid.cells + 1
-            for first in range(0, len(groups), at_a_time):
-                some = slice(first, first + at_a_time)
-                divisors = volumes if model.cell_means else masses[groups[some]]
-                # A list of groups makes a copy, which for a large grid is worth avoiding.
-                own = groups[some] if at_a_time > 1 else slice(groups[first], groups[first] + 1)
-                values[own] += sums[some] / divisors
+            for first in range(0, len(self.groups), at_a_time):
+                groups = self.groups[first : first + at_a_time]
+                # A list of groups makes a copy, which for one group is worth avoiding.
+                own = groups if len(groups) > 1 else slice(groups[0], groups[0] + 1)
+                divisors = model.grid.cell_volumes() if model.cell_means else masses[own]
+                values[own] += sums[first : first + at_a_time] / divisors
 
         yield add_all
 
     def shaped(self, state: Floats) -> Floats:
         """By chosen group, and then by the grid's axes."""
         *outer, last = self.model.grid.size
-        return state.reshape(self.chosen.sum(), *outer, -1)[..., :last]
+        return state.reshape(len(self.groups), *outer, -1)[..., :last]
 
     def describe(self) -> dict[str, object]:
-        return {"name": self.name, "groups": int(self.chosen.sum())}
+        return {"name": self.name, "groups": len(self.groups)}

@@ -13,6 +13,7 @@ from pipeline.kde.simd import smaller
 # the digits of its spread through every merge.
 _ROWS, _WEIGHT, _WEIGHT2, _ANCHOR, _OFFSET, _SQUARES, _CUBES, _MIN, _MAX = range(9)
 _FIELDS = 9
+_ONE = 1 + 1e-12  # Up to so many effective rows have no spread.
 _BLOCK = 2048  # Read twice, so it should stay in the first-level cache.
 
 
@@ -91,6 +92,25 @@ def merge_entries(state: Floats, groups: Ints, parts: Floats) -> None:
             _absorb(state[column, group], parts[entry, column])
 
 
+@jit()
+def _read(state: Floats, weights_are_counts: bool) -> tuple[Floats, Floats, Floats, Floats]:
+    columns, groups, _ = state.shape
+    effective, found = np.zeros(groups), np.zeros((3, groups, columns))
+    for group in range(groups):
+        for column in range(columns):
+            own = state[column, group]
+            weight, squares = own[_WEIGHT], own[_SQUARES]
+            if own[_ROWS] and not column:
+                kish = weight * (weight / own[_WEIGHT2])
+                effective[group] = weight if weights_are_counts else kish
+            n = effective[group]
+            found[0, group, column] = own[_ANCHOR] + own[_OFFSET]
+            if n > _ONE:
+                found[1, group, column] = np.sqrt(np.maximum(squares, 0.0) / weight * (n / (n - 1)))
+            found[2, group, column] = own[_CUBES] / squares / np.sqrt(squares / weight)
+    return effective, found[0], found[1], found[2]
+
+
 @dataclass(frozen=True)
 class CountMoments:
     """The reduction; `Moments` reads its state."""
@@ -123,21 +143,14 @@ class Moments:
         self.rows: Ints = fields[_ROWS, :, 0].astype(np.int64)
         self.present: Flags = self.rows > 0
         self.weight: Floats = fields[_WEIGHT, :, 0]
-        self.mean: Floats = fields[_ANCHOR] + fields[_OFFSET]
         self.min: Floats = fields[_MIN]
         self.max: Floats = fields[_MAX]
-        with np.errstate(all="ignore"):
-            kish = self.weight * (self.weight / fields[_WEIGHT2, :, 0])
-            effective = self.weight if weights_are_counts else kish
-            self.effective_rows: Floats = np.where(self.present, effective, 0.0)
-            n = self.effective_rows[:, None]
-            variance = np.maximum(fields[_SQUARES], 0) / self.weight[:, None] * (n / (n - 1))
-            self.several: Flags = self.effective_rows > 1 + 1e-12  # Else there is no spread.
-            self.std: Floats = np.where(self.several[:, None], np.sqrt(variance), 0.0)
-            squares = fields[_SQUARES]
-            self.skewness: Floats = (
-                fields[_CUBES] / squares / np.sqrt(squares / self.weight[:, None])
-            )  # Not finite where there is no spread.
+        # With no spread, the deviation is 0 and the skewness is not finite.
+        self.effective_rows, self.mean, self.std, self.skewness = _read(state, weights_are_counts)
+
+    @property
+    def several(self) -> Flags:
+        return self.effective_rows > _ONE
 
     @property
     def groups(self) -> Ints:

@@ -99,7 +99,10 @@ def _draw(
     seed: int,
     first_slot: int,
 ) -> tuple[Floats, Floats, Ints, Ints]:
-    drawn, stands_for = np.empty(len(values)), np.empty(0 if weights is None else len(values))
+    room = len(values)
+    if weights is None:
+        room = min(room, int(room * rates.max()) + len(rates) + 1)
+    drawn, stands_for = np.empty(room), np.empty(0 if weights is None else room)
     counts, total = np.zeros(len(rates), np.int64), 0
     for slot in range(len(starts) - 1):
         begin, end, rate = starts[slot], starts[slot + 1], min(rates[slot], 1.0)

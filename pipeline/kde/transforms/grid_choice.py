@@ -22,7 +22,7 @@ def chooser_through(warped: Warped, smoothings: Sequence[Smoothing]) -> tuple[Gr
     survey, warp, present = warped.survey, warped.warp, warped.survey.census.present
     plain = GridChooser.of(survey.settings, smoothings, survey.census.rows)
     if warp is None or not warp.transformed:
-        return replace(plain, domain=warp.domain if warp else None), unpadded
+        return replace(plain, domain=warp.domain) if warp else plain, unpadded
     h = np.array([each.h for each in smoothings])
     thinnest = np.min([each.thinnest for each in smoothings], axis=0)
 

@@ -21,7 +21,7 @@ MAX_PANELS = 12
 MAX_GROUP_PICTURES = 24
 
 
-def write_pictures(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     heaviest = run.heaviest
     axes = len(run.config.axis_names)
     shown = heaviest[: (MAX_CURVES, MAX_PANELS, MAX_PANELS // 3)[axes - 1]]

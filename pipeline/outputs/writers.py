@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from pipeline.config.formats import FORMATS
+from pipeline.config.formats import format_named
 from pipeline.errors import ConfigError
 from pipeline.kde.fit import GridValues
 from pipeline.kde.grid import Grid
@@ -17,14 +17,13 @@ Writer = Callable[[FinishedRun, GridValues, Path], None]
 
 
 def writer_of(name: str) -> Writer:
-    module, function = FORMATS[name].writer.split(":")
-    writer: Writer = getattr(importlib.import_module(f"pipeline.outputs.{module}"), function)
+    writer: Writer = importlib.import_module(f"pipeline.outputs.formats.{name}").write
     return writer
 
 
 def check_installed(names: Iterable[str]) -> None:
     for name in names:
-        if (library := FORMATS[name].library) and importlib.util.find_spec(library) is None:
+        if (library := format_named(name).library) and importlib.util.find_spec(library) is None:
             raise ConfigError(
                 f"output.formats: {name} needs {library}, which is not installed. Install the "
                 f'{name} extra: pip install ".[{name}]"'

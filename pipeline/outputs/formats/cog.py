@@ -17,13 +17,15 @@ from pipeline.outputs.labels import file_stem, keys_of
 from pipeline.outputs.layout import GROUP_RASTERS, RASTER
 from pipeline.outputs.surfaces import Surfaces
 
+FORMAT = {"library": "rasterio", "reads_tiles": True, "for_maps": True}
+
 # Deflate is what every reader has. Averages keep a small town in sight from afar.
 COG = {"compress": "deflate", "level": 1, "predictor": "yes", "overview_resampling": "average"}
 _ON_DISK = {"driver": "GTiff", "tiled": True, "blockxsize": 512, "blockysize": 512}
 _ON_DISK |= {"sparse_ok": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "yes"}
 
 
-def write_rasters(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     config, grid, (width, height) = run.config, on_grid.grid, on_grid.grid.size
     profile: dict[str, Any] = {
         **{"width": width, "height": height, "count": 1, "dtype": "float64"},

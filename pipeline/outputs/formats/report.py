@@ -1,4 +1,4 @@
-"""What the page shows, as JSON inside it. Its script sets text, and never markup."""
+"""report.html: what the page shows, as JSON inside it. Its script sets text, and never markup."""
 
 import base64
 import hashlib
@@ -32,13 +32,15 @@ from pipeline.outputs.summary_table import summary_table
 from pipeline.outputs.surfaces import Surfaces
 from pipeline.outputs.wording import title, unit
 
+FORMAT = {"reads_tiles": True, "last": True}  # It shows the other formats' warnings.
+
 MAX_GROUPS = 1000  # The heaviest.
 _DENSITY_BYTES, _CONFIG_LETTERS = 5_000_000, 50_000
 _SCRIPTS = ("drawing.js", "image.js", "curve.js", "main.js")
 
 
-def write_report(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    files = resources.files(__package__)
+def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+    files = resources.files("pipeline.outputs.report")
     script = "".join((files / name).read_text("utf-8") for name in _SCRIPTS)
     parts = {
         "hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -1,15 +1,20 @@
 """Sheather and Jones's solve-the-equation bandwidth, with the constants of R's `bw.SJ`."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from pipeline.kde.arrays import Floats
+from pipeline.kde.bandwidth.searching import Selected, prepare
 from pipeline.kde.elementary import exp_of_minus
 from pipeline.kde.jit import jit
+from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.statistics.binning import Cells
 from pipeline.kde.statistics.inquiry import Binned, Search
+from pipeline.kde.summary import Summary
 
 _REACH = 9.0  # In pilot bandwidths. The sums cancel to a tiny share of their terms.
 _RESOLVED = 6.0  # Cells to a pilot bandwidth, from which binning moves the answer under 0.1%.
@@ -40,7 +45,16 @@ def _roughness(cells: Cells, scale: float, n: float, pilot: float, derivative: i
     return total * n / (n - 1) / (pilot ** (2 * derivative + 1) * math.sqrt(2 * math.pi))
 
 
-def sheather_jones(scale: float, n: float, rows: int) -> Search[float]:
+def select(summary: Summary, reference: Smoothing, groups: Sequence[int]) -> Selected:
+    inquiry, spread = prepare(summary)
+    scale, rows = spread.robust_scale(1.349)[:, 0], summary.survey.census.rows
+    found = inquiry.answer({g: _search(scale[g], spread.n[g, 0], rows[g]) for g in groups})
+    bandwidth = reference.bandwidth.copy()
+    bandwidth[list(found), 0] = list(found.values())
+    return replace(reference, bandwidth=bandwidth), {}
+
+
+def _search(scale: float, n: float, rows: int) -> Search[float]:
     """`scale` is the lesser of s and IQR / 1.349. Ties can give the equation several roots; this
     is the one nearest to the oversmoothed bandwidth."""
     from scipy.optimize import brentq

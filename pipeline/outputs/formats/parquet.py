@@ -77,7 +77,7 @@ class DensityTable:
             yield pa.table([*columns, inner, values.ravel()], schema=self.schema)
 
 
-def write_density(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     if on_grid.overview:
         return  # The workers have written its parts.
     table, window = DensityTable.of(run, on_grid.grid), on_grid.grid.whole

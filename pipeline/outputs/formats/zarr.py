@@ -18,6 +18,8 @@ from pipeline.outputs.georeference import geotransform, reference_system, units_
 from pipeline.outputs.layout import ZARR
 from pipeline.storage import Place
 
+FORMAT = {"library": "zarr"}
+
 
 @dataclass(frozen=True)
 class ZarrArray:
@@ -72,7 +74,7 @@ def _labels(keys: pa.Array) -> tuple[Any, dict[str, Any]]:
     return np.array(texts, np.dtypes.StringDType()), {}
 
 
-def write_zarr(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     """A tiled grid's chunks are there already."""
     config, grid, keys = run.config, on_grid.grid, run.config.key_names
     tiling = run.tiling or Tiling.of(grid, run.fit.census.groups, len(run.fit.settings.adjust))

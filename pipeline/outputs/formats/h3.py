@@ -20,12 +20,14 @@ from pipeline.outputs.georeference import box_in_degrees, projection_of
 from pipeline.outputs.layout import HEXAGONS
 from pipeline.outputs.surfaces import Surface, Surfaces
 
+FORMAT = {"library": "h3", "reads_tiles": True, "for_maps": True, "mass_columns": ("h3", "mass")}
+
 MAX_HEXAGONS = 1 << 25  # For one group.
 _NEGLIGIBLE = 1e-4  # Of the mean density. What is left out is at most twice this share of the mass.
 _ROW_GROUP = 1 << 20
 
 
-def write_hexagons(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     config, keys = run.config, list(zip(run.config.key_names, run.keys, strict=True))
     schema = pa.schema(
         [(name, own.type) for name, own in keys]

@@ -16,6 +16,12 @@ from pipeline.outputs.layout import CONTOURS
 from pipeline.outputs.outlines import outlines
 from pipeline.outputs.surfaces import Surface, Surfaces
 
+FORMAT = {
+    "reads_tiles": True,
+    "for_maps": True,
+    "mass_columns": ("level", "mass", "threshold", "area_km2", "status"),
+}
+
 _REMARKS = {
     "beyond_grid": "ask for more mass than the grid holds, and have no geometry. Widen grid.bounds",
     "coarse_grid": "miss their level by more than 0.01, since single cells hold too much of the "
@@ -23,7 +29,7 @@ _REMARKS = {
 }
 
 
-def write_contours(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     to_degrees, missed = projection_of(run.config, inverse=True), dict.fromkeys(_REMARKS, 0)
     with (folder / CONTOURS).open("w") as file:
         file.write('{"type": "FeatureCollection", "features": [')

@@ -1,0 +1,8 @@
+"""A module for each rule that searches the rows, named as in the config, with a `select` function.
+
+The config takes their names from here, so this loads no NumPy.
+"""
+
+import pkgutil
+
+SELECTORS = tuple(module.name for module in pkgutil.iter_modules(__path__))
