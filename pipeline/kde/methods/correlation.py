@@ -38,7 +38,9 @@ def _by_fft(nodes: Floats, window: Floats, stride: Ints) -> Floats:
     spectrum = np.zeros((*shape[:-1], shape[-1] // 2 + 1), np.complex128)
     for phase in np.ndindex(*stride):
         own = tuple(map(slice, phase, [None] * len(phase), stride))
-        product = scipy.fft.rfftn(window[own], shape)
+        product = scipy.fft.rfft(window[own], shape[-1])  # Padded axis by axis, as it is small.
+        for axis, length in enumerate(shape[:-1]):
+            product = scipy.fft.fft(product, length, axis)
         np.conjugate(product, out=product)
         product *= scipy.fft.rfftn(nodes[own], shape)
         spectrum += product

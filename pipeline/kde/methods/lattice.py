@@ -56,6 +56,7 @@ class Lattice(Part):
     name = "spline lattice"
     banded_axis: int  # The grid axis along which the convolution is shared among jobs.
     stencil: Stencil | None = None  # In place of the B-spline.
+    long_batches = False
 
     def __init__(self, layout: Layout, order: int, chosen: Flags) -> None:
         self.layout, self.order, self.chosen = layout, order, chosen
@@ -64,10 +65,11 @@ class Lattice(Part):
         self.first_node = np.concatenate([[0], np.cumsum(storage)])
         self.size = int(self.first_node[-1])
         # Only in three columns does a row touch enough nodes to be worth sorting.
-        self.long_batches = self.intervals.shape[1] == 3 and order > 2 and self.size > CACHED_NODES
+        self.sorts = self.intervals.shape[1] == 3 and order > 2 and self.size > CACHED_NODES
+        self.long_batches |= self.sorts
 
     def add(self, state: Floats, points: Points) -> None:
-        if self.long_batches and self.intervals.shape[1] == 3:
+        if self.sorts:
             low, high = self.layout.low[self.chosen], self.layout.high[self.chosen]
             points = by_patch(points, low, high, self.size // _NODES_PER_PATCH)
         self.spread(state, points, np.zeros(len(points.columns)))

@@ -56,7 +56,8 @@ def _draw_evenly(values: Floats, rate: float, salt: int, drawn: Floats) -> int:
     for k in range(stretches):
         row = int((k + _uniform(salt + k)) * per_rate) if rate < 1 else k
         drawn[k] = values[np.uint64(min(row, len(values) - 1))]
-    return stretches - int(stretches - 1 + _uniform(salt + stretches - 1) >= len(values) * rate)
+    past_the_end = stretches - 1 + _uniform(salt + stretches - 1) >= len(values) * rate
+    return stretches - int(rate < 1 and past_the_end)
 
 
 @jit(inline=True)
