@@ -151,8 +151,14 @@ def from_files(count, scratch):
     def curve(x):
         return FFTKDE(bw="silverman").fit(x.to_numpy()).evaluate(1024)
 
-    def csv():
-        return curve(pd.concat(map(pd.read_csv, shapes.table("csv", count).iterdir())).x)
+    def csv(shape, **options):
+        return pd.concat(
+            pd.read_csv(own, **options) for own in shapes.table(shape, count).iterdir()
+        )
+
+    def csv_by_day():
+        table = csv("export", usecols=["time", "x"], parse_dates=["time"], dayfirst=True).dropna()
+        return [curve(own) for _, own in table.groupby(table.time.dt.normalize()).x]
 
     def by(key):
         table = pd.read_parquet(shapes.table("plain", count), columns=["x", key])
@@ -176,7 +182,19 @@ def from_files(count, scratch):
         "pandas, KDEpy",
         partial(by, "time"),
     )
-    yield "1-D, CSV", ours("csv", columns="x"), "pandas, KDEpy", csv
+    yield "1-D, CSV", ours("csv", columns="x"), "pandas, KDEpy", lambda: curve(csv("csv").x)
+    yield (
+        "1-D, CSV of three columns, with gaps",
+        ours("export", columns="x"),
+        "pandas, KDEpy",
+        lambda: curve(csv("export", usecols=["x"]).x.dropna()),
+    )
+    yield (
+        "The same by day, written day first",
+        ours("export", columns="x", time=days),
+        "pandas, KDEpy",
+        csv_by_day,
+    )
     yield (
         "A map of WKB points",
         ours("points", geometry="geometry", crs="EPSG:4326"),
@@ -190,7 +208,7 @@ def others(count):
     with tempfile.TemporaryDirectory() as scratch:
         for name, ours, peer, theirs in (*in_memory(count), *from_files(count, scratch)):
             own, other = best(ours)[0], best(theirs)[0]
-            print(f"| {name} | {own:.3f} | {peer} | {other:.3f} | {other / own:.2g} |", flush=True)
+            print(f"| {name} | {own:.2g} | {peer} | {other:.2g} | {other / own:.2g} |", flush=True)
 
 
 def main():

@@ -3,6 +3,7 @@
 import datasets
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -33,6 +34,10 @@ def _columns(shape, rng, count):
         head["order"], head["kind"], head["x"], head["y"] = 1, 1, lon, lat
         wkb = pa.FixedSizeBinaryArray.from_buffers(pa.binary(21), count, [None, pa.py_buffer(head)])
         return {"geometry": wkb.cast(pa.binary())}
+    if shape == "export":
+        start, seconds = np.datetime64("2026-01-01", "s"), rng.integers(30 * 86400, size=count)
+        times = pc.strftime(pa.array(start + seconds), "%d/%m/%Y %H:%M")
+        return {"time": times, "x": pa.array((100 * x).round(2), mask=y > 2), "y": y}
     if shape == "plain":
         times = np.datetime64("2026-01-01", "us") + rng.integers(30 * 86400 * 10**6, size=count)
         names = pa.array([f"shop {k}" for k in range(20)]).take(rng.integers(20, size=count))
@@ -49,8 +54,9 @@ def table(shape, rows):
         files = 1 if shape in ("sorted", "one row group") else max(rows // 5_000_000, 1)
         for number in range(files):
             own = pa.table(_columns(shape, rng, rows // files))
-            if shape == "csv":
-                pyarrow.csv.write_csv(own.select(["x"]), unfinished / f"{number}.csv")
+            if shape in ("csv", "export"):
+                own = own.select(["x"]) if shape == "csv" else own
+                pyarrow.csv.write_csv(own, unfinished / f"{number}.csv")
             else:
                 # A dictionary of random numbers only slows the writing.
                 options = {"use_dictionary": shape == "tied" or ["shop"], **WRITING.get(shape, {})}

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import importlib
 import json
 
 import pyarrow as pa
@@ -9,7 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
-from pipeline.config.formats import FORMAT_NAMES
+from pipeline.config.formats import FORMAT_NAMES, Format, format_named
+
+
+@pytest.mark.parametrize("name", FORMAT_NAMES)
+def test_the_config_sees_what_a_format_declares(name):
+    module = importlib.import_module(f"pipeline.outputs.formats.{name}")
+    assert format_named(name) == Format(**getattr(module, "FORMAT", {}))
 
 
 @pytest.mark.parametrize("size", [1, [1, 9], 40, 3000])

@@ -27,6 +27,18 @@ def test_single_points_meet_the_tolerance(run, rng, method, axes, tolerance):
         assert found.min() >= 0
 
 
+def test_rows_sorted_for_a_large_lattice_keep_their_weights_and_groups(run, rng, monkeypatch):
+    monkeypatch.setattr("pipeline.kde.methods.lattice.CACHED_NODES", 0)
+    rows, w, g = rng.normal(size=(3, 30_000)), rng.random(30_000), rng.integers(2, size=30_000)
+    data = dict(zip("xyz", rows, strict=True)) | {"w": w, "g": g}
+    result = run(data, bandwidth=0.7, size=12, value="center")
+    assert result.manifest["method"]["parts"][0]["name"] == "spline lattice"
+    for group, found in enumerate(result.density["density"].to_numpy().reshape(2, 12, 12, 12)):
+        own = g == group
+        expected = flat_density(list(rows[:, own]), [0.7] * 3, edges_of(result), w[own])
+        assert error(found, expected) <= 1e-4
+
+
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-4, 1e-8])
 @pytest.mark.parametrize("shape", ["mixture", "rounded", "offset"])
 def test_weighted_clouds_meet_the_tolerance(run, rng, method, shape, tolerance):

@@ -49,6 +49,12 @@ def cosine_of_degrees(degrees: float) -> Real:
 
 
 @jit(inline=True)
+def near_meridian(lon: float, middle: float) -> float:
+    """The same longitude, within half a turn of the middle."""
+    return float(lon - 360 * floor((lon - middle) * (1 / 360) + 0.5))
+
+
+@jit(inline=True)
 def arc_of_haversine(haversine: Real) -> Real:
     """The angle, in radians. Past 60° the half-angle formula keeps the series short."""
     narrow = if_below(haversine, 0.0, 0.0, if_below(haversine, 1.0, haversine, 1.0))

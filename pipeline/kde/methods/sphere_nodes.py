@@ -6,8 +6,6 @@ radians that the node stands for.
 
 import math
 
-import numpy as np
-
 from pipeline.kde.arrays import Floats
 from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees
 from pipeline.kde.grid import Grid
@@ -101,9 +99,3 @@ def half_width(lat: float, reach: float) -> float:
     # Never less than the arcsine, and below a half at most 1% more.
     arc = sine * (1 + 0.2 * sine * sine + 0.371 * (sine * sine) ** 4)
     return 180.0 if abs(lat) + reach >= 90 else math.degrees(arc)
-
-
-@jit(inline=True)
-def near_meridian(lon: float, middle: float) -> float:
-    """The same longitude, within half a turn of the middle."""
-    return float(lon - 360 * np.floor((lon - middle) * (1 / 360) + 0.5))

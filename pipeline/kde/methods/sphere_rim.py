@@ -15,6 +15,7 @@ from pipeline.kde.compiled_profiles import value_at
 from pipeline.kde.elementary import (
     arc_of_haversine,
     cosine_of_degrees,
+    near_meridian,
     sine_of_degrees,
     squared_arcs,
 )
@@ -46,7 +47,7 @@ def _find_breaks(lat: float, reach: float, near: float, far: float, breaks: Floa
         )
         for k in range(2):
             crossing = abreast + along * (2 * k - 1)
-            breaks[2 + 2 * side + k] = crossing - 360 * np.floor(crossing / 360 + 0.5)
+            breaks[2 + 2 * side + k] = near_meridian(crossing, 0.0)
     for done in range(1, len(breaks)):  # Numba's own sort is slow to compile, and to call.
         value, at = breaks[done], done
         while at and breaks[at - 1] > value:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.compiled_profiles import value_at
-from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees, squared_arcs
+from pipeline.kde.elementary import cosine_of_degrees, near_meridian, sine_of_degrees, squared_arcs
 from pipeline.kde.jit import jit
 from pipeline.kde.methods import antipode
 from pipeline.kde.methods.nearly_flat import bell_tables, nearly_flat, stamp_nearly_flat
@@ -17,7 +17,6 @@ from pipeline.kde.methods.sphere_nodes import (
     SphereCells,
     add_nodes,
     half_width,
-    near_meridian,
     ring_nodes,
     sphere_cells,
 )

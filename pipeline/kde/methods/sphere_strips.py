@@ -10,7 +10,13 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.elementary import arc_terms, cosine_of_degrees, sine_of_degrees, squared_arc
+from pipeline.kde.elementary import (
+    arc_terms,
+    cosine_of_degrees,
+    near_meridian,
+    sine_of_degrees,
+    squared_arc,
+)
 from pipeline.kde.jit import jit
 from pipeline.kde.lanes import LANES, load, store
 from pipeline.kde.methods.cells import (
@@ -21,7 +27,7 @@ from pipeline.kde.methods.cells import (
     strips_start,
 )
 from pipeline.kde.methods.part import Stamp
-from pipeline.kde.methods.sphere_nodes import half_width, near_meridian
+from pipeline.kde.methods.sphere_nodes import half_width
 from pipeline.kde.methods.strips import value_or_tip
 from pipeline.kde.methods.tip import TipStamp, tip_polynomials, tip_radius
 from pipeline.kde.model import Model

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.elementary import cosine_of_degrees, sine_of_degrees
+from pipeline.kde.elementary import cosine_of_degrees, near_meridian, sine_of_degrees
 from pipeline.kde.jit import jit
 from pipeline.kde.points import Points
 from pipeline.kde.simd import smaller
@@ -88,7 +88,7 @@ def _project(
         lon0, lat0 = centres[group, 0], centres[group, 1]
         sin0, cos0 = sine_of_degrees(lat0), cosine_of_degrees(lat0)
         for i in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
-            near = lon[i] - 360 * np.floor((lon[i] - lon0) * (1 / 360) + 0.5)
+            near = near_meridian(lon[i], lon0)
             unwrapped[i] = near
             # In differences from the centre, so that a cloud a metre wide keeps its digits.
             ring = cosine_of_degrees(lat[i])

@@ -90,8 +90,16 @@ def _draw_by_weight(
     return total
 
 
+@jit(reorder=True)
+def _mean(values: Floats) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += values[k]
+    return total / len(values)
+
+
 @jit()
-def _draw(
+def thin(
     values: Floats,
     weights: Floats | None,
     starts: Ints,
@@ -99,7 +107,11 @@ def _draw(
     typical_weights: Floats,
     seed: int,
     first_slot: int,
-) -> tuple[Floats, Floats, Ints, Ints]:
+) -> Draws:
+    """Sample each slot's values at its rate; a rate of 1 keeps them all.
+
+    Where the typical weight is 0, the mean weight in this batch serves.
+    """
     room = len(values)
     if weights is None:
         room = min(room, int(room * rates.max()) + len(rates) + 1)
@@ -119,31 +131,7 @@ def _draw(
             )
         total += counts[slot]
     slots = np.flatnonzero(counts)
-    return drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots]
-
-
-@jit(reorder=True)
-def _mean(values: Floats) -> float:
-    total = 0.0
-    for k in range(len(values)):
-        total += values[k]
-    return total / len(values)
-
-
-def thin(
-    values: Floats,
-    weights: Floats | None,
-    starts: Ints,
-    rates: Floats,
-    typical_weights: Floats,
-    seed: int,
-    first_slot: int,
-) -> Draws:
-    """Sample each slot's values at its rate; a rate of 1 keeps them all.
-
-    Where the typical weight is 0, the mean weight in this batch serves.
-    """
-    return Draws(*_draw(values, weights, starts, rates, typical_weights, seed, first_slot))
+    return Draws(drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots])
 
 
 @jit()
