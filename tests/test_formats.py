@@ -72,6 +72,8 @@ MANY = 70_000  # Past the rows that show the dialect, and past one batch.
     [
         ("a,1", '"a",1\n"b,c","3"', {"a": 1, "b,c": 3}),
         ("a,1", '"b\nc",3', {"a": 1, "b\nc": 3}),
+        ("a,1", '"b" c,3', {"a": 1, '"b" c': 3}),
+        ("a,", "b,3", {"b": 3}),
         ("a,1", "b,NA\n b , 3. \nb", {"a": 1, "b": 3}),
         ("a;1", "b;2,5", {"a": 1, "b": 2.5}),
         ("a;1.000", "b;2,5", {"a": 1000, "b": 2.5}),
@@ -83,6 +85,13 @@ def test_what_only_the_end_of_a_long_csv_file_shows(run, lake, first, last, mean
     folder = lake({"a.csv": f"k{first[1]}amount\n" + f"{first}\n" * MANY + f"{last}\n"})
     summary = run(folder, group_by="k", threads=threads, **OPTIONS).summary.to_pydict()
     assert dict(zip(summary["k"], summary["mean"], strict=True)) == pytest.approx(means)
+
+
+def test_threads_that_share_a_csv_file_give_the_same_bytes(run, lake, rng):
+    rows = "".join(f"{x},{'n' * 100}\n" for x in rng.normal(size=3 * MANY))
+    folder = lake({"a.csv": f"amount,note\n{rows}"})
+    alone, shared = (run(folder, columns="amount", threads=threads) for threads in (1, 3))
+    assert alone.density.equals(shared.density) and alone.summary.equals(shared.summary)
 
 
 def test_a_csv_file_too_large_to_hold_is_read_again(run, lake, monkeypatch):

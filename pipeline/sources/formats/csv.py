@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,11 @@ from pipeline.sources.formats.cells import (
     decimal_mark,
     tidy,
 )
-from pipeline.sources.formats.csv_text import Cells, OneThreadOnlyError, cells_of
+from pipeline.sources.formats.csv_text import MANY_ROWS, Cells, Dialect, cells_of
 from pipeline.sources.partition import Allowance, Batch, Columns, Partition
 from pipeline.sources.wanted import Wanted
 
 _HEADER_WITHIN = 100  # Rows. Titles and notes may come first.
-_TYPES_WITHIN = 20_000
 _TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
 
 
@@ -46,7 +46,7 @@ def _header(top: pa.Table, wanted: Sequence[str]) -> tuple[int, list[str]]:
 def list_columns(file: DataFile) -> dict[str, pa.DataType]:
     """Judged by the first rows."""
     with cells_of(file) as cells:
-        top = cells.top(cells.dialect(Csv()), _TYPES_WITHIN)
+        top = cells.top(cells.dialect(Csv(), MANY_ROWS, unseen_quote=""), MANY_ROWS)
     if not len(top):
         return {}
     header, names = _header(top[:_HEADER_WITHIN], ())
@@ -111,27 +111,27 @@ def _totals(labels: pa.Array) -> int:
 def inspect(file: DataFile, wanted: Wanted, allowance: Allowance) -> Partition:
     """Reads the whole file, for its rows and for how its numbers and dates are written."""
     with cells_of(file, allowance.threads) as cells:
-        dialect = cells.dialect(wanted.source.csv)
-        if not len(top := cells.top(dialect, _HEADER_WITHIN)):
-            raise DataError(f"{file.path} is empty. Write it again, or move it out of the input.")
-        header, names = _header(top, wanted.names)
-        details: dict[str, Any] = {"dialect": dialect, "header": header}
-        leaves = [((name,), pa.string()) for name in names]
-        columns = Columns.matching(wanted.names, leaves, file, details)
-        details["places"] = {name: names.index(path[0]) for name, path in columns.fields.items()}
-        unnamed = range(max((k + 1 for k, name in enumerate(names) if name), default=0), len(names))
-        try:
-            body = _Body.read(cells, details, wanted, unnamed, allowance.bytes)
-        except OneThreadOnlyError:
-            dialect["parallel"] = False
-            body = _Body.read(cells, details, wanted, unnamed, allowance.bytes)
-        if body.ends_in_total and not wanted.conditions:
-            labels = (batch[0] for batch in cells.below(dialect, header, [0]))
-            if sum(map(_totals, labels)) == 1:  # More would make it a key like any other.
-                raise DataError(
-                    f"{file.path} ends with a row of totals, which would count as data. Delete "
-                    "it, or leave it out with input.filter."
-                )
+        return cells.read_whole(wanted.source.csv, partial(_inspect, cells, wanted, allowance))
+
+
+def _inspect(cells: Cells, wanted: Wanted, allowance: Allowance, dialect: Dialect) -> Partition:
+    file = cells.file
+    if not len(top := cells.top(dialect, _HEADER_WITHIN)):
+        raise DataError(f"{file.path} is empty. Write it again, or move it out of the input.")
+    header, names = _header(top, wanted.names)
+    details: dict[str, Any] = {"dialect": dialect, "header": header}
+    leaves = [((name,), pa.string()) for name in names]
+    columns = Columns.matching(wanted.names, leaves, file, details)
+    details["places"] = {name: names.index(path[0]) for name, path in columns.fields.items()}
+    unnamed = range(max((k + 1 for k, name in enumerate(names) if name), default=0), len(names))
+    body = _Body.read(cells, details, wanted, unnamed, allowance.bytes)
+    if body.ends_in_total and not wanted.conditions:
+        labels = (batch[0] for batch in cells.below(dialect, header, [0]))
+        if sum(map(_totals, labels)) == 1:  # More would make it a key like any other.
+            raise DataError(
+                f"{file.path} ends with a row of totals, which would count as data. Delete "
+                "it, or leave it out with input.filter."
+            )
     mark = details["decimal"] = _checked_mark(body.numbers, wanted, file)
     details["day_first"] = {name: own.day_first for name, own in body.others.items()}
     types = {name: own.type_with(mark) for name, own in body.others.items()}

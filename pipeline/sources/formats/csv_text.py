@@ -2,9 +2,9 @@
 
 import contextlib
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -15,6 +15,10 @@ from pipeline.sources.files import DataFile
 from pipeline.sources.formats.database import connect
 
 Dialect = dict[str, Any]  # Options of `read_csv`.
+Value = TypeVar("Value")
+
+_BATCH_ROWS = batch_rows(2)
+_FEW_ROWS, MANY_ROWS = 2048, 20_480
 
 _AS_TEXT = {
     "header": False,
@@ -28,8 +32,22 @@ _TOP_ONLY = {"buffer_size": 1 << 21, "parallel": False}
 _NONE = "(empty)"
 
 
-class OneThreadOnlyError(DataError):
-    """Threads cannot share a file whose cells hold line breaks."""
+def _faults() -> tuple[type[Exception], ...]:
+    import duckdb
+
+    return duckdb.Error, pa.ArrowException, OSError
+
+
+def _evened(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Threads cut batches at places of their own, and sums would round differently."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        while len(batch) >= (room := _BATCH_ROWS - sum(map(len, waiting))):
+            yield pa.concat_batches([*waiting, batch[:room]]) if waiting else batch[:room]
+            waiting, batch = [], batch[room:]
+        waiting += [batch] if len(batch) else []
+    if waiting:
+        yield pa.concat_batches(waiting)
 
 
 @dataclass(frozen=True)
@@ -38,15 +56,16 @@ class Cells:
     file: DataFile
     threads: int
 
-    def dialect(self, given: Csv) -> Dialect:
+    def dialect(self, given: Csv, rows: int, unseen_quote: str = '"') -> Dialect:
+        """By so many of the first rows, which may have no quotes though later ones do."""
         options = {"encoding": given.encoding} | ({"sep": sep} if (sep := given.delimiter) else {})
         sniffed = self._select(
             "Delimiter, Quote, Escape, SkipRows, len(Columns)",
             "sniff_csv",
-            options | _TOP_ONLY | {"sample_size": 2048},
+            options | _TOP_ONLY | {"sample_size": rows},
         )
         ((sep, quote, escape, skip, width),) = sniffed.fetchall()
-        quote = '"' if quote == _NONE else quote  # Later rows may have some.
+        quote = unseen_quote if quote == _NONE else quote
         return options | {
             "sep": sep,
             "quote": quote,
@@ -54,8 +73,17 @@ class Cells:
             "skip": skip,
             "auto_detect": False,
             "columns": {f"c{k}": "VARCHAR" for k in range(width)},
-            "parallel": self.threads > 1,
+            "parallel": False,
         }
+
+    def read_whole(self, given: Csv, read: Callable[[Dialect], Value]) -> Value:
+        """In the first dialect that holds to the end. Threads cannot share a file whose cells have
+        line breaks, and a late quote may be part of its cell's text."""
+        likely = self.dialect(given, _FEW_ROWS)
+        for parallel in (True, False) if self.threads > 1 else (False,):
+            with contextlib.suppress(*_faults()):
+                return read(likely | {"parallel": parallel})
+        return read(self.dialect(given, MANY_ROWS, unseen_quote=""))
 
     def top(self, dialect: Dialect, rows: int) -> pa.Table:
         return self._select("*", "read_csv", dialect | _TOP_ONLY).limit(rows).to_arrow_table()
@@ -66,13 +94,8 @@ class Cells:
         """Batches of the rows under the header, with the columns at these places."""
         places = sorted(set(places))
         rows = self._select(", ".join(f"c{k}" for k in places), "read_csv", dialect)
-        try:
-            for number, batch in enumerate(rows.to_arrow_reader(batch_rows(2))):
-                yield dict(zip(places, batch[0 if number else header + 1 :].columns, strict=True))
-        except Exception as error:
-            if dialect["parallel"] and "parallel" in str(error).lower():
-                raise OneThreadOnlyError(str(error)) from None
-            raise
+        for number, batch in enumerate(_evened(rows.to_arrow_reader(_BATCH_ROWS))):
+            yield dict(zip(places, batch[0 if number else header + 1 :].columns, strict=True))
 
     def _select(self, columns: str, function: str, options: Dialect) -> Any:
         """DuckDB quotes the values, since a query with parameters is not streamed."""
@@ -85,8 +108,6 @@ class Cells:
 
 @contextlib.contextmanager
 def cells_of(file: DataFile, threads: int = 1) -> Iterator[Cells]:
-    import duckdb
-
     place: Any = file.place
     # A store's credentials must not outlast their job.
     with place.failing_as(DataError, "read"), connect(threads, private=place.remote) as connection:
@@ -94,7 +115,7 @@ def cells_of(file: DataFile, threads: int = 1) -> Iterator[Cells]:
             connection.register_filesystem(place.fs)
         try:
             yield Cells(connection, file, threads)
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
+        except _faults() as error:
             cause = " ".join(str(error).split("Possible")[0].split("The search space")[0].split())
             raise DataError(
                 f"Cannot read {file.path} as CSV: {cause:.300} If it is not UTF-8, or has an "
