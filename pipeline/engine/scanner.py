@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from pipeline.engine.folding import Folder
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Ints
@@ -22,6 +24,10 @@ _ROWS_PER_NUMBER_HELD = ((6, 2), (64, 32))
 # again.
 _LEAST_COST, _PER_NUMBER_MERGED, _PER_ROW_REREAD = 2e6, 10, 20
 _MOST_NUMBERS = 1 << 25  # In all of those tasks' states.
+
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it gives each
+# batch's arrays back to the system, and the page faults take a third of a short job's time.
+np.empty(30 << 20, np.uint8)
 
 # Yields one stretch's rows, and counts those that it drops by reason.
 ReadStretch = Callable[[Any, Counter[str]], Iterator[Points]]
