@@ -83,7 +83,7 @@ def test_histograms_on_the_sphere_are_per_square_kilometre(run, rng, grid):
 def knn(rows, at, k, weights=None):
     d, weights = rows.shape[1], np.ones(len(rows)) if weights is None else weights
     distances = spatial.distance.cdist(at, rows)
-    nearest = distances.argsort(axis=1)[:, :k]
+    nearest = distances.argsort(axis=1, kind="stable")[:, :k]
     volume = np.pi ** (d / 2) / special.gamma(d / 2 + 1) * np.sort(distances)[:, k - 1] ** d
     return weights[nearest].sum(axis=1) / weights.sum() / volume
 
@@ -98,6 +98,20 @@ def test_knn_is_exact_across_partitions_and_groups(run, rng, d, k):
         assert values.ravel() == pytest.approx(expected, rel=1e-10)
     assert result.manifest["warnings"] == []
     assert result.summary["bandwidth"].null_count == 2 * d
+
+
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("shape", ["normal", "sorted", "tied"])
+def test_knn_is_exact_where_later_rows_are_out_of_most_cells_reach(run, rng, d, shape):
+    rows, w, g = rng.normal(size=(16_000, d)), rng.uniform(0.1, 2, 16_000), np.arange(16_000) % 2
+    rows = {"normal": rows, "sorted": rows[rows[:, 0].argsort()], "tied": (4 * rows).round()}[shape]
+    grid = {"bounds": [[-8, 8]] * d, "size": [256, 16][d - 1]}  # Centres that tie exactly.
+    result = run(columns(rows) | {"w": w, "g": g}, method="knn", neighbors=40, **grid)
+    for group, values in enumerate(result.to_xarray().values):
+        heaviest_first = np.flatnonzero(g == group)[(-w[g == group]).argsort()]
+        at = cell_centres(edges_of(result))
+        expected = knn(rows[heaviest_first], at, 40, w[heaviest_first])
+        assert values.ravel() == pytest.approx(expected, rel=1e-10)
 
 
 def test_knn_takes_counts_as_repeated_rows(rng):

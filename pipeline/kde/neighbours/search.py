@@ -50,23 +50,47 @@ def _limit(queries: Floats, query: int, heaps: Floats) -> float:
 
 
 @jit()
+def _keep_in_reach(queries: Floats, heaps: Floats, rows: Floats, begin: int, end: int) -> int:
+    """Move to the front the rows that these queries may still want, and say where they end.
+
+    Queries come in chunks, of which each sees every row but is near only some.
+    """
+    wanted = np.ones(end - begin, np.bool_)
+    radii = np.sqrt(heaps[:, 0, 0]) * (1 + 1e-12) + 1e-150
+    for axis in range(queries.shape[1]):
+        low, high = (queries[:, axis] - radii).min(), (queries[:, axis] + radii).max()
+        values = rows[axis, begin:end]
+        for i in range(len(values)):
+            wanted[i] &= (values[i] >= low) & (values[i] <= high)
+    kept = np.count_nonzero(wanted)
+    for column in range(len(rows) if kept < len(wanted) else 0):
+        values, at = rows[column, begin:end], 0
+        for i in range(len(values)):
+            values[np.uint64(at)] = values[i]
+            at += wanted[i]
+    return begin + int(kept)
+
+
+@jit()
 def _add_rows(
     queries: Floats, query_starts: Ints, rows: Floats, starts: Ints, weighted: bool, heaps: Floats
 ) -> None:
-    """`rows` is by column, with the weight last, and is reordered."""
+    """`rows` is by column, with the weight last, and is overwritten."""
     values = np.empty(_BLOCK)
     for group in range(len(starts) - 1):
-        if starts[group] == starts[group + 1] or query_starts[group] == query_starts[group + 1]:
+        begin, low, high = starts[group], query_starts[group], query_starts[group + 1]
+        if begin == starts[group + 1] or low == high:
+            continue
+        end = _keep_in_reach(queries[low:high], heaps[low:high], rows, begin, starts[group + 1])
+        if begin == end:
             continue
         # Short leaves take longer to build, and less time to search.
-        many = (
-            8 * (query_starts[group + 1] - query_starts[group]) > starts[group + 1] - starts[group]
-        )
-        nodes, boxes = build_tree(rows, starts[group], starts[group + 1], 48 if many else LEAF_ROWS)
+        many = 8 * (high - low) > end - begin
+        nodes, boxes = build_tree(rows, begin, end, 48 if many else LEAF_ROWS)
         stack = np.empty(len(nodes) + 1, np.int64)
-        for query in range(query_starts[group], query_starts[group + 1]):
+        for query in range(low, high):
             stack[0], depth = 0, 1
-            limit = _limit(queries, query, heaps) if query > query_starts[group] else np.inf
+            limit = _limit(queries, query, heaps) if query > low else np.inf
             while depth:
                 depth -= 1
                 node = stack[depth]
