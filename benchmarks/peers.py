@@ -34,9 +34,11 @@ GRIDS = {"1-D": (1, 1024, 0.1), "2-D": (2, 512, 0.1), "2-D, wide": (2, 512, 0.61
 
 
 def best(call):
+    """Warming up is a negligible part of a call that takes half a minute, so that is run once."""
     started, result = timeit.default_timer(), call()
-    repeats = 5 if timeit.default_timer() - started < 0.3 else 2
-    return min(timeit.repeat(call, number=1, repeat=repeats)), result
+    first = timeit.default_timer() - started
+    repeats = 5 if first < 0.3 else 2 if first < 30 else 0
+    return min([first, *timeit.repeat(call, number=1, repeat=repeats)]), result
 
 
 def kernel_cell(rows, kernel, size, deviation):

@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.kde.arrays import Floats
-from pipeline.kde.costs import (
-    LEAST_LATTICE_COST,
-    scan_cost,
-)
+from pipeline.kde.costs import LEAST_LATTICE_COST, scan_cost
 from pipeline.kde.methods.far_rows import spills, within_margin
 from pipeline.kde.methods.part import Part
 from pipeline.kde.model import Model

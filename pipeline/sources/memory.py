@@ -1,5 +1,6 @@
 """Arrays and data frames, as a table of one partition."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,8 +48,17 @@ def as_columns(data: Any) -> dict[str, Floats]:
     return columns
 
 
+class _InMemory(ABC):
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    def split(self, rows_per_task: int) -> list[range]:
+        return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
+
+
 @dataclass(frozen=True)
-class Arrays:
+class Arrays(_InMemory):
     """The coordinates, and then the weight if `check` expects one."""
 
     columns: tuple[Floats, ...]
@@ -75,9 +85,6 @@ class Arrays:
     def group_rows(self) -> Ints:
         return np.array([self.rows])
 
-    def split(self, rows_per_task: int) -> list[range]:
-        return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
-
     def read(self, stretch: range, dropped: Counter[str]) -> Iterator[Points]:
         rows = batch_rows(len(self.columns))
         for first in stretch[::rows]:
@@ -90,7 +97,7 @@ class Arrays:
 
 
 @dataclass(frozen=True)
-class Held:
+class Held(_InMemory):
     """Points that are already checked and in the order of their groups."""
 
     points: Points
@@ -102,9 +109,6 @@ class Held:
     @property
     def group_rows(self) -> Ints:
         return np.diff(self.points.starts)
-
-    def split(self, rows_per_task: int) -> list[range]:
-        return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
 
     def read(self, stretch: range, dropped: Counter[str]) -> Iterator[Points]:
         for first in stretch[::BATCH_ROWS]:
