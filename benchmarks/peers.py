@@ -41,6 +41,10 @@ def best(call):
     return min([first, *timeit.repeat(call, number=1, repeat=repeats)]), result
 
 
+def rounded(number):
+    return f"{float(f'{number:.2g}'):g}"
+
+
 def kernel_cell(rows, kernel, size, deviation):
     """Times as fast as KDEpy, and the two errors against exact sums at 30 cells."""
     name, scale = KDEPY[kernel]
@@ -55,7 +59,7 @@ def kernel_cell(rows, kernel, size, deviation):
     own, other = (
         np.abs(v.ravel()[cells] - truth).max() / truth.max() for v in (ours.values, values)
     )
-    return f"{theirs / seconds:.2g} ({own:.0e}, {other:.0e})"
+    return f"{rounded(theirs / seconds)} ({own:.0e}, {other:.0e})"
 
 
 def kernels(count):
@@ -210,7 +214,8 @@ def others(count):
     with tempfile.TemporaryDirectory() as scratch:
         for name, ours, peer, theirs in (*in_memory(count), *from_files(count, scratch)):
             own, other = best(ours)[0], best(theirs)[0]
-            print(f"| {name} | {own:.2g} | {peer} | {other:.2g} | {other / own:.2g} |", flush=True)
+            own, other, ratio = map(rounded, (own, other, other / own))
+            print(f"| {name} | {own} | {peer} | {other} | {ratio} |", flush=True)
 
 
 def main():
