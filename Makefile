@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install-check test-s3 bench
+.PHONY: demo test test-random lint install-check test-s3 bench
 
 demo: .venv/installed-demo
 	$(BIN)/kde-pipeline run configs/world_cities.yaml --prefect
 
 test: .venv/installed-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Many more of the random jobs that `make test` checks against brute force.
+test-random: .venv/installed-test
+	$(BIN)/pytest --numprocesses 2 tests/test_random_jobs.py --random-jobs 5000
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

@@ -168,7 +168,7 @@ def sphere_log_density(kernel, rows, h, at, weights=None, leave_out=None):
     return _log_mean(logs - np.log(mass), weights, leave_out)
 
 
-def _along_lines(low, high, peak, nodes=24):
+def along_lines(low, high, peak, nodes=24):
     """Gauss nodes and lengths over [low, high], in two parts that meet at the peak."""
     places, shares = np.polynomial.legendre.leggauss(nodes)
     high = np.maximum(low, high)
@@ -195,7 +195,7 @@ def radial_masses(kernel, point, matrix, edges, lines):
         peak[..., None],
     )
     last = edges[-1] - point[-1]
-    at, lengths = _along_lines(
+    at, lengths = along_lines(
         np.maximum(last[:-1], peak - half), np.minimum(last[1:], peak + half), peak
     )
     r = np.sqrt(base[..., None, None, None] + precision[-1, -1] * (at - peak[..., None, None]) ** 2)
@@ -221,7 +221,7 @@ def sphere_means(kernel, point, h, edges, lines):
     )
     half, lon, sums = np.arccos(np.clip(cosine, -1, 1))[:, None], np.radians(edges[0]), 0
     for centre in lon0 + 2 * np.pi * np.arange(-1, 2):
-        at, lengths = _along_lines(
+        at, lengths = along_lines(
             np.maximum(lon[:-1], centre - half), np.minimum(lon[1:], centre + half), centre
         )
         places = np.degrees(np.column_stack([at.ravel(), lat.repeat(at[0].size)]))

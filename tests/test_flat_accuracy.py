@@ -10,7 +10,7 @@ TOLERANCES = [1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8]
 @pytest.mark.parametrize("tolerance", TOLERANCES)
 @pytest.mark.parametrize("axes", [1, 2, 3])
 def test_single_points_meet_the_tolerance(run, rng, method, axes, tolerance):
-    if axes == 3 and method == "cubic" and tolerance < 1e-5:
+    if axes == 3 and tolerance < {"cubic": 1e-5, "quintic": 1e-7}.get(method, 0):
         pytest.skip("such a lattice is past the memory limit, so it is never chosen")
     # Each group is one point, at its own place between the nodes.
     count, h = (40, 12, 3)[axes - 1], [0.7, 30.0, 1e-3][:axes]

@@ -77,7 +77,7 @@ def test_centre_values_under_a_matrix(rng, kernel, d):
 
 
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-4, 1e-7])
-@pytest.mark.parametrize("correlation", [0.3, -0.95])
+@pytest.mark.parametrize("correlation", [0.02, 0.3, -0.95])
 def test_a_slanted_gaussian_by_every_method(rng, method, correlation, tolerance):
     matrix = np.array([[4, correlation], [correlation, 0.25]])
     for point in rng.normal(size=(3, 1, 2)):
@@ -106,6 +106,49 @@ def test_a_slanted_gaussian_by_every_method(rng, method, correlation, tolerance)
         error(pipeline.density(point, value="mean", **options).values.ravel(), means)
         <= 10 * tolerance
     )
+
+
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-4, 1e-6, 1e-8])
+def test_a_weak_slant_leaves_no_ghosts_far_from_the_rows(tolerance):
+    heaps = np.array([(2.03, 2.03), (-2.03, -2.03), (1.97, -1.97), (-1.97, 1.97)])
+    found = pipeline.density(
+        heaps.repeat(5000, axis=0),
+        bandwidth="scott",
+        covariance="full",
+        bounds=[[-8, 8]] * 2,
+        size=90,
+        value="center",
+        tolerance=tolerance,
+    )
+    expected = log_density("gaussian", heaps, found.bandwidth_matrix, cell_centres(edges(found)))
+    assert error(found.values.ravel(), np.exp(expected)) <= tolerance
+
+
+@pytest.mark.parametrize("scale", [1e-160, 1e-104, 1e-80, 1e80, 1e104, 1e160])
+@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"covariance": "full"},
+        {"kernel": "quartic", "covariance": "full", "value": "mean"},
+        {"method": "histogram"},
+        {"method": "knn"},
+    ],
+    ids=str,
+)
+def test_any_scale_gives_the_same_shape_or_is_refused(rng, options, d, scale):
+    rows = rng.normal(size=(100, d)).cumsum(axis=1)
+
+    def values(factor):
+        bounds = [[-9 * factor, 9 * factor]] * d
+        return pipeline.density(rows * factor, size=10, bounds=bounds, **options).values
+
+    digits = abs(np.log10(scale))
+    if digits > 145 or digits * d > 290:
+        with pytest.raises(pipeline.DataError, match="Rescale"):
+            values(scale)
+    else:
+        assert error(values(scale) * scale**d, values(1)) <= 1e-3
 
 
 @pytest.mark.parametrize("kernel", SHAPES)

@@ -95,6 +95,25 @@ def _blur_by_the_rest(nodes: Floats, model: Model, group: int, step: Floats) -> 
     return scipy.fft.irfftn(spectrum, shape, overwrite_x=True), margins
 
 
+def _continued(
+    nodes: Floats, axis: int, lows: Floats, highs: Floats, reach: int
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Prepare one axis of an FFT's result for the kernel that is applied to it next.
+
+    A blur narrower than a step rings from node to node, all round the FFT's period. The next
+    kernel cancels the ringing only where it sees it on both sides. So the period is continued by
+    that kernel's `reach`, and the cells are cut back to the period itself, beyond which no row
+    reaches. Returns the nodes, the cells' new ends, and the share of each cell that is left.
+    """
+    last = nodes.shape[axis] - 1
+    padding = [(reach, reach) if k == axis else (0, 0) for k in range(nodes.ndim)]
+    cut_lows, cut_highs = lows.clip(0, last), highs.clip(0, last)
+    shares = np.divide(
+        cut_highs - cut_lows, highs - lows, out=1.0 * (cut_lows == lows), where=highs > lows
+    )
+    return np.pad(nodes, padding, mode="wrap"), cut_lows + reach, cut_highs + reach, shares
+
+
 class FlatLattice(Lattice):
     banded_axis = 0
 
@@ -108,7 +127,8 @@ class FlatLattice(Lattice):
     def convolve(self, state: Floats, model: Model, group: int, band: slice, out: Floats) -> None:
         sums, grid, taps = self.nodes(state, group), model.grid, sharpening_taps(self.order)
         before = np.full(sums.ndim, self.order // 2 - 1)
-        if model.smoothing.correlation is not None:
+        slanted = model.smoothing.correlation is not None
+        if slanted:
             sums, margins = _blur_by_the_rest(sums, model, group, self.layout.step[group])
             before += margins
         for axis in range(sums.ndim):
@@ -118,15 +138,21 @@ class FlatLattice(Lattice):
             cells = band if axis == 0 else slice(None)
             origin, step = self.layout.low[group, axis], self.layout.step[group, axis]
             lows, highs = ((end[cells] - origin) / step + before[axis] for end in (lows, highs))
-            shape, h = sums.shape, model.smoothing.thinnest[group, axis] / step
+            h, widths = model.smoothing.thinnest[group, axis] / step, highs - lows
+            if slanted:
+                reach = math.ceil(model.reach * h) + 2
+                sums, lows, highs, shares = _continued(sums, axis, lows, highs, reach)
+            shape = sums.shape
             source, parts = sums.reshape(math.prod(shape[:axis]), shape[axis], -1), []
             uneven = model.cell_means and not model.marks.even
-            for run in _runs_of_like_width((highs - lows) / h) if uneven else [slice(None)]:
+            for run in _runs_of_like_width(widths / h) if uneven else [slice(None)]:
                 first, rows = _kernel_rows(
                     lows[run], highs[run], h, model.reach, shape[axis], len(taps) // 2
                 )
                 if uneven:  # The same mass, over the cell's width in the data's units.
-                    rows *= (highs - lows)[run, None] * (step / grid.cell[axis])
+                    rows *= widths[run, None] * (step / grid.cell[axis])
+                if slanted:
+                    rows *= shares[run, None]
                 parts.append(contract(source, first, sharpen(rows, taps / step)))
             sums = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
             sums = sums.reshape(*shape[:axis], -1, *shape[axis + 1 :])

@@ -87,7 +87,8 @@ def _add_sheet(
         lines, ends = (x, y) if turn == 0 else (y, x)
         centre, end_centre = (x_centre, y_centre) if turn == 0 else (y_centre, x_centre)
         own, other = (xx, yy) if turn == 0 else (yy, xx)
-        across, along, lean = 1 / math.sqrt(own), 1 / math.sqrt(other - xy * xy / own), xy / own
+        lean = xy / own  # Divided first, since the square of a covariance can overflow.
+        across, along = 1 / math.sqrt(own), 1 / math.sqrt(other - lean * xy)
         for i in range(len(lines)):
             offset = lines[i] - centre
             for j in range(len(ends) - 1):

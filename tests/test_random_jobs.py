@@ -1,0 +1,156 @@
+"""Seeded random jobs that cross the features, with every cell checked against brute force.
+
+The rows are a few heaps, since one point is the hard case for the tolerance, and heaps are heavy
+enough to make the planner choose its lattices. `make test-random` runs many more seeds.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from reference import RADIAL, SHAPES, cell_centres, edges_of
+from reference_grids import FlatTruth, SphereTruth
+
+import pipeline
+from pipeline.kde import planner
+from pipeline.kde.kept import stand_ins
+
+MIRRORING = ["sqrt", "square", {"boxcox": 0.4}, {"boxcox": -0.5}, "boxcox"]
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def flat_job(rng, axes, kernel):
+    """The heaps' places, and the options that belong to flat space."""
+    places = rng.lognormal(0.7, 0.5, (rng.integers(axes + 3, 9), axes))
+    options = {"product": axes > 1 and rng.random() < 0.25}
+    may_slant = kernel != "boxcar" and (kernel == "gaussian" or not options["product"])
+    slanted = axes > 1 and may_slant and rng.random() < 0.5
+    # Mirror images multiply the brute force's work, so three columns get few.
+    if rng.random() < 0.35:
+        names = [None, "log", "student_t", *([] if slanted or axes == 3 else MIRRORING)]
+        options["transform"] = [pick(rng, *names) for _ in range(axes)]
+    if not slanted and rng.random() < 0.3:
+        low, high = places[:, 0].min() * pick(rng, 0.5, 1), places[:, 0].max() * pick(rng, 1, 1.5)
+        limits = pick(rng, [low, None], [None, high], *([[low, high]] if axes == 1 else []))
+        options["support"] = [limits] + [None] * (axes - 1)
+    h = rng.uniform(0.08, 0.35, axes) * (1 if kernel in ("gaussian", "exponential") else 3)
+    if rng.random() < 0.4 or "transform" in options:
+        options["bandwidth"] = pick(rng, "auto", "scott", "silverman")
+        options["covariance"] = "full" if slanted else "diagonal"
+    elif slanted:
+        shape = np.eye(axes)
+        shape[0, -1] = shape[-1, 0] = pick(rng, -1, 1) * pick(rng, 0.003, 0.03, 0.1, 0.5, 0.9)
+        options["bandwidth"] = (shape * np.outer(h, h)).tolist()
+    else:
+        options["bandwidth"] = h.tolist()
+    # Some bounds cut through the rows, and some reach far past them.
+    beyond = rng.choice([-0.2, 0.1, 1.0, 2.5], (2, axes)) * np.ptp(places, axis=0)
+    bounds = np.array([places.min(axis=0) - beyond[0], places.max(axis=0) + beyond[1]]).T
+    return places, options | {"bounds": bounds.tolist()}
+
+
+def sphere_job(rng):
+    centre = pick(rng, (10, 45), (179, -20), (-60, 84), (0, 0))
+    spread = pick(rng, 0.05, 3, 25)
+    places = centre + spread * rng.normal(size=(rng.integers(4, 8), 2))
+    places = np.column_stack([(places[:, 0] + 180) % 360 - 180, places[:, 1].clip(-90, 90)])
+    half = spread * pick(rng, 1, 3, 5)
+    west, east = (np.array([-half, half]) + centre[0] + 180) % 360 - 180
+    bounds = [[west, east], [max(centre[1] - half, -90), min(centre[1] + half, 90)]]
+    if half > 100:
+        bounds[0] = [-180, 180]
+    bandwidth = pick(rng, "auto", *[f"{111 * spread * rng.uniform(0.3, 1.0):.4g}km"] * 2)
+    return places, {"bandwidth": bandwidth, "bounds": np.array(bounds).tolist()}
+
+
+def random_job(rng):
+    """The distinct rows as columns, how often each is repeated, and the job's options."""
+    axes, sphere = pick(rng, (1, False), (2, False), (2, False), (3, False), (2, True), (2, True))
+    kernel = pick(rng, "gaussian", pick(rng, *(RADIAL if sphere else SHAPES)))
+    places, options = sphere_job(rng) if sphere else flat_job(rng, axes, kernel)
+    options |= {"kernel": kernel, "quantity": pick(rng, "density", "intensity")}
+    options["value"] = pick(rng, "center", "center", "mean")
+    tolerances = [1e-2, 1e-3, 1e-4, 1e-4, 1e-6, 1e-8]
+    sizes = rng.integers(*[(30, 400), (20, 90), (8, 26)][axes - 1], axes)
+    if options["value"] == "center":
+        tolerances.append(0)
+    elif axes > 1:
+        sizes = sizes // 3 + 3
+        # The brute force's own quadrature is only so good.
+        if kernel != "gaussian" and kernel != "boxcar" and not options.get("product"):
+            tolerances = tolerances[: 2 if sphere or axes == 3 else 3]
+        elif sphere or axes == 3:
+            tolerances = tolerances[:4]
+    options |= {"tolerance": pick(rng, *tolerances), "size": sizes.tolist()}
+    if rng.random() < 0.15:
+        del options["bounds"]
+    if rng.random() < 0.1:
+        options["adjust"] = [1, 1.5]
+
+    groups = pick(rng, 1, 1, 3)
+    places = np.vstack([places[rng.permutation(len(places))] for _ in range(groups)])
+    columns = dict(zip(("lon", "lat") if sphere else "xyz", places.T, strict=False))
+    if groups > 1:
+        columns["g"] = np.arange(groups).repeat(len(places) // groups)
+    if rng.random() < 0.4:
+        columns["w"] = rng.lognormal(0, 0.7, len(places)) + 1
+        options["weight_kind"] = pick(rng, "importance", "count")
+    repeats = rng.integers(1, 4, len(places)) * pick(rng, 2, 100, 3000)
+    return columns, repeats, options
+
+
+def truth_of(result, options, summary, rows, weights):
+    """From the bandwidths and transforms that the run reports; other tests check those."""
+    h = np.array([row["bandwidth"] for row in summary])
+    if result.manifest["sphere"]:
+        return SphereTruth(rows, weights, options["kernel"], h[0])
+    matrix = np.array([row["bandwidth_matrix"] for row in summary if "bandwidth_matrix" in row])
+    transforms = [
+        row.get("transform") and {"name": row["transform"], **dict(row["transform_parameters"])}
+        for row in summary
+    ]
+    support = [limits or (None, None) for limits in options.get("support", [None] * len(h))]
+    matrix = matrix if len(matrix) else np.diag(h * h)
+    return FlatTruth(
+        rows, weights, options["kernel"], options["product"], matrix, transforms, support
+    )
+
+
+def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles):
+    rng = np.random.default_rng(job_seed)
+    columns, repeats, options = random_job(rng)
+    if rng.random() < 0.3:
+        tiny_tiles()
+    if rng.random() < 0.5:  # As if there were a thousand times the rows.
+        stamp_cost = planner.stamp_cost
+        monkeypatch.setattr(planner, "stamp_cost", lambda *given: 1e3 * stamp_cost(*given))
+    monkeypatch.setattr(stand_ins, "_WORTH_TIDYING", (1000,) * 3)
+    incremental = rng.random() < 0.3
+    print(options, {"incremental": incremental})
+
+    order = rng.permutation(np.arange(len(repeats)).repeat(repeats))
+    data = {name: values[order] for name, values in columns.items()}
+    config = configure(data, files=2, incremental=incremental, **options)
+    if incremental:  # A night later, the same rows have come once more.
+        pipeline.run(config)
+        pq.write_table(pa.table(data), tmp_path / "input0/later.parquet")
+        repeats = 2 * repeats
+    result = pipeline.run(config)
+
+    edges, summary = edges_of(result), result.summary.to_pylist()
+    rows = np.column_stack([columns[name] for name in result.manifest["grid"]["axes"]])
+    weights = repeats * columns.get("w", 1.0)
+    for estimate, found in enumerate(result.grid_values()):
+        described = summary[estimate * len(edges) : (estimate + 1) * len(edges)]
+        in_group = columns.get("g", np.zeros(len(rows))) == described[0].get("g", 0)
+        truth = truth_of(result, options, described, rows[in_group], weights[in_group])
+        if options["quantity"] == "intensity":
+            found = found / weights[in_group].sum()
+        at_centres = truth.at(cell_centres(edges)).reshape(found.shape)
+        peak = max(at_centres[np.isfinite(at_centres)].max(), truth.peak_near(edges))
+        expected, allowed = at_centres, options["tolerance"] or 1e-10
+        if options["value"] == "mean":
+            expected, allowed = truth.means(edges), 10 * allowed
+        assert np.abs(found - expected).max() <= allowed * max(peak, expected.max())
