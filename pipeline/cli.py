@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,8 @@ from pipeline.errors import PipelineError
 if TYPE_CHECKING:
     from pipeline.progress import Progress
 
-SECONDS_TO_STOP = 25  # Kubernetes kills after 30.
+SECONDS_TO_STOP = 25  # After SIGTERM. Kubernetes kills after 30.
+SECONDS_AFTER_CTRL_C = 1.5
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,15 +40,19 @@ def _parser() -> argparse.ArgumentParser:
         return own
 
     run = add("run", "run a job and publish it", _run)
-    for job in (run, add("plan", "say what a job would read, hold and write", _plan)):
-        job.add_argument("config", metavar="CONFIG", help="the job's YAML file")
-        job.add_argument(
+    plan = add("plan", "say what a job would read, hold and write", _plan)
+    init = add("init", "print a starter config for a table", _init)
+    init.add_argument("input", metavar="INPUT")
+    for command in (run, plan, init):
+        command.add_argument(
             "--set",
             action="append",
             default=[],
             metavar="a.b=VALUE",
             help="override a key; VALUE is YAML (may be repeated)",
         )
+    for job in (run, plan):
+        job.add_argument("config", metavar="CONFIG", help="the job's YAML file")
         job.add_argument("--as-of", metavar="TIME", help="end the time window here, not now")
     run.add_argument("--force", action="store_true", help="run even if nothing has changed")
     run.add_argument(
@@ -55,7 +61,6 @@ def _parser() -> argparse.ArgumentParser:
         help="run as a Prefect flow, on the embedded server if none is configured "
         "(default: only if a server is configured)",
     )
-    add("init", "print a starter config for a table", _init).add_argument("input", metavar="INPUT")
     serve = add("serve", "run each config on its schedule, through a Prefect server", _serve)
     serve.add_argument("configs", metavar="CONFIG", nargs="+")
     verify = add("verify", "recheck a run's files, inputs and cells", _verify)
@@ -107,7 +112,7 @@ def _plan(arguments: argparse.Namespace) -> str:
 def _init(arguments: argparse.Namespace) -> str:
     from pipeline.commands.starter import starter_config
 
-    return starter_config(arguments.input)
+    return starter_config(arguments.input, arguments.set)
 
 
 def _serve(arguments: argparse.Namespace) -> str:
@@ -129,21 +134,36 @@ def _schema(_: argparse.Namespace) -> str:
     return json.dumps(json_schema(), indent=2)
 
 
-def _terminate(*_: object) -> None:
-    """As an exit, SIGTERM stops the workers and the embedded server, and clears the half-made run.
-    That exit can land anywhere, even where a library holds a lock, so it has a deadline."""
-    signal.signal(signal.SIGALRM, _give_up)
-    signal.alarm(SECONDS_TO_STOP)
-    sys.exit(128 + signal.SIGTERM)
+def _stop(number: int, _frame: object) -> None:
+    """As an exception, a signal stops the workers and the embedded server, and clears the half-made
+    run. That exception can land anywhere, even where a library holds a lock, so it has a deadline.
+    """
+    signal.signal(signal.SIGALRM, lambda *_: _give_up(128 + number))
+    interrupted = number == signal.SIGINT
+    signal.setitimer(signal.ITIMER_REAL, SECONDS_AFTER_CTRL_C if interrupted else SECONDS_TO_STOP)
+    raise KeyboardInterrupt if interrupted else SystemExit(128 + number)
 
 
-def _give_up(*_: object) -> None:
+def _give_up(status: int) -> None:
     import psutil
 
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             child.kill()
-    os._exit(128 + signal.SIGTERM)
+    os._exit(status)
+
+
+def _unexpected(error: Exception) -> str:
+    """Describe a failure that no check foresaw, in one line that says where it arose."""
+    if isinstance(error, MemoryError):
+        return "Out of memory. `kde-pipeline plan` says how much a job needs."
+    from pipeline.config.paths import without_queries
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"Unexpected {type(error).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}: "
+        f"{without_queries(str(error)):.300}. For the whole traceback, set KDE_PIPELINE_DEBUG=1."
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -152,7 +172,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     # job.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, _terminate)
+    signal.signal(signal.SIGTERM, _stop)
+    # `serve` has nothing to abandon, and needs time to pause its schedules.
+    if arguments.command is not _serve and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _stop)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name must not fail a finished run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -163,4 +186,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
+    except Exception as error:
+        if os.environ.get("KDE_PIPELINE_DEBUG"):
+            raise
+        print(f"error: {_unexpected(error)}", file=sys.stderr)
+        return 1
     return 0

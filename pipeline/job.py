@@ -84,9 +84,12 @@ def run_job(
                 timings,
                 filled.tiling,
                 filled.written,
-                draft.kept_tiles,
+                draft.scratch,
             )
-            return draft.publish(run, progress)
+            result = draft.publish(run, progress)
+            for run_id in result.deleted_runs:
+                progress.note(f"Deleted the run {run_id}, as keep_runs asks")
+            return result
 
         return stage("publish", publish)
 
@@ -97,13 +100,16 @@ def _open(
     draft.check()
     inputs = Inputs.listed(config, window)
     as_of = window.describe(inputs.wanted.zone)["as_of"] if window else None
+    # With no version to go by, a file may have been rewritten at the same size.
+    force = force or not all(file.entry.version for file in inputs.files)
     earlier = draft.begin(fingerprint_of(config, window, inputs.files), as_of, force)
     if earlier:
         return earlier
     settings = None if config.input.geometry else job_settings(config)
     tiled = settings and (grid := requested_grid(settings)) and is_tiled(grid, 1, settings)
     folder.workers.check(inputs.files, draft.sign_of_life if tiled or config.incremental else None)
-    return inputs.open(folder, draft.output / CACHE if config.incremental else None)
+    cache = draft.output / CACHE if config.incremental else None
+    return inputs.open(folder, cache, draft.is_backfill)
 
 
 class _Filled(NamedTuple):
@@ -124,10 +130,13 @@ def _evaluate(opened: Opened, fit: Fit, draft: Draft) -> _Filled:
         tiled.tiling,
         draft.shared_folder,
         alive,
-        draft.kept_tiles,
+        draft.scratch,
     )
+    every_tile = bool(files.table and files.table.negligible is None)
     weighted = bool(opened.config.input.weight or summed.stand_ins)
-    values, written = evaluate_in_tiles(summed, tiled, weighted, folder, draft.scratch, files)
+    values, written = evaluate_in_tiles(
+        summed, tiled, weighted, folder, draft.scratch, files, every_tile
+    )
     return _Filled(values, tiled.tiling, written)
 
 

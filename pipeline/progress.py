@@ -16,6 +16,9 @@ class Progress:
     def __init__(self, log: Callable[[str], None] = _LOGGER.info) -> None:
         self._log = log
 
+    def note(self, text: str) -> None:
+        self._log(text)
+
     @contextlib.contextmanager
     def step(self, label: str, total: int) -> Iterator[Callable[[], None]]:
         """Yields the function to call as each of `total` pieces of work ends."""

@@ -9,8 +9,22 @@ import pytest
 import stores
 
 import pipeline
-from pipeline.kde import planner
+from pipeline.engine import scanner, tiles
+from pipeline.kde import grid, planner
+from pipeline.kde.plan import Plan
+from pipeline.kde.tiling import heap, layout
 from pipeline.storage import place_at
+
+
+def pytest_addoption(parser):
+    parser.addoption("--random-jobs", type=int, default=60, help="how many random jobs to check")
+    parser.addoption("--first-seed", type=int, default=0, help="the seed of the first random job")
+
+
+def pytest_generate_tests(metafunc):
+    if "job_seed" in metafunc.fixturenames:
+        first, count = map(metafunc.config.getoption, ("first_seed", "random_jobs"))
+        metafunc.parametrize("job_seed", range(first, first + count))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,6 +36,7 @@ def private_prefect(tmp_path_factory):
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         patch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
         patch.setenv("DO_NOT_TRACK", "1")
+        patch.setenv("KDE_PIPELINE_DEBUG", "1")  # So that no crash passes for a refusal.
         yield
 
 
@@ -77,7 +92,7 @@ SECTIONS = {
         "support",
     ),
     "grid": ("bounds", "size", "cell", "value"),
-    "output": ("formats", "statistics", "rename", "keep_runs", "levels", "h3_resolution"),
+    "output": ("formats", "statistics", "rename", "keep_runs", "levels", "h3_resolution", "sparse"),
     "cluster": ("address", "workers", "threads", "timeout"),
 }
 
@@ -126,16 +141,26 @@ def run(configure):
 
 @pytest.fixture(params=["cubic", "quintic", "septic", "stamp"])
 def method(request, monkeypatch):
-    """Make the planner take one method, whatever it costs."""
-    if request.param == "stamp":
+    """Make the planner take one method, whatever it costs, and check that it did."""
+    order = {"cubic": 4, "quintic": 6, "septic": 8}.get(request.param)
+    if order is None:
         monkeypatch.setattr(
             planner, "lattice_cost", lambda model, *_: np.full(len(model.rows), 1e30)
         )
     else:
-        order = {"cubic": 4, "quintic": 6, "septic": 8}[request.param]
         monkeypatch.setattr(planner, "ORDERS", (order,))
         monkeypatch.setattr(planner, "stamp_cost", lambda model, *_: np.full(len(model.rows), 1e30))
-    return request.param
+    taken, finish = set(), Plan.finish
+
+    def recording(plan, *arguments):
+        # What mends a lattice at the antipode is not a method of its own.
+        parts = [part for part in plan.parts if part.name != "antipode stamp"]
+        taken.update(getattr(part, "order", None) for part in parts)
+        return finish(plan, *arguments)
+
+    monkeypatch.setattr(Plan, "finish", recording)
+    yield request.param
+    assert taken <= {order}, f"{request.param} was forced, but the planner took {taken}"
 
 
 @pytest.fixture
@@ -181,3 +206,20 @@ def output(request, tmp_path):
         if request.param == "s3"
         else place_at(f"{tmp_path}/out")
     )
+
+
+@pytest.fixture
+def tiny_tiles(monkeypatch):
+    """Call it to have small grids cut into many tiles."""
+
+    def use():
+        monkeypatch.setattr(grid, "TILED_ABOVE", 100)
+        monkeypatch.setattr(layout, "_LEAST_SIDE", (64, 16, 8))
+        monkeypatch.setattr(layout, "_MOST_SIDE", (64, 16, 8))
+        monkeypatch.setattr(layout, "_CELLS_OF_MANY_GROUPS", 300)
+        monkeypatch.setattr(heap, "_FEW_NUMBERS", 100)
+        monkeypatch.setattr(tiles, "HELD_BY_A_TASK", 2000)
+        monkeypatch.setattr(tiles, "CELLS_PER_TASK", 1000)
+        monkeypatch.setattr(scanner, "_LEAST_ROWS", 700)
+
+    return use

@@ -257,3 +257,12 @@ def test_a_density_pickles_without_its_rows_and_still_plots_them(rng):
     assert len(stored) < 2_000_000
     legend = pickle.loads(stored).plot(Figure()).axes[0].get_legend()
     assert "sampled rows" in legend.get_texts()[0].get_text()
+
+
+def test_dates_and_times_are_named_as_bad_data():
+    zoned = pd.Series(pd.date_range("2026-01-01", periods=5, tz="Europe/Paris"))
+    for data in (zoned, zoned.to_frame("t"), list(zoned.dt.date), zoned.diff(), pa.array(zoned)):
+        with pytest.raises(pipeline.DataError, match="dates or times"):
+            pipeline.density(data)
+    with pytest.raises(pipeline.DataError, match="real numbers"):
+        pipeline.density([None, zoned[0].date(), {}])

@@ -46,8 +46,9 @@ def test_any_number_of_threads_gives_the_same_bytes(job):
     assert job(threads=1) == job(threads=5) == job()
 
 
-def test_any_number_of_workers_gives_the_same_bytes(job):
+def test_any_number_of_workers_gives_the_same_bytes_and_no_noise(job, capfd):
     assert job(workers=1) == job(workers=2) == job()
+    assert "could lead to crashes" not in capfd.readouterr().err
 
 
 def test_scores_and_samples_on_workers(write, run, rng):

@@ -147,3 +147,11 @@ def test_sigterm_ends_a_run_and_its_children_even_if_the_exit_hangs():
         process.terminate()
         assert process.wait(20) == 143
     assert not [c for c in psutil.wait_procs(children, timeout=5)[1] if c.status() != "zombie"]
+
+
+def test_a_failure_that_no_check_foresaw_is_one_line(monkeypatch, capsys):
+    monkeypatch.delenv("KDE_PIPELINE_DEBUG")
+    monkeypatch.setattr("pipeline.config.json_schema.json_schema", lambda: 1 / 0)
+    assert main(["schema"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: Unexpected ZeroDivisionError at test_command.py:")

@@ -189,3 +189,24 @@ def test_a_job_stays_within_its_plan(configure, write, rng, tmp_path, options):
     written = sum(entry.size for entry in pipeline.load(tmp_path / "out").place.files().values())
     assert planned.memory / 4 < peak < planned.memory
     assert planned.output / 10 < written < planned.output
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "means"),
+    [
+        ("gbifID,decimalLatitude,decimalLongitude\n1,50,10\n2,52,12\n", [], [11, 51]),
+        ("event-id,location-long,location-lat\n1,10,50\n2,12,52\n", [], [11, 51]),
+        ('town,count\na,"1,137"\nb,863\n', [], [1000]),
+        (
+            "Titel\n\nort;höhe\nKöln;1,5\nJena;2,5\n".encode("latin-1"),
+            ["input.csv.encoding=latin-1"],
+            [2],
+        ),
+        ("a,b\n1,5\n2,7\n", ["input.columns=b", "estimate.bandwidth=2", "incremental=true"], [6]),
+    ],
+)
+def test_init_gives_a_config_that_runs_as_it_is(lake, tmp_path, capsys, content, settings, means):
+    overrides = [f"--set={setting}" for setting in (*settings, "output.statistics=true")]
+    assert main(["init", str(lake({"a.csv": content})), *overrides]) == 0
+    (tmp_path / "job.yaml").write_text(capsys.readouterr().out)
+    assert pipeline.run(tmp_path / "job.yaml").summary["mean"].to_pylist() == pytest.approx(means)

@@ -1,9 +1,15 @@
 """Reading configs, and what is said about bad ones."""
 
+import contextlib
+import itertools
+from datetime import datetime
+
 import pytest
 
 from pipeline import ConfigError
+from pipeline.cli import main
 from pipeline.config import load_config
+from pipeline.config.loading import without_secrets
 
 TEXT = "input:\n  path: data\n  columns: [x]\nestimate:\n  tolerance: 1e-6\noutput:\n  path: out\n"
 SPHERE = ["input.columns=", "input.lon=x", "input.lat=y"]
@@ -115,3 +121,48 @@ def test_errors_do_not_repeat_secrets(job, override):
     with pytest.raises(ConfigError) as caught:
         load_config(job, [override])
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "simplecache::http://127.0.0.1:8000/a.parquet?token=SECRET",
+        " http://127.0.0.1:8000/a.parquet?token=SECRET",
+        "HTTPS://127.0.0.1/a.parquet?SECRET",
+        "zip://a.csv::https://SECRET@127.0.0.1/a.zip",
+        "s3://lake/a.parquet?X-Amz-Signature=SECRET",
+        "127.0.0.1:8000/a.parquet?token=SECRET",
+        "sftp://me:SECRET@127.0.0.1/a.parquet",
+    ],
+)
+def test_a_url_with_a_secret_is_refused_however_it_is_written(url, capsys):
+    for section in ("input", "score", "output"):
+        config = {"input": {"path": "a", "columns": "x"}, "score": {}, "output": {"path": "b"}}
+        config[section]["path"] = url
+        with pytest.raises(ConfigError, match="credentials") as raised:
+            load_config(config)
+        assert "SECRET" not in f"{raised.value} {without_secrets(config)}"
+    assert main(["init", url]) == main(["verify", url]) == main(["run", url]) == 2
+    assert "SECRET" not in capsys.readouterr().err
+
+
+def test_a_cron_is_read_as_prefect_reads_it_or_is_refused():
+    from cronsim import CronSim
+    from prefect._vendor.croniter import croniter
+
+    def accepted(cron):
+        job = {"input": {"path": "a", "columns": "x"}, "output": {"path": "b"}}
+        with contextlib.suppress(ConfigError):
+            return bool(load_config(job | {"schedule": {"cron": cron}}))
+        return False
+
+    assert not any(map(accepted, ["0 0 3 * * *", "@daily", "0 3 30 2 1", "H 3 * * *"]))
+    days = ["*", "1", "*/2", "1-7", "L", "LW", "1,15", "31", "2/5"]
+    weekdays = ["*", "0", "7", "MON-FRI", "5L", "1#2", "*/2", "6-7", "1/2", "1-5/2", "1,5#2"]
+    crons = [f"5/20 3 {day} * {weekday}" for day in days for weekday in weekdays]
+    crons = list(filter(accepted, crons))
+    assert len(crons) > 40
+    for cron in crons:
+        theirs, start = croniter(cron, datetime(2027, 1, 1), day_or=True), datetime(2027, 1, 1)
+        for moment in itertools.islice(CronSim(cron, start), 60):
+            assert theirs.get_next(datetime) == moment, cron

@@ -8,7 +8,7 @@ import threading
 import psutil
 import pytest
 from certificates import tls_environment
-from distributed import Client
+from distributed import Client, LocalCluster
 from processes import COMMAND, background, command, dask_scheduler, dask_worker, saved, wait_for
 
 import pipeline
@@ -105,6 +105,42 @@ def test_a_paused_worker(job, scheduler, hire):
             threading.Timer(1.5, paused.resume).start()
 
     assert on_cluster(job, scheduler, pause) == pipeline.run(job).manifest["checksums"]
+
+
+def test_a_worker_that_stays_paused_for_memory_is_a_clear_failure(run, scheduler, hire):
+    hire("--memory-limit", "30MB")
+    with pytest.raises(TransientError, match="paused for 2 s, for want of memory"):
+        run({"x": [1, 2, 4]}, address=scheduler, timeout=2)
+
+
+def test_an_adaptive_cluster_is_given_a_reason_to_scale_up(run):
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, processes=False, **options) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        result = run({"x": [1, 2, 4]}, address=cluster.scheduler_address, timeout=20)
+    assert result.manifest["rows"]["used"] == 3
+
+
+@pytest.mark.parametrize("cluster", [{}, {"workers": 1}], ids=str)
+def test_ctrl_c_does_not_wait_for_a_long_sum(configure, rng, tmp_path, cluster):
+    options = {"bandwidth": 9, "tolerance": 0, "bounds": [[-3, 3]] * 2, "kernel": "exponential"}
+    before = pipeline.run(configure({"x": [1], "y": [2]}, size=4, **options))
+    data = dict(zip("xy", rng.normal(size=(2, 100_000)), strict=True))
+    job = saved(configure(data, size=2000, **options, **cluster), tmp_path)
+    with background(
+        [*COMMAND, job], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+
+        def summing():
+            family = [process, *process.children(recursive=True)]
+            return max(member.cpu_times().user for member in family) > 6 and family
+
+        family = wait_for(summing)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == 130  # The sum itself would take many minutes.
+    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(family, 5)[1])
+    assert pipeline.load(tmp_path / "out").path == before.path and before.damaged() == []
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"latest", "latest.json", "runs"}
 
 
 def test_losing_every_worker_is_a_clear_failure_and_the_previous_run_stands(

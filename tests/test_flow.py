@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import httpx
 import psutil
@@ -189,16 +191,24 @@ def test_a_scheduled_run_fires_for_its_own_window_and_leaves_an_artifact(
 ):
     now = datetime.now(UTC)
     data = {"x": range(600), "t": [now + timedelta(seconds=k - 300) for k in range(600)]}
-    schedule = {"cron": "* * * * * */5", "timezone": "Europe/Paris"}
+    schedule = {"cron": "* * * * *", "timezone": "Europe/Paris"}
     job = saved(
         configure(data, columns="x", time={"column": "t", "window": "2min"}, schedule=schedule),
         tmp_path,
     )
-    serve = [*COMMAND[:-1], "serve", job]
+    serve = [Path(sys.executable).with_name("kde-pipeline"), "serve", job]
     assert subprocess.run(serve, capture_output=True).returncode == 2  # No server is configured.
     env = os.environ | {"PREFECT_API_URL": server, "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
-    with background(serve, env=env):
+    (tmp_path / "pipeline").mkdir()  # The user's own package of that name.
+    (tmp_path / "pipeline/__init__.py").write_text("")
+    with background(serve, env=env, cwd=tmp_path):
         scheduled = {"deployments": {"name": {"any_": ["job"]}}, "sort": "EXPECTED_START_TIME_ASC"}
+        first, *_ = wait_for(
+            lambda: httpx.post(f"{server}/flow_runs/filter", json=scheduled).json()
+        )
+        # To spare the wait for the full minute. The run's logical time stays as it is.
+        soon = {"type": "SCHEDULED", "state_details": {"scheduled_time": now.isoformat()}}
+        httpx.post(f"{server}/flow_runs/{first['id']}/set_state", json={"state": soon})
         scheduled["flow_runs"] = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
         flow, *_ = wait_for(lambda: httpx.post(f"{server}/flow_runs/filter", json=scheduled).json())
     assert flow["state_type"] == "COMPLETED" and flow["auto_scheduled"], flow["state"]["message"]
@@ -209,4 +219,13 @@ def test_a_scheduled_run_fires_for_its_own_window_and_leaves_an_artifact(
     (artifact,) = httpx.post(
         f"{server}/artifacts/filter", json={"artifacts": {"flow_run_id": {"any_": [flow["id"]]}}}
     ).json()
-    assert "120 used" in artifact["data"]
+    assert "120 used" in artifact["data"] and artifact["key"].startswith("kde-pipeline-out-")
+    deployment = httpx.get(f"{server}/deployments/{flow['deployment_id']}").json()
+    assert deployment["global_concurrency_limit"]["limit"] == 1
+
+
+def test_each_job_has_an_artifact_key_of_its_own():
+    from pipeline.flows.density import artifact_key
+
+    keys = set(map(artifact_key, ["/a/out", "/b/out", "s3://lake/Été 1", "/_"]))
+    assert len(keys) == 4 and all(re.fullmatch("[a-z0-9-]+", key) for key in keys)

@@ -1,18 +1,20 @@
-"""CSV as people save it, and point columns."""
+"""CSV as people save it, and files of other kinds."""
 
+import contextlib
 import gzip
-import json
 import re
-import struct
+import sqlite3
+import zipfile
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pyproj
 import pytest
 
-from pipeline import ConfigError, DataError
+from pipeline import DataError
 from pipeline.cli import main
 
 PUBLIC = Path(__file__).parents[2] / "shared/data"
@@ -29,8 +31,14 @@ SAVED = {
     "empty rows": CLEAN.replace("\n2026-02", "\n\n,,\n2026-02") + "\n\n",
     "missing": CLEAN + "2026-02-01,NA,N/A\n",
     "day first": CLEAN.replace("2026-01-13", "13/01/2026").replace("2026-02-01", "01/02/2026"),
-    "month first": CLEAN.replace("2026-01-13", "1/13/26").replace("2026-02-01", "2/1/26"),
+    "month first": CLEAN.replace("2026-01-13", "1/13/2026").replace("2026-02-01", "2/1/2026"),
     "words": CLEAN.replace("2026-01-13", "13 Jan 2026").replace("2026-02-01", '"Feb 1, 2026"'),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2).replace("2.25\n", "2.25\r"),
+    "comments": "# columns: day,shop,amount\n" + '# a "note, and more\n' * 150 + CLEAN,
+    "a title that names a column": "Amount\n\n" + CLEAN,
+    "quoted, with spaces": re.sub(r"([^,\n]+)", r' "\1"', CLEAN),
+    "compact dates": CLEAN.replace("2026-01-13", "20260113").replace("2026-02-01", "20260201"),
+    "missing dates": CLEAN + "NA,x,1\nNULL,x,1\n0000-00-00,x,1\n",
     "packed": gzip.compress(CLEAN.encode()),
 }
 OPTIONS = {"columns": "amount", "bandwidth": 1, "statistics": True, "size": 4}
@@ -53,6 +61,15 @@ def test_a_csv_file_as_it_was_saved(run, lake, form):
         ("k,amount\na,1\nSum,1\n,\nA note\n", "row of totals", {"filter": ["k", "==", "a"]}, 1),
         ("amount\n1,5\n2,5\n", "more cells than the header", {"csv": {"delimiter": ";"}}, 2),
         ("amount,é\n1,é\n".encode("latin-1"), "csv.encoding", {"csv": {"encoding": "latin-1"}}, 1),
+        (
+            "amount,n\n1,€\n".encode("cp1252"),
+            "csv.encoding",
+            {"csv": {"encoding": "Windows-1252"}},
+            1,
+        ),
+        ('n,amount\n"b" c,3\n', r"row 1 opens a quote.*csv\.quote", {"csv": {"quote": ""}}, 3),
+        ('n,amount\n"b \\"c\\"",3\n', r"csv\.escape", {"csv": {"escape": "\\"}}, 3),
+        ("amount;b\n1.200;1\n", "decimals or thousands", {"csv": {"decimal": ","}}, 1200),
         ("amount,é\n1,é\n".encode("utf-16"), "csv.encoding", {"csv": {"encoding": "utf-16"}}, 1),
     ],
 )
@@ -72,7 +89,7 @@ MANY = 70_000  # Past the rows that show the dialect, and past one batch.
     [
         ("a,1", '"a",1\n"b,c","3"', {"a": 1, "b,c": 3}),
         ("a,1", '"b\nc",3', {"a": 1, "b\nc": 3}),
-        ("a,1", '"b" c,3', {"a": 1, '"b" c': 3}),
+        ("a,1", 'b "c",3', {"a": 1, 'b "c"': 3}),
         ("a,", "b,3", {"b": 3}),
         ("a,1", "b,NA\n b , 3. \nb", {"a": 1, "b": 3}),
         ("a;1", "b;2,5", {"a": 1, "b": 2.5}),
@@ -87,13 +104,6 @@ def test_what_only_the_end_of_a_long_csv_file_shows(run, lake, first, last, mean
     assert dict(zip(summary["k"], summary["mean"], strict=True)) == pytest.approx(means)
 
 
-def test_threads_that_share_a_csv_file_give_the_same_bytes(run, lake, rng):
-    rows = "".join(f"{x},{'n' * 100}\n" for x in rng.normal(size=3 * MANY))
-    folder = lake({"a.csv": f"amount,note\n{rows}"})
-    alone, shared = (run(folder, columns="amount", threads=threads) for threads in (1, 3))
-    assert alone.density.equals(shared.density) and alone.summary.equals(shared.summary)
-
-
 def test_a_csv_file_too_large_to_hold_is_read_again(run, lake, monkeypatch):
     folder = lake({"a.csv": "k;amount\n" + "".join(f"{n % 3};{n},5\n" for n in range(MANY))})
     held = run(folder, group_by="k", **OPTIONS).summary
@@ -104,7 +114,7 @@ def test_a_csv_file_too_large_to_hold_is_read_again(run, lake, monkeypatch):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M %p", "%d.%m.%Y, %H:%M:%S.%f", "%b %d, %Y %I:%M:%S%p"],
+    ["%d/%m/%Y %H:%M:%S", "%m/%d/%Y %I:%M %p", "%d.%m.%Y, %H:%M:%S.%f", "%b %d, %Y %I:%M:%S%p"],
 )
 def test_times_of_day_as_they_are_written(run, lake, spelling):
     moments = [datetime(2026, 3, 28, 0, 7) + timedelta(minutes=37 * k) for k in range(90)]
@@ -139,86 +149,122 @@ def test_csv_files_with_nothing_to_use(run, lake, content, words):
         run(lake({"a.csv": content}), **OPTIONS)
 
 
-def point(x, y, order="<"):
-    return struct.pack(f"{order}BIdd", order == "<", 1, x, y)
+NOTES = ["a", "b c", "", "x,y", 'say "hi"', "two\nlines", "it's", "'q", '5" nail', "é;\t|", "#"]
 
 
-def geoparquet(folder, column, name="p.parquet", **described):
-    geo = {"version": "1.1.0", "primary_column": "geom", "columns": {"geom": described}}
-    pq.write_table(pa.table({"geom": column}, metadata={"geo": json.dumps(geo)}), folder / name)
-    return folder / name
+@pytest.mark.parametrize("seed", range(60))
+def test_every_record_is_used_or_counted_or_the_job_is_refused(run, lake, seed):
+    """The file is written here cell by cell, and half the time it is then damaged."""
+    rng = np.random.default_rng(seed)
+    rows, sep = rng.choice([3, 300, 5000]), rng.choice(list(",;\t|"))
+    amounts = rng.integers(1, 1000, rows).astype(str).astype(object)
+    amounts[1:][rng.random(rows - 1) < 0.1] = rng.choice(["", "NA", "junk"])
+    notes = rng.choice(rng.choice(NOTES, 3), rows).tolist()
+    order = slice(None, None, rng.choice([1, -1]))
+
+    def cell(text):
+        quoted = text.startswith('"') or sep in text or "\n" in text or (seed % 5 == 0 and text)
+        return '"' + text.replace('"', '""') + '"' if quoted else text
+
+    records = [[cell(note), "k", amount] for note, amount in zip(notes, amounts, strict=True)]
+    harm = rng.choice(["none", "none", "open quote", "extra cell", "short row", "cut", "flip"])
+    row = rng.integers(1, rows)
+    if harm == "open quote":
+        records[row][0] = '"north of the pond'
+    elif harm == "extra cell":
+        records[row].insert(1, "more")
+    lines = [sep.join(record[order]) for record in [["note", "key", "amount"], *records]]
+    if harm == "short row":
+        lines.insert(row + 1, "a remark")
+    content = "".join(line + rng.choice(["\n", "\r\n"]) for line in lines).encode()
+    codec = rng.choice(
+        ["gzip", "zstd"] if harm == "cut" else ["gzip"] if harm == "flip" else ["", "zstd"]
+    )
+    if codec:
+        content = bytearray(pa.compress(content, str(codec), asbytes=True))
+        if harm == "flip":
+            content[-6] ^= 1  # In the checksum.
+        content = bytes(content[: len(content) // 2] if harm == "cut" else content)
+    folder = lake({"a.csv" + {"": "", "gzip": ".gz", "zstd": ".zst"}[codec]: content})
+
+    try:
+        result = run(folder, on_invalid="drop", **OPTIONS)
+    except DataError as error:
+        assert harm in ("open quote", "extra cell", "cut", "flip"), error
+        assert re.search(
+            r"row [\d,]+ (opens a quote|has more cells)|cut short or damaged", str(error)
+        )
+        return
+    counted, numbers = result.manifest["rows"], [int(a) for a in amounts if a.isdigit()]
+    assert harm not in ("cut", "flip", "open quote")
+    assert counted["used"] + sum(counted["dropped"].values()) == rows + (harm == "short row")
+    if harm != "extra cell":  # Where the last cell is empty, nothing shows that there is one more.
+        assert counted["used"] == len(numbers)
+        assert result.summary["mean"][0].as_py() == pytest.approx(np.mean(numbers))
 
 
-POINTS = [point(10, 50), None, point(float("nan"), float("nan")), point(12, 54, ">")]
-UTM = pyproj.CRS("EPSG:32615").to_json_dict()
+@pytest.mark.parametrize("sep", ",\t")
+@pytest.mark.parametrize("last", [False, True])
+def test_a_quote_that_is_never_closed_loses_no_rows(run, lake, sep, last):
+    notes = ['"north of the pond' if k == 99 else "'tis" for k in range(5000)]
+    rows = [("amount", "note"), *((str(k), note) for k, note in enumerate(notes))]
+    folder = lake({"a.csv": "".join(sep.join(row[:: 1 if last else -1]) + "\n" for row in rows)})
+    with pytest.raises(DataError, match=r"a\.csv, row 100 opens a quote.*input\.csv\.quote"):
+        run(folder, **OPTIONS)
+    assert run(folder, csv={"quote": ""}, **OPTIONS).manifest["rows"]["used"] == 5000
 
 
 @pytest.mark.parametrize(
-    "column",
-    [POINTS, [{"x": 10.0, "y": 50.0}, None, None, {"x": 12.0, "y": 54.0}]],
-    ids=["wkb", "native"],
-)
-@pytest.mark.parametrize(
-    ("described", "axes", "crs"),
+    ("content", "mean"),
     [
-        ({}, ["lon", "lat"], None),
-        ({"crs": pyproj.CRS("EPSG:4326").to_json_dict()}, ["lon", "lat"], None),
-        ({"crs": UTM}, ["x", "y"], "EPSG:32615"),
-        ({"crs": None}, ["x", "y"], None),
+        ("amount;area\n1.200;54,5\n2.100;70\n", 1650),
+        ('amount,area\n1.200,"54,5"\n2.100,70\n', 1650),
+        ("amount;area\n1.200;54.5\n2.100;70\n", 1.65),
+        ("amount,area\n1.200,54\n2.100,70\n", 1.65),
+        ('amount,area\n"1,200",54.5\n"2,100",70\n', 1650),
     ],
 )
-def test_the_crs_decides_the_space(run, tmp_path, column, described, axes, crs):
-    result = run(geoparquet(tmp_path, column, **described), geometry="geom", size=8)
-    assert (result.manifest["grid"]["axes"], result.manifest["grid"]["crs"]) == (axes, crs)
-    assert result.summary["median"].to_pylist() == [11, 52]
-    assert result.manifest["rows"]["dropped"] == {"null": 2}
-    assert main(["verify", str(result.path)]) == 0
-
-
-def test_parquets_own_geometry_type(run, tmp_path):
-    import duckdb
-
-    rows = "SELECT 'POINT (10 50)'::GEOMETRY AS geom"
-    duckdb.sql(f"COPY ({rows}) TO '{tmp_path}/p.parquet' (GEOPARQUET_VERSION 'NONE')")
-    result = run(tmp_path / "p.parquet", geometry="geom", bandwidth="5km", statistics=True)
-    assert result.summary["mean"].to_pylist() == [10, 50]
+def test_other_columns_settle_a_doubtful_decimal_mark(run, lake, content, mean):
+    summary = run(lake({"a.csv": content}), **OPTIONS).summary
+    assert summary["mean"].to_pylist() == pytest.approx([mean])
 
 
 @pytest.mark.parametrize(
-    "cells",
+    ("files", "keys"),
     [
-        ["POINT(10 50)", "point z (12 54 1)", "POINT EMPTY", " POINT (1.1e1 52 7) ", None],
-        [
-            struct.pack("<BIIdd", 1, 0x20000001, 4326, 10, 50),
-            struct.pack("<BIddd", 1, 1001, 12, 54, 1),
-            point(11, 52).hex().encode(),
-        ],
+        ([["1.1", "1.10"]], ["1.1", "1.10"]),
+        ([["1", "1.0"]], ["1", "1.0"]),
+        ([["1e3", "1000"]], ["1000", "1e3"]),
+        ([["0.5", "2"]], [0.5, 2]),
+        ([["0.5", "2.0"]], [0.5, 2]),
+        ([["0.10000000000000001", "0.1"]], ["0.1", "0.10000000000000001"]),
+        ([["1.1", "2.0"], ["1.10"]], ["1.1", "1.10", "2.0"]),
     ],
-    ids=["wkt", "wkb"],
 )
-def test_points_in_their_other_spellings(run, write, cells):
-    summary = run(write({"geom": cells}), geometry="geom", crs="EPSG:4326", size=4).summary
-    assert summary.select(["min", "median", "max"]).to_pydict() == {
-        "min": [10, 50],
-        "median": [11, 52],
-        "max": [12, 54],
+def test_a_key_is_a_number_only_if_it_reads_back_as_written(run, lake, files, keys):
+    texts = ("k,amount\n" + "".join(f"{key},1\n" for key in file) for file in files)
+    folder = lake({f"{number}.csv": text for number, text in enumerate(texts)})
+    assert run(folder, group_by="k", **OPTIONS).summary["k"].to_pylist() == keys
+    if isinstance(keys[0], str):
+        assert run(folder, filter=["k", "==", keys[1]], **OPTIONS).manifest["rows"]["used"] == 1
+
+
+def test_files_of_other_kinds_are_told_what_they_are(run, lake):
+    folder = lake({"a.geojson": '{\n"type": "FeatureCollection", "features": []}'})
+    with contextlib.closing(sqlite3.connect(folder / "a.gpkg")) as database:
+        database.execute("PRAGMA application_id = 1196444487")
+    duckdb.connect(folder / "a.duckdb").close()
+    with zipfile.ZipFile(folder / "sheet.csv", "w") as archive:
+        archive.writestr("a", bytes(range(256)))
+    kinds = {
+        "a.geojson": "GeoJSON",
+        "a.gpkg": "GeoPackage",
+        "a.duckdb": "DuckDB",
+        "sheet.csv": "zip",
     }
-
-
-def test_geometries_that_cannot_be_used(run, lake, tmp_path):
-    line = struct.pack("<BII4d", 1, 2, 2, 0, 0, 1, 1)
-    mixed = geoparquet(tmp_path, [*POINTS, line, b"junk"])
-    with pytest.raises(DataError, match="row 5: 'geom' is a LineString, not a point"):
-        run(mixed, geometry="geom")
-    assert run(mixed, geometry="geom", on_invalid="drop").manifest["rows"]["used"] == 2
-    with pytest.raises(DataError, match="Reproject one"):
-        run([mixed, geoparquet(tmp_path, POINTS, "q.parquet", crs=UTM)], geometry="geom")
-    with pytest.raises(ConfigError, match=r"on the sphere.*no unit"):
-        run(mixed, geometry="geom", bandwidth=2)
-    bare = lake({"a.csv": 'geom\n"POINT (1 2)"\n'})
-    with pytest.raises(DataError, match=r"set input\.crs"):
-        run(bare, geometry="geom", bandwidth="5km")
-    assert run(bare, geometry="geom", bandwidth="5km", crs="EPSG:4326").manifest["sphere"]
+    for name, kind in kinds.items():
+        with pytest.raises(DataError, match=f"{name} is .*{kind}"):
+            run(folder / name, **OPTIONS)
 
 
 @pytest.mark.skipif(not PUBLIC.exists(), reason="The public sample files are not here")

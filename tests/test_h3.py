@@ -1,15 +1,19 @@
 """h3.parquet, against points drawn from the estimate and counted by h3 itself."""
 
 from collections import Counter
+from pathlib import Path
 
 import h3
 import numpy as np
 import pyarrow.parquet as pq
 import pyproj
 import pytest
+import shapely
+from processes import saved
 from test_contours import WORLD, drawn_round
 
 import pipeline
+from pipeline.cli import main
 
 
 def hexagons(result):
@@ -71,3 +75,33 @@ def test_projected_columns(run, rng):
 def test_too_many_hexagons(run):
     with pytest.raises(pipeline.ConfigError, match=r"h3_resolution to \d+ or less"):
         run({"lon": [0], "lat": [0]}, bandwidth="100km", formats=["h3"], h3_resolution=15)
+
+
+@pytest.mark.parametrize("crs", ["EPSG:3857", "EPSG:6933", "ESRI:54009", "EPSG:3413", "EPSG:3035"])
+def test_a_world_in_any_projection_keeps_its_mass_and_its_contours(run, crs):
+    cities = pq.read_table(Path(__file__).parents[1] / "configs/data/cities")
+    lon, lat = (cities[name].to_numpy() for name in ("longitude", "latitude"))
+    x, y = pyproj.Transformer.from_crs("EPSG:4326", crs, always_xy=True).transform(lon, lat)
+    near = np.hypot(x, y) < 4e7
+    options = {"formats": ["h3", "contours"], "h3_resolution": 2, "levels": [0.999]}
+    result = run({"x": x[near], "y": y[near]}, crs=crs, bandwidth=4e5, **options)
+    table = hexagons(result)
+    assert table.mass.sum() == pytest.approx(1, abs=3e-3 if crs == "EPSG:3035" else 3e-4)
+    assert abs(h3.cell_to_latlng(table.h3[table.mass.idxmax()])[1]) < 150
+    region = shapely.from_geojson((result.path / "contours.geojson").read_text()).geoms[0]
+    assert region.is_valid and shapely.contains_xy(region, lon[near], lat[near]).mean() > 0.998
+
+
+def test_mass_that_a_projection_puts_off_the_earth_is_reported(run):
+    options = {"bandwidth": 3e5, "formats": ["h3"], "h3_resolution": 1}
+    result = run({"x": [0], "y": [7.3e6]}, crs="EPSG:6933", **options)
+    assert "off the projection's map" in result.manifest["warnings"][0]
+
+
+@pytest.mark.parametrize("grid", [{}, {"bounds": [[-40, 40]] * 2, "size": 5000}], ids=str)
+def test_plan_refuses_what_run_refuses(configure, tmp_path, capsys, grid):
+    for resolution, status in ((8, 0), (12, 2)):
+        options = {"bandwidth": "100km", "formats": ["h3"], "h3_resolution": resolution, **grid}
+        job = saved(configure({"lon": [0], "lat": [0]}, **options), tmp_path)
+        assert main(["plan", job]) == status
+    assert "Set output.h3_resolution to 9 or less" in capsys.readouterr().err

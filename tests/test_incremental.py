@@ -176,3 +176,13 @@ def test_a_slow_drift_is_followed_without_reading_old_files(days, compare):
     compare(days(range(20)), columns="x")
     for day in range(20, 24):
         assert compare(days([day], shift=0.06), columns="x") == 1
+
+
+def test_a_backfill_does_not_cost_the_next_night_its_cache(configure, lake, rng):
+    dates = [START.date() + timedelta(days=k) for k in range(80)]
+    folder = lake({f"day={day}/p.parquet": {"x": rng.normal(size=2000)} for day in dates})
+    time = {"column": "day", "window": "30d"}
+    config = configure(folder, columns="x", time=time, incremental=True)
+    nights = [70, 30, 71, 31, 68, 72]
+    read = [pipeline.run(config, as_of=dates[k]).manifest["files_read"] for k in nights]
+    assert read[:4] == [30, 30, 1, 1] and read[4] <= 3 and read[5] == 1

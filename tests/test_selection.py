@@ -238,3 +238,50 @@ def test_many_times_round_a_clock_change_convert_as_single_ones_do(zone):
         starts, codes = bucket_starts(np.array(together), "hour", zone)
         local = pc.local_timestamp(wanted).cast(pa.int64()).to_numpy()
         assert (starts[codes] == together - local % 3_600_000_000).all()
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("operator", "value", "rows"),
+    [(">=", 2.3, 2), ("<=", 2.3, 2), ("==", 2.3, 1), ("in", [2.2], 1)],
+)
+def test_narrow_floats_are_compared_in_their_own_type(run, write, kind, operator, value, rows):
+    folder = write({"x": np.array([2.2, 2.3, 2.4], kind)}, row_group_size=1)
+    assert used(run(folder, filter=["x", operator, value], **COUNTING)) == rows
+
+
+def test_a_float32_on_a_limit_is_inside_it(run):
+    result = run({"x": np.float32([2.3, 2.4])}, support=[2.3, 2.4], statistics=True, **COUNTING)
+    assert (result.summary["min"][0].as_py(), result.summary["max"][0].as_py()) == (2.3, 2.4)
+
+
+@pytest.mark.parametrize("column", ["ts", "TS"])
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_files_own_column_wins_over_its_folder(run, lake, column, suffix):
+    def content(day):
+        times = [datetime(2026, 1, day) + timedelta(minutes=6 * k) for k in range(240)]
+        text = f"x,{column}\n" + "".join(f"1,{moment}\n" for moment in times)
+        return text if suffix == "csv" else {"x": [1.0] * 240, column: times}
+
+    folder = lake({f"ts=2026-01-0{day}/p.{suffix}": content(day) for day in (1, 2, 3, 4)})
+    options = {"as_of": "2026-01-04", "time": {"column": "ts", "window": "36h"}, **COUNTING}
+    assert used(run(folder, **options)) == 360
+    assert used(run(folder / "ts=2026-01-02", **options)) == 120
+    assert used(run(folder, filter=["ts", ">=", datetime(2026, 1, 4, 12)], **COUNTING)) == 120
+
+
+def test_a_folder_that_its_files_only_repeat_still_prunes(run, lake):
+    folder = lake({f"k={k}/p.parquet": {"x": [1.0], "k": [k]} for k in range(6)})
+    assert len(run(folder, filter=["k", "==", 3], **COUNTING).manifest["inputs"]) == 1
+
+
+def test_rows_to_score_that_all_lack_an_estimate_are_refused(run, write):
+    def day(number, rows):
+        return {"x": np.arange(rows, dtype=float), "t": [date(2026, 1, number)] * rows}
+
+    options = {"time": {"column": "t", "bucket": "day"}, **COUNTING}
+    today, tomorrow = write(day(1, 9)), write(day(2, 776))
+    with pytest.raises(DataError, match=r"all 776 .*\(period\).*input\.time\.bucket"):
+        run(today, score={"path": str(tomorrow)}, **options)
+    result = run(today, score={"path": [str(today), str(tomorrow)]}, **options)
+    assert "776 row(s) have no score" in result.manifest["warnings"][0]

@@ -1,7 +1,5 @@
 """`sheather_jones`, `cv`, the rounding floor, shared bandwidths and lists of `adjust`."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import reference_selectors as brute
@@ -12,7 +10,6 @@ from pipeline.kde.bandwidth import cross_validation
 from pipeline.kde.statistics import binning
 
 SELECTORS = ["sheather_jones", "cv"]
-R_DATA = Path(__file__).parents[2] / "shared/data"
 
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -28,13 +25,20 @@ def chosen(data, rule, **options):
     return model.fit(np.reshape(data, (len(data), -1)), **options).bandwidth_
 
 
-@pytest.mark.skipif(not R_DATA.exists(), reason="R's data sets are under the GPL, and not here")
 @pytest.mark.parametrize(
-    ("file", "column", "expected"),
-    [("faithful", 0, 0.139684), ("faithful", 1, 2.496878), ("galaxies", 0, 638.2616)],
+    ("draw", "expected"),
+    [
+        (lambda r: r.normal(size=300), 0.3247731),
+        (lambda r: np.r_[r.normal(2, 0.25, 100), r.normal(4.3, 0.4, 170)], 0.1375091),
+        (lambda r: r.lognormal(size=1000), 0.1299242),
+        (lambda r: np.r_[r.normal(54, 6, 100), r.normal(80, 6, 170)].round(), 2.402991),
+        (lambda r: 20000 + 2000 * r.standard_t(3, 30), 1063.635),
+    ],
 )
-def test_sheather_jones_matches_r(file, column, expected):
-    x = np.loadtxt(R_DATA / f"{file}.csv", delimiter=",", skiprows=1, usecols=column)
+def test_sheather_jones_matches_r(draw, expected):
+    """The values are R 4.2.2's `bw.SJ(x, nb = 1e6, tol = 1e-10)`. NumPy keeps the streams of
+    `RandomState` the same for ever."""
+    x = draw(np.random.RandomState(1))
     assert chosen(x, "sheather_jones") == pytest.approx(expected, rel=1e-3)
 
 

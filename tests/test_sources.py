@@ -244,3 +244,19 @@ def test_a_file_replaced_between_scans_is_noticed(run, write, monkeypatch):
     monkeypatch.setattr(estimation, "fit", replace_then_fit)
     with pytest.raises(DataError, match="changed during the run"):
         run(folder, columns="x")
+
+
+@pytest.mark.parametrize("name", ["a.parquet.snappy", "a.parquet.gzip", "a.snappy.PARQUET"])
+def test_the_codec_may_stand_on_either_side_of_the_suffix(run, lake, name):
+    manifest = run(lake({name: {"x": [1, 2]}, "b.parquet": {"x": [4]}}), columns="x").manifest
+    assert (manifest["rows"]["used"], manifest["warnings"]) == (3, [])
+
+
+@pytest.mark.parametrize("other", [pa.uint64(), pa.float64()], ids=str)
+def test_keys_that_no_common_type_holds_are_refused(run, lake, other):
+    files = {
+        "a.parquet": {"x": [1.0], "k": pa.array([2**53 + 1])},
+        "b.parquet": {"x": [1.0], "k": pa.array([2**63], pa.uint64()).cast(other, safe=False)},
+    }
+    with pytest.raises(pipeline.DataError, match=r"\.parquet: the group key 'k' .* one type"):
+        run(lake(files), columns="x", group_by="k", bandwidth=1)

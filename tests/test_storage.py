@@ -9,7 +9,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -21,7 +21,8 @@ from pipeline.cli import main
 from pipeline.errors import TransientError
 from pipeline.kde import estimation
 from pipeline.outputs import publishing
-from pipeline.storage import remote
+from pipeline.outputs.closing import closing_summary
+from pipeline.storage import place_at, remote
 
 
 def upload(folder, place):
@@ -138,8 +139,8 @@ def test_missing_buckets_and_stalled_servers(run, configure, bucket, monkeypatch
         run("s3://no-such-bucket/x", columns="x")
     with pytest.raises(pipeline.ConfigError, match="Check the scheme"):
         run("nowhere://bucket/x", columns="x")
-    monkeypatch.setitem(remote._S3_CLIENT, "read_timeout", 0.05)
-    monkeypatch.setitem(remote._S3_CLIENT, "retries", {"total_max_attempts": 1})
+    monkeypatch.setattr(remote, "READ_SECONDS", 0.05)
+    monkeypatch.setattr(remote, "TRIES", 2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(TransientError, match="Cannot list s3://"):
@@ -166,6 +167,86 @@ def test_a_late_run_for_an_older_window_is_not_the_latest(job, output):
     assert pipeline.run(config, as_of="2026-01-06").reused
     assert whole(output).path == newer.path
     assert count_runs(output) == 2
+
+
+def test_keep_runs_keeps_the_newest_windows_and_says_what_went(job, output):
+    config = job(time={"column": "t", "window": "3d"}, keep_runs=3, bandwidth=1)
+    runs = {day: pipeline.run(config, as_of=f"2026-01-0{day}") for day in (7, 8, 9, 2, 3)}
+    assert [day for day, run in runs.items() if (run.place / "manifest.json").exists()] == [
+        7,
+        8,
+        9,
+        3,
+    ]
+    assert runs[3].deleted_runs == [runs[2].manifest["run_id"]] and not runs[2].deleted_runs
+    assert runs[2].manifest["run_id"] in closing_summary(runs[3]).partition("Deleted")[2]
+
+
+def test_a_run_made_before_its_as_of_outranks_no_other(job, output):
+    config, ahead = job(time={"column": "t", "window": "90y"}), datetime.now() + timedelta(days=30)
+    early = pipeline.run(config, as_of=ahead)
+    assert whole(output).path == early.path and pipeline.run(config, as_of=ahead).reused
+    nightly = pipeline.run(config, as_of="2026-01-09")
+    assert whole(output).path == nightly.path
+    early = pipeline.run(config, as_of=ahead, force=True)
+    assert whole(output).path == nightly.path and "has not yet come" in closing_summary(early)
+
+
+def test_a_mount_with_no_links_gets_copies(configure, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EOPNOTSUPP, "Operation not supported")
+
+    linked = pipeline.run(configure({"x": [1, 2]}))
+    monkeypatch.setattr(os, "symlink", refuse)
+    for rows in ([1, 2, 3], [1, 2, 3, 4]):
+        pipeline.run(configure({"x": rows}))
+        assert whole(place_at(f"{tmp_path}/out")).manifest["rows"]["used"] == len(rows)
+    assert linked.damaged() == []
+
+
+def test_the_local_scheme_is_the_disk(configure, tmp_path):
+    config = configure({"x": [1, 2]})
+    config["output"]["path"] = f"local://{tmp_path}/out"
+    assert pipeline.run(config).path == (tmp_path / "out/latest").resolve()
+
+
+@pytest.mark.parametrize(
+    ("path", "rows"),
+    [
+        ("*/*.parquet", None),
+        ("p*/*.parquet", 3),
+        ("plain/**.parquet", 3),
+        ("plain/**/*.parquet", 7),
+        ("plain/**", 7),
+        ("plain/[a]*", 1),
+        ("pl?in/deep", 4),
+        ("spark", 5),
+        ("spark/*.parquet", 5),
+        ("unmarked", None),
+    ],
+)
+def test_globs_and_markers_mean_the_same_on_every_store(run, lake, output, tmp_path, path, rows):
+    files = {
+        "plain/a.parquet": 1,
+        "plain/b.parquet": 2,
+        "plain/deep/c.parquet": 4,
+        "delta/d.parquet": 8,
+    }
+    # One write was overwritten, two were committed, and one never was. A task ran twice, too.
+    files |= {f"spark/part-0-tid-{k}-x.parquet": 2**k for k in range(4)}
+    files |= {"spark/part-1-tid-2-x.parquet": 16, "unmarked/a.parquet": 1}
+    markers = {f"spark/_started_{k}": "" for k in range(4)} | {"unmarked/_started_7": ""}
+    for k, removed in {0: [], 1: [], 2: ["part-0-tid-1-x.parquet"]}.items():
+        commit = {"added": [f"part-0-tid-{k}-x.parquet"], "removed": removed}
+        markers[f"spark/_committed_{k}"] = json.dumps(commit)
+    tables = {name: {"x": np.arange(float(count))} for name, count in files.items()}
+    folder = lake(tables | markers | {"delta/_delta_log/0.json": "{}"})
+    root = upload(folder, output / "lake") if output.remote else folder
+    if rows is None:
+        with pytest.raises(pipeline.DataError, match=r"Delta Lake|_started_7 marks a write"):
+            run(f"{root}/{path}", columns="x")
+    else:
+        assert run(f"{root}/{path}", columns="x", bandwidth=1).manifest["rows"]["used"] == rows
 
 
 def test_keep_runs_deletes_only_what_runs_wrote(job, output):

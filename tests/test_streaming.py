@@ -7,13 +7,12 @@ from pipeline.config import Input
 from pipeline.sources.dataset import split
 from pipeline.sources.formats import inspect, read_batches
 from pipeline.sources.listing import list_files
-from pipeline.sources.partition import Allowance
 from pipeline.sources.wanted import Wanted
 
 
 def partitions_of(folder):
     wanted = Wanted(Input(path=folder, columns="x"))
-    return [inspect(file, wanted, Allowance()) for file in list_files([str(folder)], "out").files]
+    return [inspect(file, wanted, 0) for file in list_files([str(folder)], "out").files]
 
 
 def test_work_is_split_by_row_groups(write):

@@ -11,24 +11,6 @@ from reference import error
 
 import pipeline
 from pipeline.cli import main
-from pipeline.engine import scanner, tiles
-from pipeline.kde import grid
-from pipeline.kde.tiling import heap, layout
-
-
-@pytest.fixture
-def tiny_tiles(monkeypatch):
-    def use():
-        monkeypatch.setattr(grid, "TILED_ABOVE", 100)
-        monkeypatch.setattr(layout, "_LEAST_SIDE", (64, 16, 8))
-        monkeypatch.setattr(layout, "_MOST_SIDE", (64, 16, 8))
-        monkeypatch.setattr(layout, "_CELLS_OF_MANY_GROUPS", 300)
-        monkeypatch.setattr(heap, "_FEW_NUMBERS", 100)
-        monkeypatch.setattr(tiles, "HELD_BY_A_TASK", 2000)
-        monkeypatch.setattr(tiles, "CELLS_PER_TASK", 1000)
-        monkeypatch.setattr(scanner, "_LEAST_ROWS", 700)
-
-    return use
 
 
 @pytest.fixture

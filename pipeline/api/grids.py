@@ -60,8 +60,7 @@ class Density:
         from pipeline.outputs.slide import Slide, draw_slide
 
         slide = Slide(
-            self.grid,
-            self.values.reshape(-1, *self.grid.size),
+            [(self.grid, values) for values in self.values.reshape(-1, *self.grid.size)],
             self.names,
             self.quantity,
             self._caption(),

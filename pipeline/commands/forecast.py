@@ -1,5 +1,6 @@
 """`plan`: what a job would do, from its footers and a pilot run on a few batches."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,10 +18,14 @@ from pipeline.errors import DataError
 from pipeline.kde import estimation
 from pipeline.kde.bandwidth.selectors import SELECTORS
 from pipeline.kde.fit import Fit
-from pipeline.kde.grid import check_requested
+from pipeline.kde.grid import TILED_ABOVE, check_requested
 from pipeline.kde.points import BATCH_ROWS
 from pipeline.kde.settings import Settings
+from pipeline.kde.tiling.sums import Tiled
+from pipeline.outputs.georeference import projection_of
+from pipeline.outputs.surfaces import Surface
 from pipeline.outputs.wording import bandwidth_text, bytes_text
+from pipeline.outputs.writers import check_installed, check_raster_size
 from pipeline.progress import Silence
 from pipeline.sources.clock import Window
 from pipeline.sources.dataset import Dataset, split
@@ -73,14 +78,15 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
         try:
             find_groups(pilot, folder)
             fit = _pilot_fit(DaskScanner(pilot, folder), settings, dataset.rows / pilot.rows)
+            _check_outputs(config, fit)
         except DataError as error:
             if pilot.rows == dataset.rows:
                 raise
             lines["Stopped"] = f"In a pilot run on {pilot.rows:,} rows: {error}"
             return Forecast(lines)
-    if pilot.rows < dataset.rows:
-        lines["Pilot"] = f"{pilot.rows:,} rows; what follows is projected from them"
-    return _describe(config, dataset, fit, dataset.rows / pilot.rows, lines)
+        if pilot.rows < dataset.rows:
+            lines["Pilot"] = f"{pilot.rows:,} rows; what follows is projected from them"
+        return _describe(config, dataset, fit, dataset.rows / pilot.rows, lines)
 
 
 def _pilot_fit(scanner: DaskScanner, settings: Settings, growth: float) -> Fit:
@@ -91,6 +97,42 @@ def _pilot_fit(scanner: DaskScanner, settings: Settings, growth: float) -> Fit:
             settings, bandwidth=rule, adjust=tuple(a * shrink for a in settings.adjust)
         )
     return estimation.fit(estimation.summarise(scanner, settings))
+
+
+def _check_outputs(config: Config, fit: Fit) -> None:
+    """Refuse what `run` would refuse once it has the grid."""
+    formats = config.output.formats if fit.grid else ()
+    check_installed(formats)
+    check_raster_size(formats, fit.grid)
+    if fit.tiled and config.output.sparse is False and "parquet" in formats:
+        Tiled.of(fit).check_whole()
+    if "h3" in formats:
+        from pipeline.outputs.formats.h3 import area_covered, checked_count
+
+        surfaces = _pilot_surfaces(fit)
+        km2 = max(area_covered(surface, 1.0, projection_of(config)) for surface in surfaces)
+        if fit.tiled and fit.smoothings:  # Coarse cells overstate what a few narrow kernels cover.
+            kernel = np.prod(8 * fit.bandwidth.max(axis=0) * fit.settings.kernel.deviation)
+            km2 = min(km2, fit.census.rows.max() * kernel / (1 if fit.settings.sphere else 1e6))
+        checked_count(km2, config.output.h3_resolution)
+
+
+def _pilot_surfaces(fit: Fit) -> list[Surface]:
+    """Return the pilot's estimates, on coarser cells if its grid is too large to hold."""
+    assert fit.grid is not None
+    if fit.tiled:
+        shrink = math.sqrt(TILED_ABOVE / fit.grid.cells / len(fit.bandwidth))
+        grid = replace(fit.grid, size=tuple(max(int(n * shrink), 1) for n in fit.grid.size))
+        models = [replace(model, grid=grid, cell_means=True) for model in fit.models]
+        fit = replace(fit, grid=grid, models=models)
+    on_grid = estimation.evaluate(fit)
+    totals = (
+        fit.census.weight[fit.group_of] if fit.settings.intensity else np.ones(len(fit.bandwidth))
+    )
+    return [
+        Surface.whole(estimate, on_grid.grid, totals[estimate], on_grid.values[estimate])
+        for estimate in np.flatnonzero(fit.census.present[fit.group_of]).tolist()
+    ]
 
 
 def _passes(config: Config, settings: Settings, tiled: bool) -> int:

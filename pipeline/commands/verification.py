@@ -51,9 +51,10 @@ def verify(path: str, progress: Progress) -> str:
         own = {entry["path"] for entry in manifest["inputs"]}
         files = [file for file in inputs.listing.files if file.path in own]
         added = len(inputs.listing.files) - len(files)
+        unversioned = any(not file.entry.version for file in files)
+        state = "of the same size; their store gives no version" if unversioned else "unchanged"
         lines.append(
-            f"Inputs        {len(own):,} file(s) unchanged"
-            + f"; {added:,} added since" * bool(added)
+            f"Inputs        {len(own):,} file(s) {state}" + f"; {added:,} added since" * bool(added)
         )
         if result.parts(DENSITY):
             inputs = replace(inputs, listing=replace(inputs.listing, files=files))

@@ -11,8 +11,8 @@ from ruamel.yaml.error import YAMLError
 
 from pipeline.config.checks import check_estimate
 from pipeline.config.estimate import Estimate, GridOptions
+from pipeline.config.paths import holds_credentials, public_options
 from pipeline.config.schema import Config
-from pipeline.config.secrecy import holds_credentials, public_options
 from pipeline.config.section import Section
 from pipeline.config.values import ExplainedError, listed, suggest
 from pipeline.errors import ConfigError
@@ -29,7 +29,7 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
     else:
         data, base, origin = _read(Path(source)), Path(source).absolute().parent, str(source)
     for override in overrides:
-        _apply(override, data)
+        apply_override(override, data)
     try:
         return Config.model_validate(data, context={"base": base})
     except ValidationError as error:
@@ -99,6 +99,8 @@ def _parse(text: str | bytes, origin: str) -> Any:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    if holds_credentials(str(path).replace(":/", "://")):
+        raise ConfigError("The config must be a file, and not a URL with credentials.")
     try:
         data = _parse(path.read_bytes(), str(path))
     except OSError as error:
@@ -108,7 +110,7 @@ def _read(path: Path) -> dict[str, Any]:
     return data
 
 
-def _apply(override: str, data: dict[str, Any]) -> None:
+def apply_override(override: str, data: dict[str, Any]) -> None:
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise ConfigError(f"--set {override:.20}... is not of the form section.key=VALUE.")

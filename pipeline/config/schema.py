@@ -54,10 +54,27 @@ def _switch(value: Any) -> Any:
     return {} if value is True else None if value is False else value
 
 
+def _delimiter(text: str) -> str:
+    text = "\t" if text in ("\\t", "tab") else text
+    if len(text) != 1 or text in '"\r\n':
+        raise ValueError("expected one character, other than a quote or a line break")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("not a text encoding that Python knows, such as cp1252") from None
+    return name
+
+
 class Csv(Section):
-    delimiter: Name | None = None
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    quote: Literal['"', ""] = '"'
+    escape: Literal["\\"] | None = None
     decimal: Literal[".", ","] | None = None
-    encoding: Annotated[Literal["utf-8", "utf-16", "latin-1"], AnyCase] = "utf-8"
+    encoding: Annotated[str, AnyCase, AfterValidator(_encoding)] = "utf-8"
 
 
 class Input(Section):
@@ -76,7 +93,7 @@ class Input(Section):
     csv: Csv = Field(default_factory=Csv)
     storage_options: StorageOptions = Field(default_factory=dict)
 
-    # What a geometry's files turn out to say: whether it is on the sphere, and its flat CRS.
+    # What a geometry's files turn out to say: whether it is on the sphere, and its CRS.
     _space: tuple[bool, str | None] | None = PrivateAttr(None)
 
     @property
@@ -85,7 +102,12 @@ class Input(Section):
 
     @property
     def flat_crs(self) -> str | None:
-        return self._space[1] if self._space else self.crs
+        return None if self.sphere else self._space[1] if self._space else self.crs
+
+    @property
+    def geographic_crs(self) -> str | None:
+        """The system of a geometry on the sphere, if its points must be moved into WGS 84."""
+        return self._space[1] if self._space and self.sphere else None
 
     @property
     def coordinates(self) -> list[str]:
@@ -136,6 +158,7 @@ class Output(Section):
         Field(min_length=1, max_length=100),
     ] = Field(default_factory=lambda: [0.5, 0.95])
     h3_resolution: Annotated[int, Field(ge=0, le=15, strict=True)] = 6
+    sparse: Annotated[bool | Literal["auto"], AnyCase] = "auto"
     statistics: bool = False
     rename: dict[Name, Name] = Field(default_factory=dict)
     keep_runs: Count | None = None
@@ -225,6 +248,8 @@ class Config(Section):
             with contextlib.suppress(ExplainedError):
                 self._in_space(True, None)
                 return self
+            self._in_space(False, "some projection")
+            return self
         return self._check()
 
     def _check(self) -> Self:

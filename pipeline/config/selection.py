@@ -19,6 +19,8 @@ from pipeline.config.values import AnyCase, ExplainedError, Name, listed, one_of
 
 OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
 
+_DIRECTIVES = "YymdbBjaAHIpMSfz"  # Those of strptime that mean the same everywhere.
+
 _UNITS = {
     "minute": ("min", "mins"),
     "hour": ("h", "hr"),
@@ -107,12 +109,38 @@ def duration(text: str) -> tuple[int, str]:
 
 
 def _cron(text: str) -> str:
+    """Prefect runs the schedule, but is too slow to load for a check. So this takes only the part
+    of cron's dialects that Prefect and `cronsim` read alike."""
     from cronsim import CronSim, CronSimError
 
+    fields, example = text.upper().split(), 'Give five fields, such as "0 3 * * *"'
+    if len(fields) != 5:
+        raise ValueError(f"it has {len(fields)} field(s). {example}")
+    *_, day, _, weekday = fields
     try:
         CronSim(text, datetime(2000, 1, 1))
+        CronSim(" ".join([*fields[:4], "*"]), datetime(2000, 1, 1))  # There is no 30 February.
     except CronSimError as error:
-        raise ValueError(f'{error}. Give five fields, such as "0 3 * * *"') from None
+        raise ValueError(f"{error}. {example}") from None
+    if "W" in day or re.search(r"L|(^|,)\w+/|,.*#|#.*,", weekday):
+        raise ValueError("schedulers differ on such days. Use plain days, ranges and lists")
+    if "*" not in (day, weekday) and re.search(r"[*#]", day + weekday):
+        raise ValueError(
+            "schedulers differ on whether both day fields must hold here, or either. Leave one as *"
+        )
+    return text
+
+
+def _time_format(text: str) -> str:
+    directives = re.findall(r"%(.?)", text)
+    fields = [directive for directive in directives if directive != "%"]
+    if not set(fields) <= set(_DIRECTIVES) or len(set(fields)) < len(fields):
+        known = " ".join(f"%{directive}" for directive in _DIRECTIVES)
+        raise ValueError(f"a format may use each of these once: {known}")
+    if not {"Y", "y"} & set(fields):
+        raise ValueError("a format needs the year, as %Y or %y")
+    if ("I" in fields) != ("p" in fields):
+        raise ValueError("%I and %p go together; %H is the hour from 0 to 23")
     return text
 
 
@@ -125,6 +153,7 @@ class Time(Section):
     window: Annotated[str, BeforeValidator(lambda v: duration(str(v)) and v)] | None = None
     timezone: Zone = "UTC"
     day_first: bool | None = None
+    format: Annotated[str, AfterValidator(_time_format)] | None = None
 
     @model_validator(mode="after")
     def _has_a_use(self) -> Self:

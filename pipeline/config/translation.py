@@ -11,6 +11,7 @@ from pipeline.config.schema import Config
 from pipeline.config.values import kilometres, listed
 from pipeline.errors import ConfigError
 from pipeline.kde.arrays import Floats
+from pipeline.kde.grid import MAX_TILED_CELLS
 from pipeline.kde.kernel import Kernel
 from pipeline.kde.settings import GridSettings, Settings
 
@@ -25,7 +26,15 @@ def job_settings(config: Config) -> Settings:
         statistics=config.output.statistics,
         described=True,
         may_tile=config.estimate.method != "knn",
+        most_sparse_cells=_most_sparse_cells(config),
     )
+
+
+def _most_sparse_cells(config: Config) -> int:
+    """An automatic grid may be vast and nearly empty, unless an output pays for its empty cells."""
+    if config.estimate.method == "knn" or config.output.sparse is False:
+        return 0
+    return 1 << 32 if "cog" in config.output.formats else MAX_TILED_CELLS
 
 
 def estimate_settings(

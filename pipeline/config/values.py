@@ -10,7 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo
 
-from pipeline.config.secrecy import holds_credentials, public_options
+from pipeline.config.paths import public_options, resolved_path
+from pipeline.errors import ConfigError
 
 _LENGTH = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*(km|m)\s*", re.IGNORECASE)
 
@@ -49,17 +50,10 @@ def _not_a_flag(value: Any) -> Any:
 def _path(value: Any, info: ValidationInfo) -> str:
     if not isinstance(value, str | os.PathLike) or not str(value).strip():
         raise ValueError("expected a path")
-    text = os.fspath(value).removeprefix("file://")
-    if holds_credentials(text):
-        raise ExplainedError(
-            "a URL must not hold credentials, as it is logged and stored. Put them in the "
-            "environment, or in storage_options"
-        )
-    if "://" in text:
-        return text.strip().rstrip("/")
-    return os.path.abspath(
-        os.path.join((info.context or {}).get("base", ""), os.path.expanduser(text))
-    )
+    try:
+        return resolved_path(value, (info.context or {}).get("base", ""))
+    except ConfigError as error:
+        raise ExplainedError(str(error)) from None
 
 
 def sizes(value: Any, words: Sequence[str]) -> str | list[float]:

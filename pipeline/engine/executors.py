@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, Protocol
 
@@ -12,6 +11,7 @@ from dask.task_spec import Task
 from threadpoolctl import ThreadpoolController
 
 from pipeline.config import Cluster
+from pipeline.engine.thread_pool import ThreadPool
 from pipeline.sources.files import DataFile
 from pipeline.storage import Place
 
@@ -34,8 +34,8 @@ _native_pools = cache(ThreadpoolController)
 class Threads:
     """Dask's threaded scheduler: no port, no start-up, and one memory."""
 
-    def __init__(self, pool: ThreadPoolExecutor) -> None:
-        self.pool, self.threads = pool, pool._max_workers
+    def __init__(self, pool: ThreadPool) -> None:
+        self.pool, self.threads = pool, pool.size
 
     def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
         """They see what this process sees."""
@@ -69,12 +69,12 @@ def open_executors(
     remote = cluster.distributed
     threads = None if remote else cluster.threads
     waiting = 3 if any("://" in path for path in paths) else 1  # On a network, threads mostly wait.
-    with ThreadPoolExecutor(threads or waiting * dask.system.CPU_COUNT, "kde-pipeline") as pool:
+    with ThreadPool(threads or waiting * dask.system.CPU_COUNT) as pool:
         local = Threads(pool)
         if not remote:
             yield local, local
             return
         from pipeline.engine.workers import Workers  # Importing distributed takes half a second.
 
-        with contextlib.closing(Workers(cluster)) as workers:
+        with Workers(cluster) as workers:
             yield workers, local

@@ -17,11 +17,13 @@ from pipeline.kde.kept.stand_ins import stand_ins
 from pipeline.kde.kept.survey import summarise_kept
 from pipeline.kde.summary import Summary
 from pipeline.sources.clock import Window
+from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import Dataset, RowsRead, check_partitions
 from pipeline.sources.files import DataFile
-from pipeline.sources.formats.geometry import space_of
+from pipeline.sources.groups import with_text_alike
 from pipeline.sources.listing import Listing, list_files
 from pipeline.sources.memory import Held
+from pipeline.sources.pruning import prune
 from pipeline.sources.queries import QueryTable
 from pipeline.sources.wanted import Wanted
 from pipeline.storage import Place
@@ -41,7 +43,7 @@ class Inputs:
         source, score, output = config.input, config.score, config.output.path
         wanted, options = Wanted(source, window), source.storage_options
         listing = list_files(source.path, output, options)
-        listing = replace(listing, files=wanted.among(listing.files))
+        listing = replace(listing, files=prune(listing.files, wanted))
         to_score = (
             list_files(score.path, output, options, "score.path") if score and score.path else None
         )
@@ -51,11 +53,11 @@ class Inputs:
     def files(self) -> list[DataFile]:
         return self.listing.files + (self.to_score.files if self.to_score else [])
 
-    def open(self, folder: Folder, cache: Place | None = None) -> "Opened":
+    def open(self, folder: Folder, cache: Place | None = None, backfill: bool = False) -> "Opened":
         """The table to score is opened too, so that a mistake in it costs no wait."""
         # A search looks at the rows in ways that follow from all of them together.
         files, searching = self.listing.files, job_settings(self.config).searches
-        index = Index(cache, self.config) if cache and not searching else None
+        index = Index(cache, self.config, files, backfill) if cache and not searching else None
         wanted = replace(self.wanted, exact_spans=bool(index and self.wanted.window))
         partitions = inspect_files(files, wanted, folder, index.known(files) if index else {})
         dataset, config = open_dataset(self.listing, partitions, self.config, self.wanted)
@@ -81,7 +83,9 @@ class Inputs:
             source = source.model_copy(update={"weight": None, "filter": [], "time": time})
             wanted = Wanted(source, None, wanted.also)
         found = inspect_files((self.to_score or self.listing).files, wanted, folder)
-        partitions = list(map(wanted.within_window, found))
+        fitted = dataset.partitions  # A key that is text there must be text here.
+        partitions = [*fitted, *map(wanted.within_window, found)]
+        partitions = with_text_alike(partitions, wanted.keys)[len(fitted) :]
         check_partitions(partitions, wanted)
         if source.geometry:
             space_of([*dataset.partitions, *partitions], source.geometry, source.crs)

@@ -8,33 +8,28 @@ from pipeline.config import Config
 from pipeline.engine.folding import Folder
 from pipeline.engine.scanner import rows_per_task
 from pipeline.errors import DataError
+from pipeline.sources.crs import check_crs, space_of
 from pipeline.sources.dataset import REMEMBERED_BYTES, Dataset, check_partitions
 from pipeline.sources.files import DataFile
 from pipeline.sources.formats import inspect
-from pipeline.sources.formats.geometry import check_crs, space_of
-from pipeline.sources.groups import Groups, merge_counts
+from pipeline.sources.groups import Groups, merge_counts, with_text_alike
 from pipeline.sources.listing import Listing
-from pipeline.sources.partition import Allowance, Partition
+from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
 from pipeline.sources.wanted import Wanted
 
 _FOOTERS_PER_TASK = 256
 
 
-def _inspect_all(wanted: Wanted, lot: Sequence[tuple[DataFile, Allowance]]) -> list[Partition]:
-    return [inspect(file, wanted, allowance) for file, allowance in lot]
+def _inspect_all(wanted: Wanted, lot: Sequence[tuple[DataFile, float]]) -> list[Partition]:
+    return [inspect(file, wanted, room) for file, room in lot]
 
 
-def _allowances(files: Sequence[DataFile], folder: Folder) -> list[tuple[DataFile, Allowance]]:
-    """This process's threads and memory, shared out by the files' sizes."""
-    if folder.workers is not folder.local:
-        return [(file, Allowance()) for file in files]
+def _with_room(files: Sequence[DataFile], folder: Folder) -> list[tuple[DataFile, float]]:
+    """Share out this process's memory by the files' sizes. Workers keep nothing."""
+    room = REMEMBERED_BYTES if folder.workers is folder.local else 0
     whole = sum(file.entry.size for file in files) or 1
-    shares = ((file, file.entry.size / whole) for file in files)
-    return [
-        (file, Allowance(max(round(share * folder.local.threads), 1), share * REMEMBERED_BYTES))
-        for file, share in shares
-    ]
+    return [(file, room * file.entry.size / whole) for file in files]
 
 
 def inspect_files(
@@ -44,7 +39,7 @@ def inspect_files(
     new = [file for file in files if file.path not in known]
     slow = any(file.is_csv or "://" in file.path for file in new)
     each = min(len(new) // 64 + 1, _FOOTERS_PER_TASK) if slow else _FOOTERS_PER_TASK
-    allowed = _allowances(new, folder)
+    allowed = _with_room(new, folder)
     lots = [allowed[k : k + each] for k in range(0, len(new), each)]
     found = folder.each("Reading footers", partial(_inspect_all, wanted), lots)
     by_path = {**known, **{partition.file.path: partition for partition in found}}
@@ -56,7 +51,7 @@ def open_dataset(
 ) -> tuple[Dataset, Config]:
     """The rows in the window, and the config with a geometry's space resolved."""
     source, whole = config.input, sum(sum(partition.row_groups) for partition in partitions)
-    partitions = [wanted.within_window(partition) for partition in partitions]
+    partitions = with_text_alike(list(map(wanted.within_window, partitions)), wanted.keys)
     check_partitions(partitions, wanted)
     if not (rows := sum(partition.rows for partition in partitions)):
         if whole or not partitions:

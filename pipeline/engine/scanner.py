@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pipeline.engine.folding import Folder
+from pipeline.engine.thread_pool import stop_if_abandoned
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Ints
 from pipeline.kde.points import BATCH_ROWS, Points, joined
@@ -99,6 +100,7 @@ def _scan_lot(read: ReadStretch, lot: _Lot) -> _Scanned:
     state, dropped = lot.reduction.start(), Counter[str]()
     batches = lot.own(read(lot.stretch, dropped))
     for points in joined(batches) if getattr(lot.reduction, "long_batches", False) else batches:
+        stop_if_abandoned()
         lot.reduction.add(state, points)
     dropped = Counter() if lot.share else dropped
     if close := getattr(lot.reduction, "close", None):

@@ -108,8 +108,9 @@ class _FinishTiles:
     digester: Digester
     write: TileWriter
 
-    def __call__(self, lot: tuple[int, list[tuple[str, int, int]]]) -> _Finished:
-        (number, stretches), scratch = lot, self.sorting.scratch
+    def __call__(self, lot: tuple[int, list[tuple[str, int, int]], Ints]) -> _Finished:
+        """The lot is a number, the stretches of scratch files to read, and the empty tiles."""
+        (number, stretches, empty), scratch = lot, self.sorting.scratch
         heap, digests = Heap(self.sorting.tiled, self.sorting.weighted), []
         for name, start, stop in stretches:
             with scratch.failing_as(PipelineError, "read scratch files in"):
@@ -128,22 +129,38 @@ class _FinishTiles:
             for block in heap.finish():
                 digests.append(self.digester(block))
                 yield block
+            yield from map(self.sorting.tiled.tiling.empty_block, empty.tolist())
 
         checksums = self.write(number, blocks())
         return _Finished(sum(digests, Digest()), checksums, heap.methods)
 
 
 def evaluate_in_tiles(
-    fit: Fit, tiled: Tiled, weighted: bool, folder: Folder, scratch: Place, write: TileWriter
+    fit: Fit,
+    tiled: Tiled,
+    weighted: bool,
+    folder: Folder,
+    scratch: Place,
+    write: TileWriter,
+    every_tile: bool,
 ) -> tuple[GridValues, dict[str, str]]:
+    """With `every_tile`, those that no row reaches are written too."""
     sorting, digester = _SortByTile(tiled, weighted, scratch), Digester(fit, tiled.tiling)
+    if every_tile:
+        tiled.check_whole()
     found = fit.summed.scan("Sorting rows by tile", sorting)
     tiled.check_filled(len(found.tiles))
-    buckets = sorting.bucket(found.tiles)
-    firsts = buckets[:: max(CELLS_PER_TASK // tiled.tiling.cells, 1)]
+    written = np.arange(tiled.tiling.tiles) if every_tile else found.tiles
+    empty = np.setdiff1d(written, found.tiles)
+    firsts = sorting.bucket(written)[:: max(CELLS_PER_TASK // tiled.tiling.cells, 1)]
     cuts = [0, *np.unique(firsts)[1:].tolist(), _BUCKETS]
+    empty_by_lot = np.split(empty, sorting.bucket(empty).searchsorted(cuts[1:-1]))
     lots = [
-        (number, [(name, int(at[a]), int(at[b])) for name, at in found.spills if at[a] < at[b]])
+        (
+            number,
+            [(name, int(at[a]), int(at[b])) for name, at in found.spills if at[a] < at[b]],
+            empty_by_lot[number],
+        )
         for number, (a, b) in enumerate(itertools.pairwise(cuts))
     ]
     work = _FinishTiles(sorting, digester, write)

@@ -2,10 +2,12 @@
 
 import contextlib
 import logging
+import os
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import dask.config
 from dask.task_spec import Task
@@ -27,6 +29,18 @@ class _Client(Client):
         """Dask's would wait twice the timeout to close a client that never connected."""
 
 
+def _unstaffed(states: set[str], seconds: float) -> TransientError:
+    if "paused" in states:
+        return TransientError(
+            f"Every Dask worker has been paused for {seconds:g} s, for want of memory. Give the "
+            "workers more memory or fewer threads; `kde-pipeline plan` says how much a job needs."
+        )
+    return TransientError(
+        f"The Dask cluster has had no workers for {seconds:g} s. Start some, or raise "
+        "cluster.timeout."
+    )
+
+
 class Workers:
     """Connects on first use, so that a retry of the stage also retries the connection."""
 
@@ -34,10 +48,23 @@ class Workers:
         self.cluster = cluster
         self._resources = contextlib.ExitStack()
         self._client: Any = None
+        self._local: Any = None  # The cluster of our own processes, if we started one.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind and not issubclass(kind, Exception) and self._local:
+            # An interrupt. Asked to close, a worker would first finish the loop that it is in.
+            for nanny in self._local.workers.values():
+                nanny.auto_restart = False
+                with contextlib.suppress(OSError, TypeError):  # It may not be running.
+                    os.kill(nanny.pid, signal.SIGKILL)
+        self.close()
 
     def close(self) -> None:
         self._resources.close()
-        self._client = None
+        self._client = self._local = None
 
     def compute(
         self, graph: dict[str, Task], root: str, leaves: Sequence[str], advance: Callable[[], None]
@@ -65,7 +92,9 @@ class Workers:
     def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
         if self.cluster.address:
             with self._connected() as client:
-                self._await(lambda: bool(client.nthreads()))
+                # An adaptive cluster starts workers only for a task, and keeps them for its result.
+                first_task = client.submit(int, pure=False)
+                self._await(first_task.done)
                 with contextlib.suppress(CommClosedError):  # One that has just died is no obstacle.
                     check_versions(client)
                     check_access(client, files, shared() if shared else None)
@@ -90,22 +119,27 @@ class Workers:
             raise other_version("A Dask worker that joined late", None) from None
 
     def _await(self, ready: Callable[[], bool]) -> None:
-        """With no workers Dask would wait for ever."""
+        """Wait, but not for ever, as Dask would while no worker takes tasks."""
         checked = staffed = time.monotonic()
         while not ready():
             time.sleep(0.01)
             if (now := time.monotonic()) - checked > 0.5:
-                checked = now
-                if self._client.status == "running" and self._client.nthreads():
+                checked, states = now, self._worker_states()
+                if "running" in states:
                     staffed = now
                 elif now - staffed > self.cluster.timeout:
-                    raise TransientError(
-                        f"The Dask cluster has had no workers for {self.cluster.timeout:g} s. "
-                        "Start some, or raise cluster.timeout."
-                    )
+                    raise _unstaffed(states, self.cluster.timeout)
+
+    def _worker_states(self) -> set[str]:
+        if self._client.status != "running":
+            return set()
+        identity = self._client.sync(self._client.scheduler.identity, n_workers=-1)
+        return {worker["status"] for worker in identity["workers"].values()}
 
     def _connect(self) -> Any:
-        target = self.cluster.address or self._resources.enter_context(self._start_local())
+        if not self.cluster.address:
+            self._local = self._resources.enter_context(self._start_local())
+        target = self.cluster.address or self._local
         try:
             client = cast(Any, _Client)(target, timeout=self.cluster.timeout, set_as_default=False)
         except ValueError as error:

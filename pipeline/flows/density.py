@@ -1,6 +1,7 @@
 """The job as a Prefect flow: one task for each stage, with plain Dask inside."""
 
 import contextlib
+import hashlib
 import logging
 import os
 import re
@@ -82,16 +83,24 @@ def density_flow(
     log, context = get_run_logger().info, FlowRunContext.get()
     scheduled = context.flow_run.expected_start_time if context and context.flow_run else None
     progress = ProgressBar() if sys.stderr.isatty() else Progress(log)
-    result = run_job(load_config(config), progress, _run_as_task, as_of or scheduled, force)
+    job = load_config(config)
+    result = run_job(job, progress, _run_as_task, as_of or scheduled, force)
     log(summary := closing_summary(result))
     with contextlib.suppress(Exception):  # The run is published, whatever the server says to this.
         fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", summary)))
         create_markdown_artifact(
             f"{fence}\n{summary}\n{fence}",
-            key="kde-pipeline-summary",
+            key=artifact_key(job.output.path),
             description="The run's summary",
         )
     return result
+
+
+def artifact_key(output_path: str) -> str:
+    """Return a key for one job's summaries, which Prefect then shows as one history."""
+    name = re.sub(r"[^a-z0-9]+", "-", os.path.basename(output_path).lower()).strip("-")
+    checksum = hashlib.sha256(os.fsencode(output_path)).hexdigest()[:8]
+    return "-".join(filter(None, ["kde-pipeline", name[:40].rstrip("-"), checksum]))
 
 
 def check_server() -> None:
@@ -116,7 +125,7 @@ def run_as_flow(config: Config, as_of: str | None, force: bool) -> Result:
 @contextlib.contextmanager
 def _without_expected_tracebacks() -> Iterator[None]:
     def strip(record: logging.LogRecord) -> bool:
-        if record.exc_info and isinstance(record.exc_info[1], PipelineError):
+        if record.exc_info and isinstance(record.exc_info[1], PipelineError | KeyboardInterrupt):
             record.exc_info = record.exc_text = None
         return True
 

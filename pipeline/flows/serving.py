@@ -1,5 +1,9 @@
 """`serve`: each config as a deployment on its own schedule."""
 
+import contextlib
+import os
+import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +11,8 @@ from typing import Any
 from pipeline.config import load_config
 from pipeline.errors import ConfigError
 from pipeline.flows.server import server_is_configured
+
+_PATH_VARIABLE = re.compile(r"(PATH|_FILE|_DIR|_HOME|_BUNDLE|_CONFIG|_CREDENTIALS|_CERT|__KEY)$")
 
 
 def serve_configs(paths: Sequence[str]) -> None:
@@ -42,9 +48,24 @@ def serve_configs(paths: Sequence[str]) -> None:
                 name,
                 schedule=Cron(schedule.cron, timezone=schedule.timezone),
                 parameters={"config": str(files[name])},
+                concurrency_limit=1,  # A late run waits for the one before it.
                 entrypoint_type=EntrypointType.MODULE_PATH,
             )
         except ValueError as error:
             raise ConfigError(f"Prefect cannot serve {files[name]}: {error}") from None
         deployments.append(deployment)
-    serve(*deployments, limit=len(deployments))  # A run fills the cores, so late ones queue.
+    # Prefect imports a flow from the working directory first, where users may have a `pipeline`
+    # of their own. Its settings are already loaded, and it hands them on to each run.
+    _anchor_environment()
+    with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
+        serve(*deployments, limit=len(deployments))  # A run fills the cores, so late ones queue.
+
+
+def _anchor_environment() -> None:
+    """Make the relative paths that libraries take from the environment hold in any directory."""
+    for name, value in os.environ.items():
+        if _PATH_VARIABLE.search(name) and value:
+            paths = value.split(os.pathsep)
+            os.environ[name] = os.pathsep.join(
+                os.path.abspath(path) if os.path.exists(path) else path for path in paths
+            )

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.grid import (
     MAX_CELLS,
+    MAX_FILLED_CELLS,
     MAX_TILED_CELLS,
     Bounds,
     Grid,
@@ -21,26 +22,23 @@ from pipeline.kde.kernel import resolving_cell
 from pipeline.kde.settings import GridSettings, Settings
 from pipeline.kde.smoothing import Smoothing
 from pipeline.kde.sphere import longitude_reach, widest_cosine
+from pipeline.kde.tiling.layout import least_tile_side
+from pipeline.kde.whereabouts import Span, Whereabouts
 
 # Cells per group, for one, two and three axes.
 _SMOOTH = (512, 256**2, 48**3)  # Enough for a smooth picture, however wide the kernel.
 _COMFORTABLE = (1 << 16, 1 << 22, 1 << 22)  # Past this, outliers are left out.
-_LARGEST = (1 << 20, 1 << 25, 1 << 25)  # Past this, so is part of the bulk.
+_LARGEST = (1 << 20, 1 << 25, 1 << 25)  # Past this, cells outgrow the kernel.
 _COMFORTABLE_IN_ALL = 1 << 24
+# A larger grid serves if it is nearly empty, since only the tiles that rows reach cost time. These
+# are the cells in such tiles that are worth it: for fine cells, and for any that resolve a kernel.
+_COMFORTABLE_IN_TILES, _MOST_IN_TILES = 1 << 27, 1 << 29
+_LONGEST_AXIS, _LONGEST_TRANSFORMED_AXIS = 1 << 26, 1 << 22  # Some steps hold a whole axis.
 _CELLS_FOR_ONE_ROW = 500  # They cost about what one row's means of a radial kernel do.
 
 # Round cells keep the grid the same when the bandwidth changes in its last digits. Up to one
 # degree, each of these divides 90.
 _ROUND = (1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 7.5)
-
-
-@dataclass(frozen=True)
-class Span:
-    """Where rows lie on each axis, and a place where they are thick."""
-
-    low: Floats
-    high: Floats
-    middle: Floats
 
 
 def _round_down(width: float) -> float:
@@ -61,6 +59,8 @@ class GridChooser:
     fine: Floats
     worth_cells: int = 0  # Per group, to keep to centre values where means would cost far more.
     domain: Floats | None = None  # Hard limits, as a row of lows and a row of highs.
+    most_sparse_cells: int = 0  # As in the settings.
+    bins: bool = False  # Whether cells must be `narrowest` wide, or a whole multiple of that.
 
     @classmethod
     def of(cls, settings: Settings, smoothings: Sequence[Smoothing], rows: Ints) -> "GridChooser":
@@ -88,39 +88,89 @@ class GridChooser:
             most * margin,
             least * fine,
             worth_cells // (int(present.sum()) * len(smoothings)),
+            most_sparse_cells=settings.most_sparse_cells,
         )
 
     def on_given_bounds(self) -> Grid:
         assert self.settings.bounds is not None
         return self._fill(self.settings.bounds, self.narrowest)
 
-    def choose(
-        self, extent: Callable[[], Span], bulk: Callable[[], Span], shrink: bool = False
-    ) -> Grid:
-        """Cover all rows if that is comfortable, else the bulk, else as much of it as fits. Given
-        cells cover the whole bulk, unless told to `shrink`."""
-        narrowest, widest = self.narrowest, self.widest
+    def choose(self, rows: Whereabouts) -> Grid:
+        """Cover all rows if that is comfortable, and otherwise 99% of every group.
+
+        Cells grow if they must. Strays so far out that the other rows would then share a few cells
+        are left off instead.
+        """
         if self.settings.bounds is not None:
             return self.on_given_bounds()
-        whole = extent()
-        if not self.needs_bulk(whole):
-            return self._cover(whole, narrowest)
-        span = bulk()
-        spare = (span.high - span.low) / 2
-        low = np.maximum(whole.low, span.low - spare)
-        high = np.minimum(whole.high, span.high + spare)
-        if self.sphere:  # The two spans may count longitude from different meridians.
-            low[0], high[0] = span.low[0] - spare[0], span.high[0] + spare[0]
-        roomy = Span(low, high, span.middle)
-        if not self.needs_bulk(roomy):
-            return self._cover(roomy, narrowest)
-        # One narrow group, or a thin slanting kernel, must not push rows off the grid.
-        width = narrowest
-        while self._cells(span, width) > self._comfortable and (width < widest).any():
-            width = np.minimum(width * 1.25, widest)
-        if shrink or (self.settings.cell is None and self.settings.cell_km is None):
-            span = self._shrink(span, width)
+        if not self.needs_bulk(rows.extent):
+            return self._cover(rows.extent, self.narrowest)
+        if not self.needs_bulk(rows.roomy_bulk):
+            return self._cover(rows.roomy_bulk, self.narrowest)
+        span = rows.bulk
+        if self.settings.cell is not None or self.settings.cell_km is not None:
+            return self._cover(span, self.narrowest)
+        width = self._affordable_width(span, rows)
+        if (width > self.widest).any():
+            without_strays = self._affordable_width(rows.main_bodies, rows)
+            if (without_strays <= np.maximum(self.widest, width / 4)).all():
+                span, width = rows.main_bodies, without_strays
+                if not self.needs_bulk(span):
+                    width = self.narrowest
         return self._cover(span, width)
+
+    def _affordable_width(self, span: Span, rows: Whereabouts) -> Floats:
+        """Return the finest cells over the span that are not too many."""
+        growth, width = 2.0 if self.bins else 1.25, self.narrowest
+        if self._cells(span, width) <= self._comfortable:
+            return width
+        # A curve is smooth enough with a cell to a kernel, but an image is not.
+        if len(width) > 1 and self._is_sparse(span, self.fine, rows, comfortably=True):
+            return self.fine
+        # One narrow group, or a thin slanting kernel, must not make the grid dear for all.
+        while (width < self.widest).any():
+            if self._cells(span, width) <= self._comfortable or self._is_sparse(
+                span, width, rows, comfortably=True
+            ):
+                return width
+            width = np.minimum(width * growth, self.widest)
+        while not (self._cells(span, width) <= self._largest or self._is_sparse(span, width, rows)):
+            # A grid that is long on one axis only gets wider cells on that axis alone.
+            counts = span.lengths / width
+            if counts.max() < 1:
+                break
+            width = np.where((counts >= counts.max() / 4) | self.sphere, width * growth, width)
+        return width
+
+    def _is_sparse(
+        self, span: Span, width: Floats, rows: Whereabouts, comfortably: bool = False
+    ) -> bool:
+        """Return whether the rows fill so little of this grid that it can be made in tiles."""
+        if self.settings.size is not None:
+            return False
+        grid, axes = self._widest_grid(span, width), len(width)
+        longest = (
+            _LONGEST_TRANSFORMED_AXIS if any(rows.survey.settings.transforms) else _LONGEST_AXIS
+        )
+        if grid.cells * self.groups > self.most_sparse_cells or max(grid.size) > longest:
+            return False
+        estimates_each = self.groups / len(rows.survey.census.groups)
+
+        def cells_reached(box: Floats) -> float:
+            cells = rows.volume_reached(span, box) / grid.cell.prod() * estimates_each
+            return min(cells, grid.cells * self.groups)
+
+        # In the grid's own cells, which on the sphere are wider in degrees than they are tall.
+        footprint = grid.cell * (1 if self.bins else 1 + 8 * self.widest / width)
+        tile = np.minimum(least_tile_side(axes), grid.size)
+        filled, in_tiles = cells_reached(footprint), cells_reached(footprint + tile * grid.cell)
+        if comfortably:
+            return filled <= _COMFORTABLE_IN_ALL and in_tiles <= _COMFORTABLE_IN_TILES
+        # Every group needs tiles of its own, however small it is.
+        allowed = min(
+            max(_MOST_IN_TILES, 4 * self.groups * int(tile.prod())), MAX_FILLED_CELLS // 2
+        )
+        return filled <= MAX_CELLS // 2 and in_tiles <= allowed
 
     def needs_bulk(self, span: Span) -> bool:
         """Whether covering all of this span takes too many cells."""
@@ -143,21 +193,15 @@ class GridChooser:
 
     def _cells(self, span: Span, width: Floats) -> int:
         """Cells over the span: those the user gave, or the widest that the kernel allows."""
-        bounds = self._pad(span)
-        given = None if self.settings.size else grid_within(bounds, self.settings, self.sphere)
-        return (given or self._snap(bounds, self._round_cell(bounds, width))).cells
+        given = None
+        if not self.settings.size:
+            given = grid_within(self._pad(span), self.settings, self.sphere)
+        return (given or self._widest_grid(span, width)).cells
 
-    def _shrink(self, span: Span, width: Floats) -> Span:
-        """The largest window round the middle that stays within the limit."""
-        radius = np.max((span.high - span.low) / width)
-        while self._cells(span, width) > self._largest and radius > 1:
-            radius *= 0.9
-            span = Span(
-                np.maximum(span.low, span.middle - radius * width),
-                np.minimum(span.high, span.middle + radius * width),
-                span.middle,
-            )
-        return span
+    def _widest_grid(self, span: Span, width: Floats) -> Grid:
+        bounds = self._pad(span)
+        cell = tuple(width.tolist()) if self.bins else self._round_cell(bounds, width)
+        return self._snap(bounds, cell, exact_cell=self.bins)
 
     def _pad(self, span: Span) -> Bounds:
         margin = self.margin
@@ -193,6 +237,8 @@ class GridChooser:
             return self._snap(bounds, self.settings.cell, exact_cell=True)
         if self.settings.cell_km is not None:
             return self._fill(self._snap(bounds, self._round_cell(bounds, width / 2)).bounds, width)
+        if self.bins or self._cells(span, width) > self._comfortable:
+            return self._widest_grid(span, width)
         return self._snap(bounds, self._fine_cell(bounds, width))
 
     def _fill(self, bounds: Bounds, width: Floats) -> Grid:
@@ -236,6 +282,7 @@ class GridChooser:
         # Square in degrees, as GIS tools like, until that makes cells very thin on the ground.
         cosine = float(widest_cosine(*np.radians(bounds[1])))
         stretched = width[1] if cosine > 0.4 else width[1] / cosine
+        # A degree is fine enough for any map, unless very many groups must each have a grid.
         widest = 1.0 if self.groups <= 256 else 30.0
         return _round_down(min(stretched, widest)), _round_down(min(width[1], widest))
 

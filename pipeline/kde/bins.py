@@ -11,9 +11,7 @@ from pipeline.kde.summary import Summary
 def freedman_diaconis(summary: Summary) -> Floats:
     """2 IQR n^(-1 / (d + 2)) for each axis, in the grid's units. Groups share one grid, so it is
     the width of the group that holds the median row, when they are ranked by width."""
-    survey, quartiles = summary.survey, summary.quartiles
-    assert quartiles is not None
-    spread = summary.warped.spread(quartiles[..., 0], quartiles[..., 2])
+    survey, spread = summary.survey, summary.spread
     iqr = np.where(spread.tied, 1.349 * spread.std, spread.iqr)
     widths = 2 * iqr * np.maximum(spread.n, 1) ** (-1 / (spread.dimensions + 2))
     usable = survey.census.present[:, None] & ~spread.constant

@@ -86,8 +86,8 @@ class Fit:
 class Overview(NamedTuple):
     """What stands in for a tiled grid's values."""
 
-    grid: Grid  # Coarser.
-    estimates: Ints  # The heaviest, ascending.
+    # For each of the heaviest estimates: a coarser grid over its frame, and its values there.
+    views: Mapping[int, tuple[Grid, Floats]]
     modes: tuple[Ints, Floats] | None  # As a `ModeFinder` gives them.
 
 
@@ -99,13 +99,13 @@ class GridValues:
     mass_in_grid: Floats
     parts: list[dict[str, object]]  # The methods used, for the manifest.
     reason: str
-    overview: Overview | None = None  # If the grid is tiled; `values` are then the overview's.
+    overview: Overview | None = None  # If the grid is tiled; `values` are then empty.
 
-    def drawn(self, estimates: Ints) -> tuple[Grid, Floats]:
+    def drawn(self, estimates: Ints) -> list[tuple[Grid, Floats]]:
         """Some of the heaviest, at a size that can be held."""
         if self.overview is None:
-            return self.grid, self.values[estimates]
-        return self.overview.grid, self.values[self.overview.estimates.searchsorted(estimates)]
+            return [(self.grid, self.values[estimate]) for estimate in estimates]
+        return [self.overview.views[estimate] for estimate in estimates.tolist()]
 
     @classmethod
     def of_sums(

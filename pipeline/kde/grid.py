@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.errors import ConfigError
-from pipeline.kde.arrays import Floats
+from pipeline.errors import ConfigError, DataError
+from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.settings import GridSettings, Settings
 from pipeline.kde.sphere import KM_PER_DEGREE, RADIUS_KM, wrap_longitude
 
@@ -16,7 +16,11 @@ from pipeline.kde.sphere import KM_PER_DEGREE, RADIUS_KM, wrap_longitude
 MAX_CELLS = 1 << 27  # Of a grid that must be held in memory: 1 GiB.
 TILED_ABOVE = 1 << 24
 MAX_TILED_CELLS = 1 << 44  # Most of them empty.
+MAX_FILLED_CELLS = 1 << 35  # In the tiles that rows reach: 275 GB of values.
 MAX_AXIS_CELLS = 1 << 27
+
+# In powers of ten. Lengths are squared and densities divide by volumes, all in float64.
+_LENGTH_DIGITS, _VOLUME_DIGITS = 145, 290
 
 Bounds = tuple[tuple[float, float], ...]
 
@@ -79,10 +83,19 @@ class Grid:
         centres = self.centres(axis, cells)
         return wrap_longitude(centres) if self.sphere and axis == 0 else centres
 
+    def cells_at(self, axis: int, coordinates: Floats) -> Ints:
+        """Return the cell that has each of these published coordinates, or -1 if none has."""
+        wraps, offsets = self.sphere and axis == 0, coordinates - self.low[axis]
+        cells = np.nan_to_num((offsets % 360 if wraps else offsets) / self.cell[axis] - 0.5)
+        cells = np.rint(cells).clip(0, self.size[axis] - 1)
+        centres = self.low[axis] + (cells + 0.5) * self.cell[axis]
+        found = (wrap_longitude(centres) if wraps else centres) == coordinates
+        return np.where(found, cells, -1).astype(np.int64)
+
     def cell_volumes(self) -> Floats:
         """A cell's volume (km² on the sphere), for each place along the last axis."""
         if not self.sphere:
-            return np.full(self.size[-1], math.prod(self.cell.tolist()))
+            return np.broadcast_to(math.prod(self.cell.tolist()), self.size[-1])
         width, height = np.radians(self.cell)
         cosine = np.cos(np.radians(self.centres(1)))
         return np.asarray(RADIUS_KM**2 * width * 2 * np.sin(height / 2) * cosine)
@@ -159,6 +172,18 @@ def check_requested(settings: Settings, groups: int) -> None:
 def check_grid(grid: Grid, groups: int, settings: Settings) -> None:
     _check_size(grid.size, groups, settings)
     check_resolution(grid.bounds, grid.cell)
+    check_scale(grid.cell, "The grid's cells")
+
+
+def check_scale(widths: Floats, what: str) -> None:
+    """Refuse boxes whose densities float64 cannot hold. `widths` goes by column last."""
+    digits = np.log10(widths)
+    if np.abs(digits).max() > _LENGTH_DIGITS or np.abs(digits.sum(axis=-1)).max() > _VOLUME_DIGITS:
+        raise DataError(
+            f"{what} are about {widths.flat[np.abs(digits).argmax()]:.0e} wide. Each width must "
+            f"lie between 1e-{_LENGTH_DIGITS} and 1e{_LENGTH_DIGITS}, and their product over the "
+            f"columns between 1e-{_VOLUME_DIGITS} and 1e{_VOLUME_DIGITS}. Rescale the columns."
+        )
 
 
 def check_resolution(bounds: Bounds, widths: Floats) -> None:

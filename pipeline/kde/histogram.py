@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.auto_grid import GridChooser, Span
+from pipeline.kde.auto_grid import GridChooser
 from pipeline.kde.bins import freedman_diaconis
 from pipeline.kde.fit import Fit, GridValues
 from pipeline.kde.grid import (
@@ -23,6 +23,7 @@ from pipeline.kde.reduction import Scanner
 from pipeline.kde.settings import Settings
 from pipeline.kde.sphere import KM_PER_DEGREE, widest_cosine
 from pipeline.kde.summary import Summary
+from pipeline.kde.whereabouts import Whereabouts
 
 _BLOCK = 512
 _COMB = 10  # Bins fewer rounding steps wide than this would hold visibly unequal numbers of them.
@@ -145,7 +146,7 @@ def _choose_grid(summary: Summary) -> Grid:
     assert given is not None
     if grid := requested_grid(settings):
         return grid
-    extent = survey.extent()
+    extent = Whereabouts(survey).extent
     rows = tuple(zip(extent.low.tolist(), extent.high.tolist(), strict=True))
     if given.size:
         bounds = np.array([(a, b) if a < b else (a - 0.5, b + 0.5) for a, b in rows])
@@ -165,13 +166,22 @@ def _choose_grid(summary: Summary) -> Grid:
     if given.bounds:
         return Grid(given.bounds, grid_of_cells(given.bounds, tuple(width), sphere).size, sphere)
 
-    def shifted(span: Span) -> Span:
+    def shifted(low: Floats, high: Floats) -> tuple[Floats, Floats]:
         # The margin gives a row on the last edge a cell of its own, as the others have.
-        return Span(span.low - offset, span.high - offset + 1e-6 * width, span.middle - offset)
+        return low - offset, high - offset + 1e-6 * width
 
-    cells = replace(given, cell=tuple(width.tolist()), cell_km=None)
-    chooser = GridChooser(cells, sphere, len(survey.census.groups), width, width, 0 * width, width)
-    grid = chooser.choose(lambda: shifted(extent), lambda: shifted(survey.bulk()), shrink=not cell)
+    chooser = GridChooser(
+        replace(given, cell=cell, cell_km=None),
+        sphere,
+        len(survey.census.groups),
+        narrowest=width,
+        widest=width,
+        margin=0 * width,
+        fine=width,
+        most_sparse_cells=settings.most_sparse_cells,
+        bins=True,
+    )
+    grid = chooser.choose(Whereabouts(survey, shifted))
     bounds = np.array(grid.bounds) + offset[:, None]
     if not sphere:  # Rounding must not leave the least row just outside.
         grazed = (bounds[:, 0] > extent.low) & (bounds[:, 0] < extent.low + 1e-8 * width)

@@ -12,7 +12,7 @@ from pipeline.kde.auto_grid import GridChooser
 from pipeline.kde.bandwidth.choice import adjusted, by_rule, choose_smoothing, given_smoothing
 from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.fit import Fit, GridValues
-from pipeline.kde.grid import Grid, check_grid, is_tiled, requested_grid
+from pipeline.kde.grid import Grid, check_grid, check_scale, is_tiled, requested_grid
 from pipeline.kde.model import FINEST_LATTICE, Model
 from pipeline.kde.plan import Plan
 from pipeline.kde.planner import make_plan, plan_for_range
@@ -70,17 +70,17 @@ def early_plan(warped: Warped, search: QuantileSearch) -> Plans | None:
     Only the convolution needs the exact bandwidth, so the rows can be spread in the same scan
     that settles the quartiles.
     """
-    survey, settings = warped.survey, warped.survey.settings
+    settings = warped.survey.settings
     if settings.rule not in RULES or not settings.grid or settings.shared_bandwidth:
         return None
     least, most = search.brackets(warped.forward if warped.warp else None)
-    narrow, failed = by_rule(warped, most[..., 0], least[..., 2])
-    wide, _ = by_rule(warped, least[..., 0], most[..., 2])
+    narrow, failed = by_rule(warped, warped.spread(most[..., 0], least[..., 2]))
+    wide, _ = by_rule(warped, warped.spread(least[..., 0], most[..., 2]))
     if failed.any() or (wide.h > 2 * narrow.h).any() or (narrow.h > wide.h).any():
         return None
     narrows, wides = adjusted(narrow, settings), adjusted(wide, settings)
-    chooser, pad = chooser_through(warped, narrows)
-    if settings.grid.bounds is None and chooser.needs_bulk(survey.extent(pad)):
+    chooser, rows = chooser_through(warped, narrows)
+    if settings.grid.bounds is None and chooser.needs_bulk(rows.extent):
         return None
     widest = _models_of_rows(warped, wides)[int(np.argmax(settings.adjust))]
     if is_tiled(widest.grid, len(widest.rows), settings):
@@ -131,8 +131,8 @@ def evaluate(fitted: Fit) -> GridValues:
 def _models_of_rows(warped: Warped, smoothings: Sequence[Smoothing]) -> list[Model]:
     survey = warped.survey
     if (grid := requested_grid(survey.settings)) is None:
-        chooser, pad = chooser_through(warped, smoothings)
-        grid = chooser.choose(lambda: survey.extent(pad), lambda: survey.bulk(pad))
+        chooser, rows = chooser_through(warped, smoothings)
+        grid = chooser.choose(rows)
     extent = warped.min, warped.max
     models = _models(survey.settings, smoothings, grid, survey.census.rows, extent, warped.warp)
     return [replace(model, middle=warped.mean) for model in models] if warped.warp else models
@@ -149,6 +149,8 @@ def _models(
     """Resolve the kind of value, once for all."""
     assert settings.grid is not None
     check_grid(grid, len(rows), settings)
+    for smoothing in smoothings:
+        check_scale(smoothing.h[rows > 0], "The kernels")
     value, tolerance = settings.grid.value, settings.tolerance
     if warp and warp.transformed and tolerance >= FINEST_LATTICE:
         tolerance = max(tolerance / 10, FINEST_LATTICE)  # The slope weighs some errors up.

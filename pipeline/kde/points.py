@@ -1,7 +1,8 @@
 """A batch of checked rows, as every reduction sees it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -66,6 +67,24 @@ class Points(NamedTuple):
     def pooled(self) -> "Points":
         """The same rows as a single group."""
         return self._replace(starts=self.starts[[0, -1]])
+
+
+View = Callable[[Points], Points]  # Shows a batch through a change of columns, rows or groups.
+
+
+@dataclass(frozen=True)
+class Within:
+    """The view that keeps only the rows between limits, which are per group and column."""
+
+    low: Floats
+    high: Floats
+
+    def __call__(self, points: Points) -> Points:
+        inside = [
+            (x >= points.per_row(low)) & (x <= points.per_row(high))
+            for x, low, high in zip(points.columns, self.low.T, self.high.T, strict=True)
+        ]
+        return points.take(np.flatnonzero(np.all(inside, axis=0)))
 
 
 def join(batches: Sequence[Points]) -> tuple[Points, Ints]:

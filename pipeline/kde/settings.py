@@ -44,10 +44,17 @@ class Settings:
     support: tuple[tuple[float, float], ...] = ()  # Per column. Both are empty if neither is given.
     described: bool = False  # Whether the summary's shape columns are wanted.
     may_tile: bool = False  # Whether a large grid can be written without being held.
+    # The most cells, over all groups, of an automatic grid that is nearly empty; 0 allows none.
+    most_sparse_cells: int = 0
 
     @property
     def rule(self) -> str | None:
         return self.bandwidth if isinstance(self.bandwidth, str) else None
+
+    @property
+    def mends_ties(self) -> bool:
+        """Whether the rule heeds rounding and leaves out strays. The textbook formulas do not."""
+        return self.rule == "auto" or bool(self.rule and self.rule not in RULES)
 
     @property
     def fits_transforms(self) -> bool:

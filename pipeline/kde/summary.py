@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.bandwidth.spread import Spread
 from pipeline.kde.reduction import PooledScanner, Reduction, Scanner, Together, Viewed
 from pipeline.kde.settings import Settings
 from pipeline.kde.statistics.moments import CountMoments, Moments
@@ -36,6 +38,15 @@ class Summary:
     @property
     def survey(self) -> Survey:
         return self.warped.survey
+
+    @cached_property
+    def spread(self) -> Spread:
+        """What a rule for the bandwidth, or for the width of bins, goes by."""
+        assert self.warped_quartiles is not None
+        q1, q3 = self.warped_quartiles[..., 0], self.warped_quartiles[..., 2]
+        if self.survey.settings.mends_ties:
+            return self.warped.spread_without_strays(q1, q3)
+        return self.warped.spread(q1, q3)
 
     @property
     def pooled(self) -> "Summary":

@@ -8,10 +8,10 @@ import numpy as np
 
 from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats
-from pipeline.kde.auto_grid import Span
+from pipeline.kde.points import View, Within
 from pipeline.kde.reduction import Reduction, Scanner, Together, Viewed, ViewedScanner
 from pipeline.kde.settings import Settings
-from pipeline.kde.statistics.centre import LocalFrame, Locate, longitude_span
+from pipeline.kde.statistics.centre import LocalFrame, Locate
 from pipeline.kde.statistics.correlation import CountProducts
 from pipeline.kde.statistics.moments import CountMoments, Moments
 from pipeline.kde.statistics.quantiles import QuantileSearch, sample_rates
@@ -19,12 +19,6 @@ from pipeline.kde.statistics.thinning import DrawSample, SortedDraws, sort_draws
 from pipeline.kde.transforms.warp import Warp
 
 QUARTILES = (0.25, 0.5, 0.75)
-
-Pad = Callable[[Floats, Floats], Sequence[Floats]]  # Widens lows and highs, per group and column.
-
-
-def unpadded(low: Floats, high: Floats) -> Sequence[Floats]:
-    return low, high
 
 
 class Survey:
@@ -93,8 +87,9 @@ class Survey:
             states, framed, rider = states or [seen, ridden], None, None
         return states
 
-    def exact_quantiles(self, probabilities: Sequence[float]) -> Floats:
-        search = self.search(probabilities)
+    def rows_at_shares(self, shares: Sequence[float]) -> Floats:
+        """Return, per group and column, the value of the row at each share of the weight."""
+        search = QuantileSearch(shares, *self._sampled, self._rates, interpolated=False)
         self.refine(search)
         return search.quantiles()
 
@@ -103,26 +98,26 @@ class Survey:
         scanner = ViewedScanner(self.scanner, warp) if warp else self.scanner
         return scanner.scan("Correlating columns", CountProducts(means))
 
-    def extent(self, pad: Pad = unpadded) -> Span:
-        """The span of all rows."""
-        census = self.census
-        lows, highs = pad(census.min, census.max)
-        low, high = lows[census.present].min(axis=0), highs[census.present].max(axis=0)
-        if self.settings.sphere:
-            low[0], high[0] = longitude_span(self._first_findings)
-        return Span(low, high, (low + high) / 2)
+    def moments_within(self, view: View | None, low: Floats, high: Floats) -> Moments:
+        """Return the moments of the rows that lie between these limits, per group and column.
 
-    def bulk(self, pad: Pad = unpadded) -> Span:
-        """A span with at least 99% of every group's weight."""
-        axes = len(self.settings.names)
-        tail = 0.004 / axes
-        quantiles = self.exact_quantiles((tail, 0.5, 1 - tail))[:, :axes]
-        quantiles[..., 0], quantiles[..., 2] = pad(quantiles[..., 0], quantiles[..., 2])
-        quantiles = quantiles[self.census.present]
-        middle = quantiles[self.census.weight[self.census.present].argmax(), :, 1].copy()
-        if self.settings.sphere:
-            quantiles[:, 0] -= 360 * np.round((quantiles[:, 0, 1:2] - middle[0]) / 360)
-        return Span(quantiles[..., 0].min(axis=0), quantiles[..., 2].max(axis=0), middle)
+        The columns are those that the statistics are of, after the `view` if there is one.
+        """
+        counting = Viewed(Within(low, high), CountMoments(*low.shape))
+        seen = Viewed(view, counting) if view else self.in_frame(counting)
+        ((state,),) = self.scanner.scan("Measuring the spread without strays", seen)
+        return Moments(state, self.settings.weights_are_counts)
+
+    @property
+    def located(self) -> Floats:
+        """On the sphere, the state of `Locate`."""
+        return self._first_findings
+
+    @property
+    def has_sample(self) -> bool:
+        """Whether `sample` can be had without another scan."""
+        drawn = not self.settings.sphere and bool(len(self._first_findings))
+        return drawn or "_sampled" in vars(self)
 
     @cached_property
     def in_frame(self) -> Callable[..., Together]:

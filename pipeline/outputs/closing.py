@@ -2,11 +2,19 @@
 
 from pipeline.outputs.layout import MANIFEST
 from pipeline.outputs.result import Result
-from pipeline.outputs.wording import bandwidth_text, dropped_text, transform_text, value_range
+from pipeline.outputs.wording import (
+    bandwidth_text,
+    dropped_text,
+    listed,
+    transform_text,
+    value_range,
+)
 
 
 def closing_summary(result: Result) -> str:
-    manifest, summary = result.manifest, result.summary.to_pydict()
+    manifest, table = result.manifest, result.summary
+    # Not the keys, which may be dates that Python cannot hold.
+    summary = table.drop_columns(manifest["groups"]["keys"]).to_pydict()
     rows = manifest["rows"]
     config = manifest["config"]
     axes = list(dict.fromkeys(summary["column"]))
@@ -33,9 +41,10 @@ def closing_summary(result: Result) -> str:
     if transforms := manifest.get("transform"):
         lines.append(("Transform", ", ".join(map(transform_text, transforms))))
     if grid := manifest["grid"]:
-        lines.append(
-            ("Grid", f"{' x '.join(map(str, grid['size']))} cells, {grid['value']} values")
-        )
+        text = f"{' x '.join(map(str, grid['size']))} cells, {grid['value']} values"
+        if grid.get("sparse"):
+            text += "; sparse, so the table leaves out negligible cells (output.sparse)"
+        lines.append(("Grid", text))
     if grid and method != "knn":
         lines.append(("Mass in grid", value_range(summary["mass_in_grid"], ".2%")))
     if score := manifest["score"]:
@@ -44,8 +53,12 @@ def closing_summary(result: Result) -> str:
         lines.append(("Samples", f"{sample['rows']:,} rows" + " for each group" * bool(groups)))
     files = dict.fromkeys(name.split("/")[0] for name in (*manifest["checksums"], MANIFEST))
     lines += [("Output", str(result.path)), ("", ", ".join(files))]
-    if result.superseded:
+    if result.superseded and result.standing.is_premature:
+        lines.append(("", "latest.json stays as it is, since this run's as-of has not yet come."))
+    elif result.superseded:
         lines.append(("", "latest.json stays on a run of a later window."))
+    if deleted := result.deleted_runs:
+        lines.append(("Deleted", f"{len(deleted):,} older run(s), by keep_runs: {listed(deleted)}"))
     lines += [("Warning", warning) for warning in manifest["warnings"]]
     lines += [("Hint", hint) for hint in manifest.get("hints", ())]
     return "\n".join(f"{label:<14}{text}" for label, text in lines)

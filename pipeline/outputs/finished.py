@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from pipeline.config import Config
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.fit import Fit, GridValues
 from pipeline.kde.tiling.layout import Tiling
+from pipeline.outputs.layout import KEPT_TILES
 from pipeline.sources.dataset import Dataset, RowsRead
 from pipeline.storage import Place
 
@@ -54,9 +56,13 @@ class Estimates:
 class FinishedRun(Estimates):
     reading: RowsRead
     on_grid: GridValues | None
-    scoring: Mapping[str, object] | None  # The manifest's account of it.
+    scoring: Mapping[str, Any] | None  # The manifest's account of it.
     timings: Mapping[str, float]  # Seconds, by stage.
     tiling: Tiling | None
     written: Mapping[str, str]  # The checksums of the files that the workers wrote.
-    kept_tiles: Place
+    scratch: Place  # What the workers left for the writers.
     remarks: list[str] = field(default_factory=list)  # The writers' warnings.
+
+    @property
+    def kept_tiles(self) -> Place:
+        return self.scratch / KEPT_TILES

@@ -7,8 +7,10 @@ import numpy as np
 
 from pipeline.kde.arrays import Floats
 from pipeline.kde.grid import Grid
+from pipeline.kde.statistics.strays import main_body
 
 SLIDE = (12.8, 7.2)  # Inches, 16:9.
+_LEAST_BODY = 8  # Cells.
 
 
 def finite(values: Floats) -> Floats:
@@ -42,9 +44,12 @@ def planes(grid: Grid, values: Floats) -> Iterator[tuple[int, int, Floats]]:
 
 def occupied(profile: Floats, tail: float) -> slice:
     """The cells between two tails of the mass, and a margin. Far outliers would squash the rest."""
-    share = np.cumsum(profile)
-    if not share[-1] > 0:
+    (filled,) = (profile > 1e-6 * profile.max()).nonzero()
+    if not len(filled):
         return slice(0, len(profile))
+    body = filled[main_body(filled.astype(float), profile[filled], least_width=_LEAST_BODY)]
+    share = np.cumsum(profile[: body[-1] + 1])
+    share = np.maximum(share - share[body[0]] + profile[body[0]], 0)
     first, last = np.searchsorted(share, np.array([tail, 1 - tail]) * share[-1]).tolist()
     margin = (last - first) // 8 + 2
     return slice(max(first - margin, 0), min(last + margin + 1, len(profile)))

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import h3.api.basic_int as h3
 import numpy as np
@@ -70,6 +71,38 @@ def borders(cells: Ints) -> Rings:
     x, y, z = start + along[added] * (end - start)
     divided[added] = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).T
     return Rings(divided, firsts[starts])
+
+
+def projected(rings: Rings, to_plane: Any) -> Iterator[tuple[Rings, Ints]]:
+    """Yield the hexagons' outlines in a projection, with the numbers of the hexagons.
+
+    A world map is cut along some meridian, and a grid may reach past the cut. So a hexagon is taken
+    whole on either side, wherever the projection goes on there and does not merely repeat itself.
+    """
+    firsts, lengths = rings.starts[:-1], np.diff(rings.starts)
+    lon, lat = rings.points.T
+    lon = lon - 360 * np.round((lon - lon[firsts].repeat(lengths)) / 360)
+    corners = unit_vectors(lon, lat)
+    centres = np.add.reduceat(corners, firsts, axis=1) / lengths
+    radii = np.linalg.norm(corners[:, firsts] - centres, axis=0)
+    home = np.column_stack(to_plane.transform(lon[firsts], lat[firsts]))
+    for turn in (0, -360, 360):
+        moved = np.column_stack(to_plane.transform(lon[firsts] + turn, lat[firsts]))
+        if turn and np.allclose(moved, home):
+            continue
+        points = np.column_stack(to_plane.transform(lon + turn, lat))
+        with np.errstate(invalid="ignore"):
+            middles = np.add.reduceat(points, firsts) / lengths[:, None]
+        # Where a projection tears the globe, an outline goes round places that are not its own.
+        back = np.array(to_plane.transform(*middles.T, direction="INVERSE"))
+        on_map = np.isfinite(back).all(axis=0)
+        gaps = np.linalg.norm(unit_vectors(*np.where(on_map, back, 0)) - centres, axis=0)
+        whole = np.isfinite(middles).all(axis=1) & ~(on_map & (gaps > 2 * radii))
+        if turn:
+            whole &= ~np.isclose(moved, home).all(axis=1)
+        if whole.any():
+            starts = np.append(0, lengths[whole].cumsum())
+            yield Rings(points[whole.repeat(lengths)], starts), np.flatnonzero(whole)
 
 
 def names(cells: Ints) -> bytes:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from pipeline.kde.arrays import Floats
+from pipeline.kde.whereabouts import lie_apart
 from pipeline.outputs.coastlines import coastlines
 from pipeline.outputs.colours import COLOURS, colour_scale
 from pipeline.outputs.framing import SLIDE, occupied
@@ -65,6 +66,43 @@ def _label_sphere(axes: Axes, height: float, shape: float) -> None:
     axes.grid(color="white", alpha=0.12, linewidth=0.6)
 
 
+def _framed(panels: Sequence[Panel], crop: bool, same_axes: bool) -> tuple[list[Panel], bool]:
+    """Return the panels as they are drawn, and whether they all show one region.
+
+    Groups that lie far apart each get a frame of their own.
+    """
+    if not crop:
+        return [_prepare(panel, None) for panel in panels], same_axes
+    apart = [_prepare(panel, panel.values) for panel in panels]
+    on_one_grid = same_axes and len({panel.bounds for panel in panels}) == 1
+    if not on_one_grid or lie_apart([panel.bounds for panel in apart]):
+        return apart, False
+    together = np.sum([panel.values for panel in panels], axis=0)
+    return [_prepare(panel, together) for panel in panels], True
+
+
+class _View(NamedTuple):
+    """How one panel's region is shown."""
+
+    shape: float  # Its width over its height.
+    aspect: float | Literal["auto"]
+    coast: tuple[Any, ...]
+    polar: PolarView | None
+
+    @classmethod
+    def of(cls, panel: Panel, sphere: bool, to_plane: Any, may_be_true: bool) -> "_View":
+        (west, east), (south, north) = panel.bounds
+        stretch = 1 / max(math.cos(math.radians((south + north) / 2)), 0.05) if sphere else 1.0
+        shape, is_map = (east - west) / (north - south) / stretch, sphere or bool(to_plane)
+        coast = tuple(coastlines(panel.bounds, to_plane).T) if is_map else ((), ())
+        if polar := PolarView.suited_to(panel.bounds) if sphere else None:
+            return cls(1.0, 1.0, polar.place(*map(np.array, coast)), polar)
+        # Flat columns with like ranges are probably in like units, and then shapes should be true.
+        if may_be_true and (0.02 < shape < 50 if is_map else 0.5 < shape < 2):
+            return cls(shape, stretch, coast, None)
+        return cls(1.4, "auto", coast, None)
+
+
 def draw_images(
     figure: Figure,
     panels: Sequence[Panel],
@@ -74,25 +112,16 @@ def draw_images(
     crop: bool,
     same_axes: bool,
 ) -> None:
-    """With `same_axes` all panels show one region; otherwise a row has three pairs of columns."""
-    together = np.sum([panel.values for panel in panels], axis=0) if crop and same_axes else None
-    panels = [
-        _prepare(panel, panel.values if crop and not same_axes else together) for panel in panels
+    """With `same_axes` all panels show the same two columns; otherwise a row has three pairs."""
+    panels, one_region = _framed(panels, crop, same_axes)
+    views = [
+        _View.of(panel, sphere, to_plane, same_axes)
+        for panel in panels[: 1 if one_region else None]
     ]
-    (west, east), (south, north) = panels[0].bounds
-    stretch = 1 / max(math.cos(math.radians((south + north) / 2)), 0.05) if sphere else 1.0
-    shape = (east - west) / (north - south) / stretch
-    # Flat columns with like ranges are probably in like units, and then shapes should be true.
-    is_map = sphere or bool(to_plane)
-    true_shape = same_axes and (0.02 < shape < 50 if is_map else 0.5 < shape < 2)
-    coast = tuple(coastlines(panels[0].bounds, to_plane).T) if is_map else ((), ())
-    polar = PolarView.suited_to(panels[0].bounds) if sphere else None
-    if polar:
-        shape, stretch, true_shape, coast = 1.0, 1.0, True, polar.place(*map(np.array, coast))
-    shape = shape if true_shape else 1.4
+    is_map, typical_shape = sphere or bool(to_plane), np.median([view.shape for view in views])
 
     def panel_height(columns: int) -> float:
-        return min(SLIDE[0] / columns / shape, SLIDE[1] / math.ceil(len(panels) / columns))
+        return min(SLIDE[0] / columns / typical_shape, SLIDE[1] / math.ceil(len(panels) / columns))
 
     columns = max(range(1, len(panels) + 1), key=panel_height) if same_axes else 3
     rows = math.ceil(len(panels) / columns)
@@ -101,11 +130,12 @@ def draw_images(
     low, high = colour_scale([panel.values for panel in panels], is_map)
     scale = LogNorm(low, high) if low else Normalize(0, high)
     for index, (panel, axes) in enumerate(zip(panels, cells, strict=False)):
+        shape, aspect, coast, polar = views[index % len(views)]
         image = axes.imshow(
             np.maximum((polar.image(panel.values) if polar else panel.values).T, low),
             origin="lower",
             extent=polar.extent if polar else (*panel.bounds[0], *panel.bounds[1]),
-            aspect=stretch if true_shape else "auto",
+            aspect=aspect,
             cmap=COLOURS,
             norm=scale,
         )
@@ -121,7 +151,7 @@ def draw_images(
         axes.set(
             xlabel=x_name * (lowest or not same_axes), ylabel=y_name * (leftmost or not same_axes)
         )
-        axes.tick_params(labelbottom=lowest or not same_axes, labelleft=leftmost or not same_axes)
+        axes.tick_params(labelbottom=lowest or not one_region, labelleft=leftmost or not one_region)
     for unused in cells[len(panels) :]:
         unused.set_axis_off()
     logarithmic = low > 0

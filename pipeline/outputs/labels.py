@@ -1,10 +1,23 @@
-"""A group's keys as JSON, as a label, and as part of a file's name."""
+"""A group's keys as JSON, as a label, in a message, and as part of a file's name."""
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
+from pipeline.kde.arrays import Ints
 from pipeline.outputs.finished import Estimates
+from pipeline.outputs.wording import NAMED, listed
+
+
+def python_value(key: pa.Scalar) -> Any:
+    """Return the key as Python holds it, or as its stored number if it is a date past year 9999."""
+    try:
+        return key.as_py()
+    except (OverflowError, ValueError):
+        return key.value
 
 
 def plain(value: Any) -> Any:
@@ -17,15 +30,26 @@ def plain(value: Any) -> Any:
 
 
 def keys_of(run: Estimates, estimate: int) -> dict[str, Any]:
-    names = run.config.key_names
-    return {name: plain(own[estimate].as_py()) for name, own in zip(names, run.keys, strict=True)}
+    pairs = zip(run.config.key_names, run.keys, strict=True)
+    return {name: plain(python_value(keys[estimate])) for name, keys in pairs}
 
 
 def label_of(run: Estimates, estimate: int, longest: int = 40) -> str:
-    parts = (keys[int(estimate)].as_py() for keys in run.keys)
+    parts = (python_value(keys[int(estimate)]) for keys in run.keys)
     text = ", ".join("(null)" if part is None else str(part) for part in parts) or "(empty)"
     text = "".join(letter if letter.isprintable() else " " for letter in text[: longest + 1])
     return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def named_groups(run: Estimates, estimates: Sequence[int] | Ints) -> str:
+    """Count and name the estimates' groups: "2 of 9 groups (Lima; Oslo)"."""
+    names = [label_of(run, estimate) for estimate in estimates[:NAMED]]
+    return f"{len(estimates):,} of {len(run.published):,} groups ({listed(names, len(estimates))})"
+
+
+def in_groups(run: Estimates, estimates: Sequence[int] | Ints) -> str:
+    """Return the words that say where something holds, or nothing for a job without groups."""
+    return f" in {named_groups(run, estimates)}" if run.keys else ""
 
 
 def file_stem(run: Estimates, estimate: int, number: int) -> str:

@@ -6,6 +6,7 @@ LATEST_POINTER = "latest.json"
 LATEST_LINK = "latest"
 RUNS = "runs"
 CACHE = ".cache"
+KEPT_TILES = "tiles"  # In a run's scratch folder.
 
 MANIFEST = "manifest.json"
 SUMMARY = "summary.parquet"

@@ -10,8 +10,10 @@ from typing import Any
 
 from pipeline import __version__
 from pipeline.kde.fit import Fit, GridValues
-from pipeline.outputs.advice import hints, warnings
+from pipeline.outputs.advice import warnings
 from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.formats.parquet import is_sparse
+from pipeline.outputs.hints import hints
 from pipeline.outputs.layout import FORMAT_VERSION
 from pipeline.outputs.result import checksum
 from pipeline.sources.partition import Partition
@@ -77,6 +79,7 @@ def _describe_grid(run: FinishedRun, on_grid: GridValues) -> dict[str, object]:
         "size": list(grid.size),
         "cell": grid.cell.tolist(),
         "value": "mean" if on_grid.cell_means else "center",
+        "sparse": is_sparse(run, grid),
         "quantity": run.config.estimate.quantity,
     }
 

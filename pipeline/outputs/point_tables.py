@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.config import Config
+from pipeline.errors import DataError
 from pipeline.kde.arrays import Floats
 from pipeline.kde.estimation import Scores
 from pipeline.outputs.finished import Estimates
@@ -46,12 +47,28 @@ def write_scores(
     dropped = dict(sorted((+queries.dropped).items()))
     if without := unscored - queries.dropped.total():
         dropped["no_estimate"] = without
+    if without and rows == unscored:
+        raise _nothing_scored(config, without)
     return {
         "rows": rows,
         "scored": rows - unscored,
         "dropped": dropped,
         **scorer.describe(),
     }
+
+
+def _nothing_scored(config: Config, rows: int) -> DataError:
+    by_period = config.input.time and config.input.time.bucket
+    remedy = (
+        "Each period has an estimate of its own, so to score later rows, leave out "
+        "input.time.bucket."
+        if by_period
+        else "Check score.path and input.group_by."
+    )
+    return DataError(
+        f"No row could be scored: all {rows:,} belong to groups ({', '.join(config.key_names)}) "
+        f"that have no estimate. {remedy}"
+    )
 
 
 def _in_place(batch: QueryBatch, scores: Floats | None) -> pa.Array:

@@ -18,6 +18,7 @@ from pipeline.outputs import drafts, history, latest
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.layout import MANIFEST, RUNS
 from pipeline.outputs.manifest import describe_run
+from pipeline.outputs.ranking import Standing
 from pipeline.outputs.result import Result
 from pipeline.outputs.summary_table import write_summary
 from pipeline.outputs.writers import writer_of
@@ -36,6 +37,7 @@ class Draft:
         self._scratch = Place(tempfile.gettempdir()) if self.output.remote else self.output
         self._staging: Path | None = None
         self.run_id = self.fingerprint = ""
+        self.is_backfill = False  # Whether `latest` will stay on another run.
         self._made = False
 
     def __enter__(self) -> Self:
@@ -67,10 +69,6 @@ class Draft:
         return remote if self.output.remote else Place(str(self._staging / "scratch"))
 
     @property
-    def kept_tiles(self) -> Place:
-        return self.scratch / "tiles"
-
-    @property
     def shared_folder(self) -> Place:
         """Where the workers write their files of the run."""
         return self._final if self.output.remote else Place(f"{self._staging}/run")
@@ -91,14 +89,15 @@ class Draft:
         """Returns an earlier run, if that makes this one needless."""
         self.fingerprint, self.run_id = fingerprint, self.run_id or drafts.new_run_id(fingerprint)
         self._staging = Path(self._scratch.url, drafts.draft_name(self.run_id))
+        standing = Standing(self.run_id, as_of)
         with self._writing():
             for folder in {self.output, self._scratch}:
                 drafts.clear_dead_drafts(folder)
-            if not force and (earlier := history.earlier_run(self.output, fingerprint, as_of)):
+            if not force and (earlier := history.earlier_run(self.output, fingerprint, standing)):
                 self._staging.mkdir(exist_ok=True)
                 with latest.exclusively(self.output):
-                    self._tidy(earlier.manifest["run_id"])  # In case a crash cut that short.
-                return earlier
+                    return self._tidy(earlier)  # In case a crash cut that short.
+            self.is_backfill = bool(as_of) and latest.is_outranked(self.output, standing)
             if self.output.remote:  # This also proves that the run can be written.
                 (self.output / self._staging.name).write(b"")
                 self._staging.mkdir(0o700, exist_ok=True)
@@ -124,16 +123,17 @@ class Draft:
                 if not self.output.remote and not self._final.exists():
                     self.write(self._move)
                 result = Result(self._final)
-                latest.point_at(self.output, self.run_id, result.as_of, self._staging)
-                self._tidy(self.run_id)
-                result.superseded = latest.outranks(latest.read_pointer(self.output), result.as_of)
-        return result
+                latest.point_at(self.output, result.standing, self._staging)
+                return self._tidy(result)
 
-    def _tidy(self, own: str) -> None:
+    def _tidy(self, result: Result) -> Result:
+        """Bring `latest/` and the kept runs in line, and note in the result what became of them."""
         assert self._staging is not None
         latest.follow_pointer(self.output, self._staging)
         if self._keep:
-            history.prune(self.output, self._keep, own)
+            result.deleted_runs = history.prune(self.output, self._keep, result.standing.run_id)
+        result.superseded = latest.is_outranked(self.output, result.standing)
+        return result
 
     def _finish(self, run: FinishedRun, progress: Progress, folder: Path) -> None:
         started = time.perf_counter()

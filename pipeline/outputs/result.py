@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.config.secrecy import refuse_credentials
+from pipeline.config.paths import resolved_path
 from pipeline.errors import DataError, PipelineError
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.grid import MAX_CELLS, Grid
@@ -30,6 +30,7 @@ from pipeline.outputs.layout import (
     SUMMARY,
     ZARR,
 )
+from pipeline.outputs.ranking import Standing
 from pipeline.sources.groups import places_among
 from pipeline.storage import Place, place_at
 
@@ -45,11 +46,16 @@ class Result:
         self.path: Any = place.url if place.remote else Path(place.url)
         self.manifest = _read_json(place / MANIFEST)
         self.reused = reused  # The job was not run again, as nothing had changed.
-        self.superseded = False  # When it was published, a later window was there already.
+        self.superseded = False  # When it was published, a run that outranks it was there already.
+        self.deleted_runs: list[str] = []  # The ids of those that `keep_runs` then deleted.
 
     @property
     def as_of(self) -> str | None:
         return (self.manifest.get("window") or {}).get("as_of")
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.manifest["run_id"], self.as_of)
 
     def __repr__(self) -> str:
         return f"Result({str(self.path)!r})"
@@ -103,16 +109,13 @@ class Result:
         """Each row's group, and its cell along each axis."""
         spec, grid = self.manifest["grid"], self.grid
         estimates, keys = self._estimates, self.manifest["groups"]["keys"]
-        places = [
-            pc.index_in(density[name], pa.array(grid.coordinates(k)))
-            for k, name in enumerate(spec["axes"])
-        ]
+        places = [grid.cells_at(k, density[name].to_numpy()) for k, name in enumerate(spec["axes"])]
         rows = (
             places_among(density.select(keys), estimates) if keys else np.zeros(len(density), int)
         )
-        if any(own.null_count for own in places) or (rows < 0).any():
+        if any((numbers < 0).any() for numbers in (rows, *places)):
             raise DataError(f"{self.place / DENSITY} has rows that are not cells of its grid.")
-        return rows, *(own.to_numpy() for own in places)
+        return rows, *places
 
     @property
     def _estimates(self) -> pa.Table:
@@ -194,9 +197,8 @@ def checksum(place: Place) -> str:
 
 
 def load_run(path: str | PathLike[str], options: Mapping[str, Any] | None = None) -> Result:
-    text = os.fspath(path).removeprefix("file://")
-    refuse_credentials(text)
-    folder = place_at(text if "://" in text else str(Path(text).expanduser().resolve()), options)
+    text = resolved_path(path)
+    folder = place_at(text if "://" in text else os.path.realpath(text), options)
     with folder.failing_as(DataError, "read"):
         if (folder / LATEST_POINTER).exists():
             return Result(folder / RUNS / _read_json(folder / LATEST_POINTER)["run_id"])

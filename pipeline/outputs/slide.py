@@ -1,4 +1,4 @@
-"""Densities on one grid, laid out as a titled figure."""
+"""Densities, laid out as a titled figure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.figure import Figure
 
 from pipeline.kde.arrays import Floats
@@ -28,8 +29,7 @@ _STYLE: Any = {
 
 @dataclass(frozen=True)
 class Slide:
-    grid: Grid
-    values: Floats  # Per group, then by the grid's axes.
+    views: Sequence[tuple[Grid, Floats]]  # Each group's values. Only images' grids may differ.
     names: Sequence[str]
     quantity: str
     caption: str
@@ -42,8 +42,8 @@ class Slide:
     to_plane: Any = None  # From longitude and latitude, if flat columns are places.
 
     def panels(self) -> list[Panel]:
-        grid, names, panels = self.grid, self.names, []
-        for values, label in zip(self.values, self.labels, strict=True):
+        names, panels = self.names, []
+        for (grid, values), label in zip(self.views, self.labels, strict=True):
             for x, y, image in planes(grid, values):
                 panels.append(
                     Panel(image, (grid.bounds[x], grid.bounds[y]), (names[x], names[y]), label)
@@ -53,17 +53,19 @@ class Slide:
 
 def draw_slide(slide: Slide, path: Path | None = None, figure: Figure | None = None) -> Figure:
     """Draw on the figure, or on a new one outside pyplot, and save it if there is a path."""
-    grid, axes, figure = slide.grid, len(slide.names), figure or Figure()
-    values = finite(slide.values)
-    grid, values = turned(grid, values) if slide.crop else (grid, values)
-    slide = replace(slide, grid=grid, values=values)
+    grid, axes, figure = slide.views[0][0], len(slide.names), figure or Figure()
+    views = [(own, finite(values)) for own, values in slide.views]
+    if slide.crop and all(own == grid for own, _ in views):
+        grid, stacked = turned(grid, np.array([values for _, values in views]))
+        views = [(grid, values) for values in stacked]
+    slide = replace(slide, views=views)
     words = slide.names, slide.quantity, grid.sphere, slide.weight
     with mpl.rc_context(_STYLE):
         if axes == 1:
             draw_curves(
                 figure,
                 grid.edges(0),
-                slide.values,
+                np.array([values for _, values in views]),
                 slide.labels,
                 slide.by,
                 slide.rows,

@@ -34,6 +34,11 @@ class Surface:
     tiles: dict[tuple[int, ...], int]  # Those that hold anything, by their place along each axis.
     load: Callable[[int], Floats]
 
+    @classmethod
+    def whole(cls, estimate: int, grid: Grid, total: float, values: Floats) -> "Surface":
+        """Return the surface of values that are in memory, as one tile."""
+        return cls(estimate, grid, total, grid.size, {(0,) * len(grid.size): 0}, lambda _: values)
+
     def parts(self) -> Iterator[tuple[Window, Floats]]:
         for place, tile in self.tiles.items():
             values = self.load(tile)
@@ -78,8 +83,7 @@ class Surfaces:
         run, grid, tiling = self.run, self.on_grid.grid, self.run.tiling
         total = float(run.weight[estimate]) if run.fit.settings.intensity else 1.0
         if tiling is None:
-            whole, values = {(0,) * len(grid.size): 0}, self.on_grid.values[estimate]
-            return Surface(estimate, grid, total, grid.size, whole, lambda _: values)
+            return Surface.whole(estimate, grid, total, self.on_grid.values[estimate])
         place = int(run.published.searchsorted(estimate))
         block, own = divmod(place, tiling.block * tiling.adjusts)
         tiles = self._tiles[block]

@@ -7,10 +7,18 @@ from typing import Any
 from pipeline.config.estimate import Estimate
 from pipeline.kde.arrays import Floats
 
+NAMED = 5  # How many things a message names.
+
 
 def value_range(values: Sequence[float], spec: str) -> str:
     """One value, or "least to greatest" if they differ as written."""
     return " to ".join(dict.fromkeys(format(value, spec) for value in (min(values), max(values))))
+
+
+def listed(names: Sequence[str], count: int | None = None) -> str:
+    """Name the first few, and count the rest. `count` is of them all, if `names` has only some."""
+    more = (len(names) if count is None else count) - NAMED
+    return "; ".join(names[:NAMED]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def bytes_text(count: float) -> str:
@@ -21,8 +29,8 @@ def bytes_text(count: float) -> str:
 
 
 def dropped_text(reasons: Mapping[str, int]) -> str:
-    listed = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in reasons.items())
-    return f"{sum(reasons.values()):,} dropped" + (f" ({listed})" if listed else "")
+    causes = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in reasons.items())
+    return f"{sum(reasons.values()):,} dropped" + (f" ({causes})" if causes else "")
 
 
 def title(names: Sequence[str], quantity: str, sphere: bool, weight: str | None, by: str) -> str:

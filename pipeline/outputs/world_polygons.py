@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from pipeline.kde.arrays import Floats
 from pipeline.kde.regions.integrals import Rings, areas_km2
+from pipeline.outputs.georeference import onto_the_earth
 
 _DECIMALS = 9  # A tenth of a millimetre. It also makes the two sides of a seam agree.
 
@@ -46,26 +46,35 @@ def cut_at_180(polygons: Any) -> Any:
 
 
 def unprojected(polygons: Any, to_degrees: Any, longest_edge: float) -> Any:
-    def convert(points: Floats) -> Floats:
-        return np.column_stack(to_degrees.transform(*points.T, errcheck=True))
-
-    polygons = shapely.transform(shapely.segmentize(polygons, longest_edge), convert)
+    flat = shapely.segmentize(polygons, longest_edge)
+    polygons = shapely.transform(flat, lambda points: onto_the_earth(points, to_degrees))
+    poles = {lat: to_degrees.transform(0, lat, direction="INVERSE") for lat in (90, -90)}
     west, _, east, _ = shapely.bounds(polygons).T
-    pieces = list(polygons[east - west < 180])
-    for polygon in polygons[east - west >= 180]:
-        outer, *holes = (_enclosed(ring) for ring in shapely.get_rings(polygon))
+    wide = east - west >= 180
+    pieces = list(polygons[~wide])
+    for polygon, in_plane in zip(polygons[wide], flat[wide], strict=True):
+        outer, *holes = (
+            _enclosed(ring, [lat for lat, at in poles.items() if shapely.contains_xy(area, *at)])
+            for ring, area in zip(
+                shapely.get_rings(polygon),
+                shapely.polygons(shapely.get_rings(in_plane)),
+                strict=True,
+            )
+        )
         pieces += list(
             _only_polygons(outer.difference(shapely.union_all(holes)) if holes else outer)
         )
-    return cut_at_180(np.array(pieces, object))
+    cut = cut_at_180(np.array(pieces, object))
+    return joined(cut) if wide.any() else cut  # Both ends of a world map may hold the same place.
 
 
-def _enclosed(ring: Any) -> Any:
-    """By a ring that may cross 180°, or go round a pole."""
+def _enclosed(ring: Any, poles: list[int]) -> Any:
+    """By a ring that may cross 180°, or go round a pole: the one of `poles`, if that has any."""
     points = shapely.get_coordinates(ring)
     points[:, 0] = np.unwrap(points[:, 0], period=360)
     if abs(points[-1, 0] - points[0, 0]) > 180:
-        pole, nearest = np.copysign(90, points[:, 1].mean()), np.abs(points[:, 1]).argmax()
+        pole = poles[0] if poles else np.copysign(90, points[:, 1].mean())
+        nearest = (points[:, 1] * pole).argmax()
         turn = points[-1] - points[0]
         points = np.vstack([points[nearest:-1], points[: nearest + 1] + turn])
         points = np.vstack([points, [points[-1, 0], pole], [points[0, 0], pole]])

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from pipeline.kde.grid import Grid
 from pipeline.outputs.finished import FinishedRun
 
 MAX_RASTER_CELLS = 1 << 34  # Its overviews cost every cell, empty or not.
+
+# `catch_warnings` is not thread-safe: two jobs at once could leave each other's filters in place.
+WARNING_FILTERS = threading.Lock()
 
 Writer = Callable[[FinishedRun, GridValues, Path], None]
 

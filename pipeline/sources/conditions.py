@@ -6,12 +6,14 @@ from datetime import date
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.selection import Term
 from pipeline.errors import DataError
-from pipeline.sources.clock import instant_of, instants
+from pipeline.sources.clock import UNREADABLE, instant_of, instants
+from pipeline.sources.written_times import Spelling
 
 _FUNCTIONS = {
     "==": "equal",
@@ -21,6 +23,7 @@ _FUNCTIONS = {
     ">": "greater",
     ">=": "greater_equal",
 }
+_ANY_SPELLING = Spelling()
 
 
 def _kind_of_column(kind: pa.DataType) -> str:
@@ -46,28 +49,43 @@ class Condition:
     term: Term
     zone: str
 
-    def holds(self, column: pa.Array, loose: bool, day_first: bool | None = None) -> pa.Array:
-        """As in pyarrow, a null fails every comparison, and is `not in` a list that has none."""
+    def holds(self, column: pa.Array, loose: bool, spelling: Spelling = _ANY_SPELLING) -> pa.Array:
+        """As in pyarrow, a null fails every comparison, and is `not in` a list that has none.
+
+        The answer is null where text should be a date but is not.
+        """
         if pa.types.is_dictionary(column.type):
             values = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
             places = column.indices.cast(pa.int32()).fill_null(len(values) - 1)
-            return self.holds(values, loose, day_first).take(places)
+            return self.holds(values, loose, spelling).take(places)
         _, sign, given = self.term
         if given == (None,) and sign in ("==", "!="):
             return column.is_null() if sign == "==" else column.is_valid()
-        column, values = self._comparable(column, loose, day_first)
+        column, values = self._comparable(column, loose, spelling)
         if sign in _FUNCTIONS:
-            return pc.call_function(_FUNCTIONS[sign], [column, values[0]]).fill_null(False)
-        found = pc.is_in(column, value_set=values)
-        found = pc.or_(found, column.is_null()) if None in given else found
-        return found if sign == "in" else pc.invert(found)
+            met = pc.call_function(_FUNCTIONS[sign], [column, values[0]]).fill_null(False)
+        else:
+            met = pc.is_in(column, value_set=values)
+            met = pc.or_(met, column.is_null()) if None in given else met
+            met = met if sign == "in" else pc.invert(met)
+        if loose and self.compares_dates:
+            return pc.if_else(pc.equal(column, UNREADABLE).fill_null(False), None, met)
+        return met
+
+    @property
+    def compares_dates(self) -> bool:
+        return any(isinstance(value, date) for value in self.term.values)
+
+    @property
+    def compares_text(self) -> bool:
+        return any(isinstance(value, str) for value in self.term.values)
 
     def may_hold(self, ends: pa.Array) -> bool:
         """For a row group with this least and greatest value, which ignore nulls and NaN."""
         _, sign, given = self.term
         if None in given or sign in ("!=", "not in"):
             return True
-        column, values = self._comparable(ends, False, None)
+        column, values = self._comparable(ends, False, _ANY_SPELLING)
         low, high = column.to_pylist()
         if low is None or not low <= high:
             return True
@@ -80,7 +98,7 @@ class Condition:
         return any(map(compare.get(sign, lambda value: low <= value <= high), values.to_pylist()))
 
     def _comparable(
-        self, column: pa.Array, loose: bool, day_first: bool | None
+        self, column: pa.Array, loose: bool, spelling: Spelling
     ) -> tuple[pa.Array, pa.Array]:
         """The column and the values, in one type."""
         name, values = self.term.column, [v for v in self.term.values if v is not None]
@@ -91,25 +109,28 @@ class Condition:
                 kind = pa.array(values).type if values else column.type
                 return column.cast(kind), pa.array(values, kind)
             if (own == "a date" and kinds <= {"a date", "text"}) or (loose and kinds == {"a date"}):
-                times = [
-                    instants(pa.array([v]), self.zone)[0].as_py()
-                    if isinstance(v, str)
-                    else instant_of(v, self.zone)
-                    for v in values
-                ]
-                return instants(column, self.zone, day_first), pa.array(times, pa.int64())
+                times = pa.array([self._instant(value) for value in values], pa.int64())
+                return instants(column, self.zone, spelling), times
             if len(kinds) == 1 and wanted == "a number" and (own == wanted or loose):
                 return _as_numbers(column, values)
             if len(kinds) == 1 and (own == wanted or (loose and own == "text")):
                 kind = pa.string() if wanted == "text" else pa.bool_()
                 return column.cast(kind), pa.array(values, kind)
             cause = f"holds {own}"
-        except (pa.ArrowException, DataError) as error:
+        except (pa.ArrowException, DataError, OverflowError) as error:
             cause = f"does not compare with it: {str(error).rstrip('.')}"
         raise DataError(
             f"input.filter compares {name!r} with {values[0]!r}, which is {wanted}, but the column "
             f"{cause}. Give a value of the column's own kind; quotes make it text."
         )
+
+    def _instant(self, value: date | str) -> int:
+        if not isinstance(value, str):
+            return instant_of(value, self.zone)
+        (instant,) = instants(pa.array([value]), self.zone).to_pylist()
+        if instant in (None, UNREADABLE):
+            raise DataError(f"{value!r} is not a date or a time")
+        return int(instant)
 
 
 def _as_numbers(column: pa.Array, values: Sequence[Any]) -> tuple[pa.Array, pa.Array]:
@@ -122,10 +143,15 @@ def _as_numbers(column: pa.Array, values: Sequence[Any]) -> tuple[pa.Array, pa.A
                 return column.cast(kind), pa.array(values, kind)
             except (pa.ArrowInvalid, OverflowError):
                 pass
+    if column.type in (pa.float16(), pa.float32()):
+        # A stored 2.3 is not float64's 2.3, so the values are rounded as the column's were.
+        with np.errstate(over="ignore"):
+            rounded = np.array(values, float).astype(column.type.to_pandas_dtype())
+        values = np.where(np.isfinite(rounded), rounded, np.array(values, float)).tolist()
     if pa.types.is_decimal(column.type):  # By its digits, so that 0.07 equals 0.07.
         column = column.cast(pa.string())
     return column.cast(pa.float64(), safe=False), pa.array(list(map(float, values)), pa.float64())
 
 
 def any_of_all(masks: Sequence[Sequence[pa.Array]]) -> pa.Array:
-    return reduce(pc.or_, (reduce(pc.and_, terms) for terms in masks))
+    return reduce(pc.or_kleene, (reduce(pc.and_kleene, terms) for terms in masks))

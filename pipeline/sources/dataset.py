@@ -55,9 +55,10 @@ def check_partitions(partitions: Sequence[Partition], wanted: Wanted) -> None:
 
 
 def _is_time(kind: pa.DataType) -> bool:
-    """Numbers are not: their unit would be a guess."""
+    """Whole numbers are read as text is, for dates such as 20260301."""
     others = pa.null(), pa.string(), pa.large_string(), pa.string_view()
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or kind in others)
+    checks = pa.types.is_timestamp, pa.types.is_date, pa.types.is_integer
+    return kind in others or any(check(kind) for check in checks)
 
 
 def split(partitions: Sequence[Partition], rows_per_block: int) -> list[list[Piece]]:
@@ -112,8 +113,9 @@ class Reading:
                 )
             else:
                 for file in (piece.partition.file for piece in block):
-                    with file.place.failing_as(DataError, "read"):
-                        file.check_unchanged()
+                    if not file.place.remote:  # There it would cost a request.
+                        with file.place.failing_as(DataError, "read"):
+                            file.check_unchanged()
             dropped.update(known[1])
             yield from known[0]
 

@@ -1,16 +1,24 @@
 """A data file, and what its name says about it."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 from urllib.parse import unquote
+
+import pyarrow as pa
 
 from pipeline.errors import DataError
 from pipeline.storage import Entry, Place, place_at
 
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".pqt", ".geoparquet")
+# Writers put the codec on either side of the suffix: `.snappy.parquet`, or `.parquet.snappy`.
+PARQUET_NAME = re.compile(
+    r"\.(parquet|parq|pq|pqt|geoparquet)(\.(snappy|gzip|gz|zstd|zst|lz4|br|brotli))?$",
+    re.IGNORECASE,
+)
 CSV_SUFFIXES = tuple(kind + packing for kind in (".csv", ".tsv") for packing in ("", ".gz", ".zst"))
 
 _LEFTOVER_SUFFIXES = (".tmp", ".crc", ".part", ".inprogress", "$folder$", "._copying_", "~")
@@ -40,17 +48,31 @@ class DataFile:
     def fingerprint(self) -> dict[str, object]:
         return {"path": self.path, **self.entry._asdict()}
 
-    def check_unchanged(self, now: Entry | None = None) -> None:
-        """A local file's own version is not compared: a new link or owner changes it too."""
-        remote = "://" in self.path
-        if now is None and remote:
-            return
-        now = now or Entry.of(os.stat(self.path))
-        if now.version != self.entry.version if remote else now[:2] != self.entry[:2]:
-            raise self.changed()
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        """Yield its bytes, and make sure afterwards that they were those of the listed file."""
+        place: Any = self.place
+        with place.failing_as(DataError, "read"):
+            if not place.remote:  # There it would cost a request.
+                self.check_unchanged()
+            try:
+                with place.open(self.entry.size) if place.remote else pa.OSFile(self.path) as file:
+                    yield file
+            except DataError:  # A file that is being replaced may well look damaged.
+                self.check_unchanged()
+                raise
+            self.check_unchanged()
 
-    def changed(self) -> DataError:
-        return DataError(f"{self.path} changed during the run. Run again once it is written.")
+    def check_unchanged(self) -> None:
+        """A local file's own version is not compared: a new link or owner changes it too."""
+        place: Any = self.place
+        if place.remote:
+            now = place.entry()  # Its time is given more finely by a listing than on request.
+            unchanged = now and (now.size, now.version) == (self.entry.size, self.entry.version)
+        else:
+            unchanged = Entry.of(os.stat(self.path))[:2] == self.entry[:2]
+        if not unchanged:
+            raise DataError(f"{self.path} changed during the run. Run again once it is written.")
 
 
 def is_hidden(name: str) -> bool:

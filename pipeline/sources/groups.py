@@ -1,7 +1,7 @@
 """Group keys: finding which there are, and numbering rows by them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from pipeline.sources.partition import Partition
 
 MAX_GROUPS = 250_000
 
+_TEXT = pa.string(), pa.large_string(), pa.string_view()
+
 
 def common_type(partitions: Sequence[Partition], name: str) -> pa.DataType:
     """A type that holds the column's values in every file."""
@@ -23,11 +25,24 @@ def common_type(partitions: Sequence[Partition], name: str) -> pa.DataType:
     try:
         kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
-        if any(p.file.is_csv for p in partitions) and pa.string() in first_with:
-            return pa.string()  # One file's codes happened to look like numbers.
         found = "; ".join(f"{kind} in {path}" for kind, path in first_with.items())
         raise DataError(f"Column {name!r} has types that do not mix: {found}.") from None
     return pa.string() if pa.types.is_null(kind) else kind
+
+
+def with_text_alike(partitions: Sequence[Partition], names: Sequence[str]) -> list[Partition]:
+    """Where a column is text in any file, have every CSV file give it as it is written.
+
+    Some files' codes may happen to look like numbers.
+    """
+    texts = [n for n in names if any(p.types.get(n) in _TEXT for p in partitions if p.rows)]
+
+    def retyped(partition: Partition) -> Partition:
+        types = {n: pa.string() for n in texts if n in partition.columns.fields}
+        columns = replace(partition.columns, types={**partition.types, **types})
+        return replace(partition, columns=columns)
+
+    return [retyped(p) if texts and p.file.is_csv else p for p in partitions]
 
 
 def key_type(partitions: Sequence[Partition], name: str) -> pa.DataType:
@@ -56,12 +71,18 @@ class KeyColumn:
     codes: Ints
 
     @classmethod
-    def of(cls, column: pa.Array, kind: pa.DataType) -> "KeyColumn":
+    def of(cls, column: pa.Array, kind: pa.DataType, name: str = "") -> "KeyColumn":
         if isinstance(column, pa.ExtensionArray):
             column = column.storage
-        if not pa.types.is_dictionary(column.type):
-            column = column.cast(kind).dictionary_encode()
-        values = pa.concat_arrays([column.dictionary.cast(kind), pa.nulls(1, kind)])
+        try:
+            if not pa.types.is_dictionary(column.type):
+                column = column.cast(kind).dictionary_encode()
+            values = pa.concat_arrays([column.dictionary.cast(kind), pa.nulls(1, kind)])
+        except pa.ArrowException as error:
+            raise DataError(
+                f"the group key {name!r} is {column.type} here, and does not fit {kind}, which "
+                f"its types in all files share ({error}). Write it with one type in every file."
+            ) from None
         if pa.types.is_floating(kind):  # NaN is as missing as null, and -0.0 is 0.0.
             values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, kind)))
         codes = column.indices
@@ -89,20 +110,26 @@ def _distinct(columns: Sequence[KeyColumn]) -> tuple[list[pa.Array], Ints]:
 def count_keys(columns: Sequence[KeyColumn], among: Flags | None = None) -> pa.Table:
     """A table of key columns "0", "1", ... and their "rows"."""
     values, codes = _distinct(columns)
-    rows = np.bincount(codes if among is None else codes[among], minlength=len(values[0]))
+    counted = codes if among is None else codes[among]
+    return _counted(values, np.bincount(counted, minlength=len(values[0])))
+
+
+def _counted(values: Sequence[pa.Array], rows: Ints) -> pa.Table:
     table = pa.table({**{str(k): keys for k, keys in enumerate(values)}, "rows": rows})
     return table.filter(rows > 0)
 
 
 def merge_counts(*tables: pa.Table) -> pa.Table:
-    keys = tables[0].column_names[:-1]
-    totals = pa.concat_tables(tables).group_by(keys, use_threads=False).aggregate([("rows", "sum")])
+    """Arrow's own `group_by` prints warnings about the buffers that come from other processes."""
+    *keys, rows = (column.combine_chunks() for column in pa.concat_tables(tables).columns)
+    values, codes = _distinct([KeyColumn.of(column, column.type) for column in keys])
+    totals = _counted(values, np.bincount(codes, rows, len(values[0])).astype(np.int64))
     if len(totals) > MAX_GROUPS:
         raise ConfigError(
             f"The keys make more than {MAX_GROUPS:,} groups, which is the limit. Group by "
             "fewer or coarser columns."
         )
-    return totals.select([*keys, "rows_sum"]).rename_columns([*keys, "rows"])
+    return totals
 
 
 class Groups:

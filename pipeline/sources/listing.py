@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.errors import DataError
-from pipeline.sources.files import CSV_SUFFIXES, PARQUET_SUFFIXES, DataFile
+from pipeline.sources.files import CSV_SUFFIXES, PARQUET_NAME, DataFile
+from pipeline.sources.formats.signatures import refuse_other_formats
 from pipeline.sources.walking import Found, walk_disk, walk_store
 from pipeline.storage import place_at
 
@@ -34,6 +35,8 @@ def list_files(
         data = data or [each for each in found if each.file.path.lower().endswith(CSV_SUFFIXES)]
         ignored |= {each.file.path for each in found}
         if not data:
+            if found:
+                refuse_other_formats(found[0].file)
             others = f" Other files are there, such as {found[0].file.path}." if found else ""
             raise DataError(f"No Parquet or CSV file found at {path}.{others} Check {key}.")
         for each in data:
@@ -54,6 +57,6 @@ def _distinct(routes: Sequence[DataFile]) -> list[DataFile]:
 def _is_parquet(found: Found) -> bool:
     """Hive and Athena give their files no suffix, so those are told by their first bytes."""
     file = found.file
-    if suffix := os.path.splitext(file.path)[1].lower():
-        return suffix in PARQUET_SUFFIXES
+    if os.path.splitext(file.path)[1]:
+        return bool(PARQUET_NAME.search(file.path))
     return file.entry.size >= 4 and file.place.read(0, 4) == b"PAR1"

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,36 @@ from pipeline.kde.points import BATCH_ROWS, Points, batch_rows, read_only
 from pipeline.sources.rows import RowCheck
 
 
+class NotNumbersError(DataError, TypeError):
+    """Objects that are no numbers at all, for which scikit-learn's tools expect a `TypeError`."""
+
+
 def as_numbers(values: Any, what: str) -> Floats:
     """Anything that NumPy can take, as float64, with missing and masked values as NaN."""
     try:
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(np.float64), np.nan)
         array = np.asarray(values)
+        if _holds_times(array):
+            raise DataError(f"{what} holds dates or times. Convert them to numbers, such as days.")
         if array.dtype == object and type(values).__module__.startswith("pandas"):
             array = values.astype("Float64").to_numpy(np.float64, na_value=np.nan)
         if array.dtype.kind in "biufO":
             return array.astype(np.float64, copy=False)
         problem = f"{'Complex' if array.dtype.kind == 'c' else array.dtype} data not supported"
-    except ValueError as error:
+    except DataError:
+        raise
+    except TypeError as error:
+        raise NotNumbersError(f"{what} must hold real numbers: {error}") from None
+    except (ValueError, OverflowError) as error:
         problem = str(error)
     raise DataError(f"{what} must hold real numbers, in rows of equal length: {problem}")
+
+
+def _holds_times(array: np.ndarray) -> bool:
+    """pandas would turn zoned times into nanoseconds without a word."""
+    first = array.flat[0] if array.dtype == object and array.size else None
+    return array.dtype.kind in "mM" or isinstance(first, date | timedelta)
 
 
 def as_columns(data: Any) -> dict[str, Floats]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,13 +12,6 @@ from pipeline.sources.files import DataFile
 
 FieldPath = tuple[str, ...]
 Batch = tuple[int, dict[str, pa.Array]]  # Its length, and its columns by name.
-
-
-class Allowance(NamedTuple):
-    """For a file that must be read whole to be inspected."""
-
-    threads: int = 1
-    bytes: float = 0.0  # Of its columns, to hold for the scans.
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,6 @@ class Partition:
     skipped: frozenset[int] = frozenset()  # Row groups in which no row can count.
     # Each row group's first and last instant, where the footer says.
     spans: tuple[tuple[int, int] | None, ...] = ()
-    threads: int = 1  # That its reader may use.
     held: Sequence[Batch] | None = field(default=None, repr=False)  # Read when it was inspected.
 
     @cached_property

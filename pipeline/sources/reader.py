@@ -13,11 +13,12 @@ from pipeline.errors import DataError
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.points import Points, batch_rows, order_by_label, read_only
 from pipeline.sources.clock import bucket_starts
+from pipeline.sources.crs import in_wgs84
 from pipeline.sources.formats import read_batches
 from pipeline.sources.formats.geometry import coordinates_of
 from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_type, merge_counts
 from pipeline.sources.partition import Batch, Partition
-from pipeline.sources.rows import RowCheck, as_floats
+from pipeline.sources.rows import RowCheck
 from pipeline.sources.wanted import Wanted
 
 
@@ -72,8 +73,10 @@ class Reader:
         """Reads only the columns that select and group the rows."""
         counts = [count_keys([KeyColumn.constant(None, kind, 0) for kind in self.key_types])]
         for piece in (piece for piece in pieces if self.has_all_columns(piece.partition)):
+            first_row = piece.first_row
             for rows, batch in piece.batches(self.wanted.selecting):
-                left_out, keys = self._select(piece.partition, batch, rows)
+                left_out, keys = self._select(piece.partition, batch, rows, first_row)
+                first_row += rows
                 counts.append(count_keys(keys, _none_of(left_out)))
                 if sum(map(len, counts[1:])) > 1 << 19:
                     counts = [merge_counts(*counts)]
@@ -106,12 +109,14 @@ class Reader:
     ) -> Decoded:
         """`done` counts the piece's rows before this batch."""
         partition, source, first_row = piece.partition, self.wanted.source, piece.first_row + done
-        left_out, keys = self._select(partition, batch, rows) if self.wanted.selecting else ({}, [])
+        left_out, keys = self._select(partition, batch, rows, first_row)
         dropped.update({why: int(np.count_nonzero(own)) for why, own in left_out.items()})
         chosen = _none_of(left_out)
-        columns = [as_floats(batch[name]) for name in self.wanted.numbers]
+        columns = self.check.as_numbers([batch[name] for name in self.wanted.numbers])
         if source.geometry:
             places, others = coordinates_of(batch[source.geometry])
+            if source.geographic_crs:
+                places = in_wgs84(places, source.geographic_crs)
             columns = places + columns
             if others and source.on_invalid == "error" and np.isinf(places[0][chosen]).any():
                 (row, what), *_ = others.items()
@@ -124,8 +129,8 @@ class Reader:
         labels = self.groups.number(keys) if self.groups else None
         if usable is not None:
             labels = usable.astype(np.int64) - 1 if labels is None else np.where(usable, labels, -1)
-        left_out.pop("null", None)
-        return Decoded(columns, labels, _none_of(left_out))
+        unselected = {why: rows for why, rows in left_out.items() if why not in ("null", "invalid")}
+        return Decoded(columns, labels, _none_of(unselected))
 
     def arrange(self, batches: Sequence[Decoded], position: int) -> tuple[Points, Ints | None]:
         """The used rows by group, and their places in the batches unless all stay where they
@@ -152,19 +157,21 @@ class Reader:
         return self.check.points(columns, starts, position), taken
 
     def _select(
-        self, partition: Partition, batch: dict[str, pa.Array], rows: int
+        self, partition: Partition, batch: dict[str, pa.Array], rows: int, first_row: int
     ) -> tuple[dict[str, Flags], list[KeyColumn]]:
         source = self.wanted.source
+        if not self.wanted.selecting:
+            return {}, []
         try:
-            left_out, times = self.wanted.select(partition, batch, rows)
+            left_out, times = self.wanted.select(partition, batch, rows, first_row)
+            keys = [
+                KeyColumn.of(batch[name], kind, name)
+                if name in batch
+                else KeyColumn.constant(partition.constant(name), kind, rows)
+                for name, kind in zip(source.group_by, self.key_types, strict=False)
+            ]
         except DataError as error:
             raise DataError(f"{partition.file.path}: {error}") from None
-        keys = [
-            KeyColumn.of(batch[name], kind)
-            if name in batch
-            else KeyColumn.constant(partition.constant(name), kind, rows)
-            for name, kind in zip(source.group_by, self.key_types, strict=False)
-        ]
         if source.time and source.time.bucket and times is not None:
             starts, codes = bucket_starts(times, source.time.bucket, source.time.timezone)
             keys.append(KeyColumn(pa.array(starts, self.key_types[-1]), codes))

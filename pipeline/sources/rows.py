@@ -52,6 +52,15 @@ class _Range:
     high: float = _LARGEST
     limit: str = ""  # What sets the range of a flat column.
 
+    def as_numbers(self, column: pa.Array) -> Floats:
+        """A float32 that is a limit as nearly as it can be is on that limit, and not past it."""
+        values = as_floats(column)
+        if self.limit and column.type == pa.float32():
+            for end in (self.low, self.high):
+                if 1e-38 < abs(end) < 1e38:
+                    values = read_only(np.where(values == float(np.float32(end)), end, values))
+        return values
+
     def complaint(self, value: float) -> str:
         if np.isinf(value):
             return "is infinite."
@@ -99,6 +108,11 @@ class RowCheck:
             self.ranges = [_Range(lon, "lon", -180.0, 360.0), _Range(lat, "lat", -90.0, 90.0)]
         if weight:
             self.ranges.append(_Range(weight, "weight", _SMALLEST))
+
+    def as_numbers(self, columns: Sequence[pa.Array]) -> list[Floats]:
+        """Convert the last of the columns that it judges: all, unless a geometry comes first."""
+        ranges = self.ranges[len(self.ranges) - len(columns) :]
+        return [limits.as_numbers(column) for column, limits in zip(columns, ranges, strict=True)]
 
     def points(self, columns: Sequence[Floats], starts: Ints, position: int) -> Points:
         if self.weighted:

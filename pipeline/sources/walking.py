@@ -1,15 +1,18 @@
 """The visible files under one path. What a run wrote is left out, unless the path leads into it."""
 
 import contextlib
+import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from pipeline.errors import DataError
+from pipeline.sources.commit_markers import is_commit_marker, uncommitted
 from pipeline.sources.files import DataFile, dead_files, is_hidden
 from pipeline.storage import Entry, Place
 
@@ -33,7 +36,7 @@ def walk_disk(place: Place, output: str) -> Iterator[Found]:
         return
     # The folders that exist are taken as they are spelt, brackets and all.
     root = next(str(folder) for folder in (Path(path), *Path(path).parents) if folder.is_dir())
-    pattern, real_folders = os.path.relpath(path, root), {}
+    pattern, real_folders, left_out = os.path.relpath(path, root), {}, set[str]()
     written = tuple(os.path.join(os.path.realpath(output), name, "") for name in _WRITTEN)
     for match in sorted(glob.glob(pattern, root_dir=root, recursive=True)):
         if any(map(is_hidden, set(Path(match).parts) - set(Path(pattern).parts))):
@@ -43,7 +46,10 @@ def walk_disk(place: Place, output: str) -> Iterator[Found]:
             real_folders[folder] = os.path.realpath(folder)
             for above in Path(name).parents:
                 _refuse_table_format(str(above))
-        if not _inside_an_output(root, match):
+            if pattern != ".":
+                siblings = Place(folder).names()
+                left_out |= {f"{folder}/{n}" for n in uncommitted(Place(folder), siblings)}
+        if name not in left_out and not _inside_an_output(root, match):
             for found in _walk(name, real_folders[folder], frozenset()):
                 if not f"{found.identity}/".startswith(written):
                     yield found
@@ -87,8 +93,9 @@ def _walk_folder(path: str, real: str, above: frozenset[str]) -> Iterator[Found]
     if path.endswith("/data") or not names.isdisjoint(_TABLE_MARKERS):
         _refuse_table_format(path)
     written = _WRITTEN if {"runs", "latest.json"} <= names else ()
+    left_out = uncommitted(Place(path), names)
     for entry in entries:
-        if is_hidden(entry.name) or entry.name in written:
+        if is_hidden(entry.name) or entry.name in written or entry.name in left_out:
             continue
         if entry.is_symlink():
             yield from _walk(entry.path, real, above | {real})
@@ -107,43 +114,71 @@ def _refuse_table_format(folder: str) -> None:
 
 
 def walk_store(given: Place, output: str) -> Iterator[Found]:
-    from fsspec.utils import glob_translate
-
-    from pipeline.storage.remote import entry_of
-
     place = root = cast("RemotePlace", given)
-    try:
-        if (info := place.fs.info(place.path))["type"] == "file":
-            yield Found(DataFile(place.url, entry_of(info), place.options), place.url)
-            return
-    except FileNotFoundError:
+    if entry := place.entry():
+        yield Found(DataFile(place.url, entry, place.options), place.url)
+        return
+    if place.is_http:  # A web server has files, but no folders to list.
+        return
+    if not place.exists():
         root = replace(place, url=re.sub(r"/[^/]*[*?\[].*", "", place.url))
-    files, pattern = root.files(), place.url[len(root.url) + 1 :]
-    _refuse_stored_table_format(root, list(files))
+    files = root.files()
+    pattern = [part for part in place.url[len(root.url) + 1 :].split("/") if part]
     outputs = [f"{output}/"] + [
         f"{root.url}/{name.removesuffix('latest.json')}"
         for name in files
         if f"/{name}".endswith("/latest.json")
     ]
     written = tuple(f"{folder}{name}/" for folder in outputs for name in _WRITTEN)
-    wanted = re.compile(
-        "|".join(map(glob_translate, (pattern, f"{pattern}/**"))) if pattern else ""
-    )
-    for name, entry in sorted(files.items()):
-        url, parts = f"{root.url}/{name}", set(name.split("/")) - set(pattern.split("/"))
-        if (
-            wanted.match(name)
-            and not any(map(is_hidden, parts))
-            and not f"{url}/".startswith(written)
-        ):
-            yield Found(DataFile(url, entry, place.options), url)
+    matching = [
+        name
+        for name in sorted(files)
+        if _matches(pattern, parts := name.split("/"))
+        and not any(map(is_hidden, set(parts) - set(pattern)))
+        and not f"{root.url}/{name}/".startswith(written)
+    ]
+    _refuse_stored_table_format(root, list(files), matching)
+    left_out = _uncommitted_in_store(root, list(files), matching)
+    for name in (name for name in matching if name not in left_out):
+        url = f"{root.url}/{name}"
+        yield Found(DataFile(url, files[name], place.options), url)
 
 
-def _refuse_stored_table_format(root: "RemotePlace", names: list[str]) -> None:
+def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    """Return whether a glob matches the path or a folder above it, as `glob` would on a disk."""
+    if not (pattern and parts):
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(pattern[1:], parts) or _matches(pattern, parts[1:])
+    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(pattern[1:], parts[1:])
+
+
+def _uncommitted_in_store(root: Place, paths: Sequence[str], matching: Sequence[str]) -> set[str]:
+    by_folder, wanted = defaultdict(list), {path.rpartition("/")[0] for path in matching}
+    for path in paths:
+        folder, slash, name = path.rpartition("/")
+        if folder in wanted:
+            by_folder[folder + slash].append(name)
+    return {
+        folder + name
+        for folder, names in by_folder.items()
+        if any(map(is_commit_marker, names))
+        for name in uncommitted(root / folder.rstrip("/") if folder else root, names)
+    }
+
+
+def _refuse_stored_table_format(root: Place, names: list[str], matching: list[str]) -> None:
+    """Refuse the files that match if they lie in a table, whether it is below the root or above."""
+    tables = {}
     for name in names:
-        for marker, kind in {**_TABLE_MARKERS, r"metadata/.*\.metadata\.json$": _ICEBERG}.items():
-            if found := re.search(rf"(^|/){marker}" + "/" * (kind != _ICEBERG), name):
-                raise dead_files(f"{root.url}/{name[: found.start()]}".rstrip("/"), kind)
+        for marker, kind in _TABLE_MARKERS.items():
+            if found := re.search(rf"(^|/){re.escape(marker)}/", name):
+                tables[name[: found.end(1)]] = kind
+        if found := re.search(r"(^|/)metadata/[^/]*\.metadata\.json$", name):
+            tables[name[: found.end(1)]] = _ICEBERG
+    for prefix, kind in tables.items():
+        if any(name.startswith(prefix) for name in matching):
+            raise dead_files(f"{root.url}/{prefix}".rstrip("/"), kind)
     folder = root.url
     while names and folder.count("/") > 2:
         folder, own = folder.rsplit("/", 1)

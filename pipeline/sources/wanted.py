@@ -1,18 +1,22 @@
 """Which columns and rows a job wants of its files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.config import Input
+from pipeline.errors import DataError
 from pipeline.kde.arrays import Flags, Ints
-from pipeline.sources.clock import Window, instants, without_nulls
+from pipeline.sources.clock import UNREADABLE, Window, has_a_bucket, instants, without_nulls
 from pipeline.sources.conditions import Condition, any_of_all
 from pipeline.sources.files import DataFile
 from pipeline.sources.partition import Partition, match_name
+from pipeline.sources.written_times import Spelling
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,24 @@ class Wanted:
         return list(dict.fromkeys([*source.group_by, *timed, *filtered]))
 
     @cached_property
+    def keys(self) -> list[str]:
+        """The columns that are published as they are: the group keys, and those carried along."""
+        return [name for name in (*self.source.group_by, *self.also) if name not in self.numbers]
+
+    @cached_property
+    def timed(self) -> set[str]:
+        """The columns that are read as times: the time column, and those compared with dates."""
+        dated = {c.term.column for c in chain(*self.conditions) if c.compares_dates}
+        return dated | ({self.source.time.column} if self.source.time else set())
+
+    @cached_property
+    def texts(self) -> set[str]:
+        """The columns whose CSV cells stay as they are written, however much like numbers."""
+        geometry = {self.source.geometry} if self.source.geometry else set()
+        compared = {c.term.column for c in chain(*self.conditions) if c.compares_text}
+        return self.timed | geometry | compared
+
+    @cached_property
     def needed(self) -> list[str]:
         geometry = [self.source.geometry] if self.source.geometry else []
         return list(dict.fromkeys([*geometry, *self.numbers, *self.selecting]))
@@ -51,39 +73,41 @@ class Wanted:
     def conditions(self) -> list[list[Condition]]:
         return [[Condition(term, self.zone) for term in terms] for terms in self.source.filter]
 
-    def among(self, files: Sequence[DataFile]) -> list[DataFile]:
-        """Those whose folders do not rule them out. The others are never opened."""
-        if not (self.conditions or self.window):
-            return list(files)
-        verdicts: dict[tuple[tuple[str, str | None], ...], bool] = {}
+    def folder_values(self, file: DataFile) -> dict[str, str | None]:
+        """Return what the file's `key=value` folders say of the columns that select rows."""
+        keys = list(file.folder_keys)
+        return {
+            name: file.folder_keys[keys[index]]
+            for name in self.selecting
+            if (index := match_name(name, keys, file.path)) is not None
+        }
 
-        def allowed(file: DataFile) -> bool:
-            keys = list(file.folder_keys)
-            known = tuple(
-                (name, file.folder_keys[keys[index]])
-                for name in self.selecting
-                if (index := match_name(name, keys, file.path)) is not None
-            )
-            if known not in verdicts:
-                verdicts[known] = self._folders_allow(dict(known))
-            return verdicts[known]
-
-        return list(filter(allowed, files))
-
-    def _folders_allow(self, known: dict[str, str | None]) -> bool:
+    def may_select(self, known: Mapping[str, str | None]) -> bool:
+        """Return whether any row can count whose columns have these values, written as text."""
         values, time = {k: pa.array([v], pa.string()) for k, v in known.items()}, self.source.time
         if self.window and time and time.column in values:
-            (instant,) = instants(values[time.column], self.zone, time.day_first).to_pylist()
-            if instant is None or not self.window.start <= instant < self.window.end:
+            spelling = self.spelling(time.column)
+            (instant,) = instants(values[time.column], self.zone, spelling).to_pylist()
+            if instant != UNREADABLE and not (
+                instant is not None and self.window.start <= instant < self.window.end
+            ):
                 return False
         return not self.conditions or any(
             all(
-                c.holds(values[c.term.column], True)[0].as_py()
+                c.holds(values[name], True, self.spelling(name))[0].as_py() is not False
                 for c in terms
-                if c.term.column in values
+                if (name := c.term.column) in values
             )
             for terms in self.conditions
         )
+
+    def spelling(self, name: str, partition: Partition | None = None) -> Spelling:
+        """Say how a column's times are written, by the config or else by what its file shows."""
+        shown = partition.columns.details.get("day_first", {}).get(name) if partition else None
+        time = self.source.time
+        if time is None or time.column != name:
+            return Spelling(shown)
+        return Spelling(shown if time.day_first is None else time.day_first, time.format)
 
     def within_window(self, partition: Partition) -> Partition:
         """Without the row groups that lie outside it."""
@@ -97,42 +121,72 @@ class Wanted:
         return replace(partition, skipped=partition.skipped | outside) if outside else partition
 
     def select(
-        self, partition: Partition, batch: dict[str, pa.Array], rows: int
+        self, partition: Partition, batch: dict[str, pa.Array], rows: int, first_row: int
     ) -> tuple[dict[str, Flags], Ints | None]:
         """The rows that are left out, each under its first reason; and the rows' instants."""
         left_out: dict[str, Flags] = {}
         passed, time = np.ones(rows, bool), self.source.time
-        day_first = partition.columns.details.get("day_first", {})
+
+        def leave_out(reason: str, marked: Flags) -> None:
+            left_out[reason] = left_out.get(reason, False) | (passed & marked)
+            passed[marked] = False
+
+        def leave_out_bad_times(name: str, marked: Flags) -> None:
+            if (bad := passed & marked).any() and self.source.on_invalid == "error":
+                row = int(bad.argmax())
+                raise _not_a_time(name, column_of(partition, batch, rows, name), row, first_row)
+            leave_out("invalid", marked)
+
         if self.conditions:
-
-            def holds(condition: Condition) -> pa.Array:
-                name = condition.term.column
-                loose = partition.file.is_csv or name in partition.columns.folders
-                return condition.holds(
-                    column_of(partition, batch, rows, name), loose, day_first.get(name)
-                )
-
-            passed = np.asarray(any_of_all([list(map(holds, terms)) for terms in self.conditions]))
-            left_out["filtered"] = ~passed
+            verdicts = [
+                [self._holds(condition, partition, batch, rows) for condition in terms]
+                for terms in self.conditions
+            ]
+            met = any_of_all(verdicts)
+            leave_out("filtered", ~np.asarray(met.fill_null(True)))
+            pairs = zip(chain(*self.conditions), chain(*verdicts), strict=True)
+            for condition, verdict in pairs if met.null_count else ():
+                undecided = np.asarray(pc.and_(verdict.is_null(), met.is_null()))
+                leave_out_bad_times(condition.term.column, undecided)
         if time is None:
             return left_out, None
         times = self.times(partition, batch, rows)
         if times.null_count:
-            left_out["null"] = passed & np.asarray(times.is_null())
-            passed = passed & ~left_out["null"]
+            leave_out("null", np.asarray(times.is_null()))
         ticks = without_nulls(times)
         if self.window:
-            left_out["outside_window"] = passed & (
-                (ticks < self.window.start) | (ticks >= self.window.end)
-            )
+            outside = (ticks < self.window.start) | (ticks >= self.window.end)
+            leave_out("outside_window", outside & (ticks != UNREADABLE))
+        if rows and not has_a_bucket(np.array([ticks.min(), ticks.max()])).all():
+            leave_out_bad_times(time.column, ~has_a_bucket(ticks))
         return left_out, ticks
 
+    def _holds(
+        self, condition: Condition, partition: Partition, batch: dict[str, pa.Array], rows: int
+    ) -> pa.Array:
+        name = condition.term.column
+        loose = partition.file.is_csv or name in partition.columns.folders
+        column = column_of(partition, batch, rows, name)
+        return condition.holds(column, loose, self.spelling(name, partition))
+
     def times(self, partition: Partition, batch: dict[str, pa.Array], rows: int) -> pa.Array:
-        time = self.source.time
-        assert time is not None
-        shown = partition.columns.details.get("day_first", {}).get(time.column)
-        column = column_of(partition, batch, rows, time.column)
-        return instants(column, self.zone, shown if time.day_first is None else time.day_first)
+        assert self.source.time is not None
+        name = self.source.time.column
+        column = column_of(partition, batch, rows, name)
+        return instants(column, self.zone, self.spelling(name, partition))
+
+
+def _not_a_time(name: str, column: pa.Array, row: int, first_row: int) -> DataError:
+    if pa.types.is_temporal(column.type):
+        problem = f"{name!r} lies outside the years 1 to 9999."
+    else:
+        problem = (
+            f"in {name!r}, {column[row].as_py()!r:.60} is not a time. Write it as "
+            "2026-12-25T08:30:00Z, or set input.time.format."
+        )
+    return DataError(
+        f"row {first_row + row + 1:,}: {problem} To leave such rows out, set on_invalid: drop."
+    )
 
 
 def column_of(partition: Partition, batch: dict[str, pa.Array], rows: int, name: str) -> pa.Array:

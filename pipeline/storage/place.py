@@ -8,13 +8,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, NamedTuple, Self
 
-from pipeline.errors import PipelineError, TransientError, is_passing_fault, is_storage_fault
+from pipeline.config.paths import without_queries
+from pipeline.errors import PipelineError, TransientError
+from pipeline.storage.faults import http_status, is_passing_fault, is_storage_fault
 
 
 class Entry(NamedTuple):
     size: int
     modified_ns: int
-    version: str  # Changes on a rewrite that keeps the size and the time: an ETag, or the ctime.
+    # It changes on a rewrite that keeps the size and the time: an ETag, or the ctime. It is empty
+    # if the store gives none, and then nothing may be taken to be unchanged.
+    version: str
 
     @classmethod
     def of(cls, status: os.stat_result) -> "Entry":
@@ -46,12 +50,22 @@ class Place:
 
     def write(self, content: bytes | memoryview) -> None:
         """Whole or not at all. Folders above it are made."""
+        with self._replacing() as draft, open(draft, "wb") as file:
+            file.write(content)
+
+    def copy_from(self, source: Self) -> None:
+        """Whole or not at all, like `write`."""
+        with self._replacing() as draft:
+            shutil.copyfile(source.url, draft)
+
+    @contextlib.contextmanager
+    def _replacing(self) -> Iterator[str]:
+        """Yield the path of a hidden file, which takes this one's place once it is written."""
         folder, name = os.path.split(self.url)
         os.makedirs(folder, exist_ok=True)
         draft = Place(f"{folder}/.{name}.{secrets.token_hex(4)}.tmp")
         try:
-            with open(draft.url, "wb") as file:
-                file.write(content)
+            yield draft.url
             os.replace(draft.url, self.url)
         except BaseException:
             draft.remove()
@@ -89,12 +103,22 @@ class Place:
         except Exception as error:
             if not is_storage_fault(error):
                 raise
-            cause = (isinstance(error, OSError) and error.strerror) or str(error)
-            if isinstance(error, FileNotFoundError):
-                cause = "it, or its folder or bucket, does not exist"
-            if self.remote and not is_passing_fault(error):
-                cause = (
-                    f"{cause.rstrip('.')}. Check the address, the credentials and storage_options"
-                )
-            kind = TransientError if is_passing_fault(error) else kind
-            raise kind(f"Cannot {doing} {self.url}: {cause.rstrip('.')}.") from None
+            cause = _cause_of(error)
+            if is_passing_fault(error):
+                kind = TransientError
+            elif self.remote:
+                cause += ". Check the address, the credentials and storage_options"
+            raise kind(f"Cannot {doing} {self.url}: {cause}.") from None
+
+
+def _cause_of(error: Exception) -> str:
+    """Say what went wrong. A client may quote the signed URL that it was redirected to."""
+    status = http_status(error)
+    if isinstance(error, FileNotFoundError):
+        if status not in (None, 404):
+            return f"the server answered {status}"
+        if not is_passing_fault(error):
+            return "it, or its folder or bucket, does not exist"
+        return "the server did not answer"
+    cause = (isinstance(error, OSError) and error.strerror) or str(error) or type(error).__name__
+    return without_queries(cause).rstrip(".")

@@ -1,23 +1,27 @@
-"""Object storage, through fsspec."""
+"""Object storage and HTTP, through fsspec. Every call is tried again after a passing fault."""
 
 import contextlib
+import io
 import json
 import os
+import threading
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import fsspec
 
-from pipeline.errors import ConfigError
+from pipeline.errors import ConfigError, DataError
+from pipeline.storage.faults import TRIES, http_status, retried
 from pipeline.storage.place import Entry, Place
 
-# Without these, a stalled server hangs s3fs for ever. It tries each call five times itself.
-_S3_CLIENT = {"connect_timeout": 10, "read_timeout": 30, "retries": {"total_max_attempts": 2}}
-_FETCHED_WHOLE = 1 << 20
+# Without these, a stalled server hangs a job for ever.
+CONNECT_SECONDS, READ_SECONDS = 10.0, 30.0
+_FETCHED_WHOLE = 1 << 20  # Bytes. For a smaller file, more requests would cost more than they save.
 
 _FILE_SYSTEMS: dict[tuple[object, ...], Any] = {}
+_ONE_CALL_AT_A_TIME = threading.RLock()  # For clients with a single connection, such as SFTP's.
 
 
 def entry_of(info: dict[str, Any]) -> Entry:
@@ -26,7 +30,7 @@ def entry_of(info: dict[str, Any]) -> Entry:
         filter(None, map(info.get, ("LastModified", "mtime", "last_modified", "created"))), 0
     )
     seconds = time.timestamp() if isinstance(time, datetime) else time
-    version = next(filter(None, map(info.get, ("ETag", "etag", "generation"))), time)
+    version = next(filter(None, map(info.get, ("ETag", "etag", "generation"))), time or "")
     return Entry(info["size"] or 0, int(seconds * 1e9), str(version).strip('"'))
 
 
@@ -46,6 +50,10 @@ class RemotePlace(Place):
         return self.scheme in ("s3", "s3a")
 
     @property
+    def is_http(self) -> bool:
+        return self.scheme in ("http", "https")
+
+    @property
     def fs(self) -> Any:
         """One for all threads: fsspec would make each its own, at a tenth of a second apiece."""
         credentials = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
@@ -55,16 +63,32 @@ class RemotePlace(Place):
             _FILE_SYSTEMS[key] = self._connect()
         return _FILE_SYSTEMS[key]
 
+    @property
+    def _client_retries(self) -> bool:
+        """Whether the user has set the S3 client's own retries, which then replace ours."""
+        return "retries" in (self.options.get("config_kwargs") or {})
+
     def _connect(self) -> Any:
         options = {"use_listings_cache": False, "skip_instance_cache": True, **self.options}
-        if self.is_s3:
-            options["config_kwargs"] = _S3_CLIENT | (options.get("config_kwargs") or {})
         try:
+            if self.is_s3:
+                options["config_kwargs"] = {
+                    "connect_timeout": CONNECT_SECONDS,
+                    "read_timeout": READ_SECONDS,
+                    "retries": {"total_max_attempts": 1},
+                } | (options.get("config_kwargs") or {})
+            elif self.is_http:
+                from aiohttp import ClientTimeout
+
+                timeout = ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=READ_SECONDS)
+                options["client_kwargs"] = {"timeout": timeout} | options.get("client_kwargs", {})
             fs = fsspec.url_to_fs(self.url, **options)[0]
             if self.is_s3:
+                fs.retries = fs.retries if self._client_retries else 1
                 fs.connect()
         except ImportError as error:
-            remedy = 'Install the s3 extra: pip install ".[s3]"' if self.is_s3 else error
+            extra = "s3" if self.is_s3 else "http" if self.is_http else None
+            remedy = f'Install the {extra} extra: pip install ".[{extra}]"' if extra else error
             raise ConfigError(
                 f"{self.scheme}:// needs a package that is missing. {remedy}"
             ) from None
@@ -75,51 +99,88 @@ class RemotePlace(Place):
             ) from None
         return fs
 
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        fs = self.fs
+
+        def call() -> Any:
+            with contextlib.nullcontext() if fs.async_impl else _ONE_CALL_AT_A_TIME:
+                return getattr(fs, method)(*arguments, **options)
+
+        return retried(call, 1 if self._client_retries else TRIES)
+
     @cached_property
     def path(self) -> str:
         return str(self.fs._strip_protocol(self.url))
 
+    def _info(self) -> dict[str, Any] | None:
+        """fsspec's own `exists` would take a server's failure for a missing file."""
+        try:
+            return self._call("info", self.path)
+        except FileNotFoundError as error:
+            if error.__cause__ and self.is_http and http_status(error) != 404:
+                raise
+            return None
+
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        return self._info() is not None
+
+    def entry(self) -> Entry | None:
+        """Describe the file, or return None if there is no file here."""
+        info = self._info()
+        return entry_of(info) if info and info["type"] == "file" else None
 
     def open(self, size: int | None = None) -> IO[bytes]:
-        """Readers ask for just the ranges they need, so reading ahead would only waste bytes."""
-        whole = size is not None and size <= _FETCHED_WHOLE
-        return self.fs.open(self.path, "rb", cache_type="all" if whole else "none")
+        """Open it for reading. Giving the `size` from a listing saves a request."""
+        size = entry_of(self._call("info", self.path)).size if size is None else size
+        return _RangeReader(self, size)  # type: ignore[return-value]
 
     def read(self, start: int = 0, length: int | None = None) -> bytes:
         if length is None and not start:
-            return bytes(self.fs.cat_file(self.path))
-        return bytes(self.fs.cat_file(self.path, start=start, end=length and start + length))
+            return bytes(self._call("cat_file", self.path))
+        return bytes(self._call("cat_file", self.path, start=start, end=length and start + length))
 
     def write(self, content: bytes | memoryview) -> None:
-        self.fs.pipe_file(self.path, bytes(content))
+        self._make_folder()
+        self._call("pipe_file", self.path, bytes(content))
 
     def upload(self, source: str) -> None:
-        self.fs.put_file(source, self.path)
+        self._make_folder()
+        self._call("put_file", source, self.path)
 
-    def copy_from(self, source: "RemotePlace") -> None:
-        self.fs.cp_file(source.path, self.path)
+    def copy_from(self, source: Self) -> None:
+        self._make_folder()
+        try:
+            self._call("cp_file", source.path, self.path)
+        except NotImplementedError:
+            self.write(source.read())
+
+    def _make_folder(self) -> None:
+        """Object stores have no folders, but file servers do."""
+        if not self.fs.async_impl:
+            self._call("makedirs", self.path.rpartition("/")[0], exist_ok=True)
 
     def version(self) -> str | None:
-        with contextlib.suppress(FileNotFoundError):
-            return entry_of(self.fs.info(self.path)).version
-        return None
+        return entry.version if (entry := self.entry()) else None
 
     def swap(self, version: str | None, content: bytes) -> bool:
-        """Write it only if it still has this version, or none. Only S3 makes that one step."""
-        if self.is_s3:
-            condition = {"IfMatch": f'"{version}"'} if version else {"IfNoneMatch": "*"}
+        """Write it only if it still has this version, or none. Only S3 makes that one step.
+
+        Some S3 servers know an ETag only without its quotes, and some honour no condition. Either
+        shows as a refusal although the version is still the same.
+        """
+        conditions = [{"IfNoneMatch": "*"}]
+        if version:
+            conditions = [{"IfMatch": f'"{version}"'}, {"IfMatch": version}]
+        for condition in conditions if self.is_s3 else ():
             try:
-                self.fs.pipe_file(self.path, content, **condition)
+                self._call("pipe_file", self.path, content, **condition)
             except OSError as error:
-                answer = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
-                if answer.get("HTTPStatusCode") in (404, 409, 412) or isinstance(
-                    error, FileExistsError
-                ):
-                    return False
-                if answer.get("HTTPStatusCode") != 501:  # A server without conditional puts.
+                refused = http_status(error) in (404, 409, 412, 501)
+                if not (refused or isinstance(error, FileExistsError)):
                     raise
+                # A 409 says that another write is under way.
+                if http_status(error) == 409 or self.version() != version:
+                    return False
             else:
                 return True
         if self.version() != version:
@@ -129,7 +190,7 @@ class RemotePlace(Place):
 
     def names(self) -> list[str]:
         with contextlib.suppress(FileNotFoundError):
-            paths = self.fs.ls(self.path, detail=False)
+            paths = self._call("ls", self.path, detail=False)
             return sorted(filter(None, {path[len(self.path) :].strip("/") for path in paths}))
         return []
 
@@ -137,14 +198,55 @@ class RemotePlace(Place):
         prefix = f"{self.path}/"
         return {
             path.removeprefix(prefix): entry_of(info)
-            for path, info in self.fs.find(self.path, detail=True).items()
+            for path, info in self._call("find", self.path, detail=True).items()
             if path.startswith(prefix) and not path.endswith("/") and info["type"] == "file"
         }
 
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.fs.rm_file(self.path)
+            self._call("rm_file", self.path)
 
     def remove_tree(self) -> None:
         for name in self.files():  # Not `fs.rm`, which would take a bracket in the path as a glob.
             (self / name).remove()
+
+
+class _RangeReader(io.RawIOBase):
+    """A remote file that fetches just the ranges that it is asked for.
+
+    It raises our own errors, so that no parser above it takes a failed request for a bad file.
+    """
+
+    def __init__(self, place: RemotePlace, size: int) -> None:
+        self._place, self._size, self._position = place, size, 0
+        self._whole: bytes | None = None
+        if size <= _FETCHED_WHOLE:  # A web server may not say the size, which is then 0.
+            self._whole = self._fetch(0, None if place.is_http or not size else size)
+            self._size = len(self._whole)
+
+    def _fetch(self, start: int, length: int | None) -> bytes:
+        with self._place.failing_as(DataError, "read"):
+            return self._place.read(start, length)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = min(self._position, self._size)
+        length = self._size - start if size < 0 else min(size, self._size - start)
+        self._position = start + length
+        if self._whole is None and length:
+            content = self._fetch(start, length)
+            if len(content) == length:
+                return content
+            if len(content) != self._size:
+                raise DataError(f"{self._place} changed during the run, or was cut short.")
+            self._whole = content  # The server knows no ranges, and has sent it all.
+        return (self._whole or b"")[start : start + length]

@@ -22,7 +22,8 @@ from pipeline.sources.files import DataFile
 from pipeline.sources.partition import Columns, Partition
 from pipeline.storage import Place
 
-_INDEX = "index.json"
+# A backfill keeps an index of its own, so that the nightly run still finds what it left.
+_INDEX, _BACKFILL_INDEX = "index.json", "backfill.json"
 
 
 def packed(content: Any) -> str:
@@ -33,15 +34,31 @@ def unpacked(text: str) -> bytes:
     return base64.b64decode(text)
 
 
+def _blobs_named(index: dict[str, Any]) -> set[str]:
+    of_files = {blob for file in index.get("files", {}).values() for blob in file["blobs"].values()}
+    return of_files | {
+        kept["total"] for kept in index.get("facets", {}).values() if "total" in kept
+    }
+
+
 class Index:
-    def __init__(self, cache: Place, config: Config) -> None:
+    def __init__(
+        self, cache: Place, config: Config, files: Sequence[DataFile], backfill: bool
+    ) -> None:
         self.cache = cache
+        self._name, self._other = (
+            (_BACKFILL_INDEX, _INDEX) if backfill else (_INDEX, _BACKFILL_INDEX)
+        )
         rows = config.input.model_dump(
             mode="json", exclude={"path": True, "storage_options": True, "time": {"window"}}
         )
         domain = config.estimate.model_dump(mode="json", include={"transform", "support"})
         self._purpose = json.dumps([__version__, rows, domain]).encode()
-        content = self._read()
+        content = self._read(self._name)
+        if backfill:  # It starts from whichever knows more of its files. Blobs never change.
+            paths = {file.path for file in files}
+            both = content, self._read(self._other)
+            content = max(both, key=lambda index: len(paths & index.get("files", {}).keys()))
         self.layouts: list[dict[str, Any]] = content.get("layouts", [])
         self.files: dict[str, dict[str, Any]] = content.get("files", {})  # By path.
         self.facets: dict[str, dict[str, Any]] = content.get("facets", {})  # Pins and totals.
@@ -50,12 +67,12 @@ class Index:
     def _seal(self, body: bytes) -> bytes:
         return hashlib.sha256(self._purpose + body).hexdigest().encode()
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self, name: str) -> dict[str, Any]:
         with (
             self.cache.failing_as(PipelineError, "read the cache in"),
             contextlib.suppress(FileNotFoundError, NotADirectoryError),
         ):
-            seal, _, body = (self.cache / _INDEX).read().partition(b"\n")
+            seal, _, body = (self.cache / name).read().partition(b"\n")
             if seal == self._seal(body):
                 return dict(json.loads(body))
         return {}
@@ -73,7 +90,9 @@ class Index:
             for own in self.layouts
         ]
         same = {
-            f.path: f for f in files if self.files.get(f.path, {}).get("entry") == list(f.entry)
+            file.path: file
+            for file in files
+            if file.entry.version and self.files.get(file.path, {}).get("entry") == list(file.entry)
         }
         self.files = {path: self.files[path] for path in same}
         return {
@@ -103,15 +122,14 @@ class Index:
             }
 
     def save(self) -> None:
-        """Blobs that it does not name are deleted. A run beside this one may have to remake
+        """Blobs that no index names are deleted. A run beside this one may have to remake
         some."""
         content = {name: getattr(self, name) for name in ("layouts", "files", "facets", "keys")}
         body = json.dumps(content, separators=(",", ":")).encode()
-        used = {blob for own in self.files.values() for blob in own["blobs"].values()}
-        used |= {own["total"] for own in self.facets.values() if "total" in own}
+        used = _blobs_named(content) | _blobs_named(self._read(self._other))
         with self.cache.failing_as(PipelineError, "write the cache in"):
-            (self.cache / _INDEX).write(self._seal(body) + b"\n" + body)
-            for name in set(self.cache.names()) - used - {_INDEX}:
+            (self.cache / self._name).write(self._seal(body) + b"\n" + body)
+            for name in set(self.cache.names()) - used - {_INDEX, _BACKFILL_INDEX}:
                 if not name.endswith(".tmp") or self._is_stale(name):
                     (self.cache / name).remove()
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.arrays import Flags
 from pipeline.kde.bandwidth.cross_validation import Validated
 from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.bandwidth.searching import selector_named
 from pipeline.kde.bandwidth.selectors import SELECTORS
+from pipeline.kde.bandwidth.spread import Spread
 from pipeline.kde.kernel import Kernel
 from pipeline.kde.settings import Settings
 from pipeline.kde.smoothing import Smoothing
@@ -43,11 +44,11 @@ def adjusted(smoothing: Smoothing, settings: Settings) -> list[Smoothing]:
     ]
 
 
-def by_rule(warped: Warped, q1: Floats, q3: Floats) -> tuple[Smoothing, Flags]:
+def by_rule(warped: Warped, spread: Spread) -> tuple[Smoothing, Flags]:
     """The closed-form rule's Gaussian, and per group and axis where it has none. Selectors start
     from `auto`."""
     settings, present = warped.survey.settings, warped.survey.census.present[:, None]
-    spread, rule = warped.spread(q1, q3), RULES.get(str(settings.rule), RULES["auto"])
+    rule = RULES.get(str(settings.rule), RULES["auto"])
     bandwidth, failed, correlation = rule(spread), spread.constant, None
     if settings.covariance != "diagonal" and spread.dimensions > 1:
         # One scale for all columns: in their own units, or after whitening.
@@ -78,11 +79,9 @@ def choose_smoothing(summary: Summary) -> Choice:
     if not settings.rule:
         smoothing = given_smoothing(settings, len(present))
         return Choice(smoothing, np.zeros(smoothing.bandwidth.shape, bool), {})
-    quartiles = summary.warped_quartiles
-    assert quartiles is not None
-    own, failed = by_rule(summary.warped, quartiles[..., 0], quartiles[..., 2])
+    own, failed = by_rule(summary.warped, summary.spread)
     if failed.any() and present.sum() == 1:
-        raise _no_bandwidth(summary.warped, quartiles)
+        raise _no_bandwidth(summary.warped, summary.spread)
     if settings.shared_bandwidth and len(present) > 1:
         failed = np.ones_like(failed)
     validated: dict[int, Validated] = {}
@@ -105,10 +104,10 @@ def choose_smoothing(summary: Summary) -> Choice:
     return Choice(own, failed, validated)
 
 
-def _no_bandwidth(warped: Warped, quartiles: Floats) -> DataError:
+def _no_bandwidth(warped: Warped, spread: Spread) -> DataError:
     settings, census = warped.survey.settings, warped.survey.census
     group = census.present.argmax()
-    constant = warped.spread(quartiles[..., 0], quartiles[..., 2]).constant[group]
+    constant = spread.constant[group]
     example = '"10km"' if settings.sphere else "0.5"
     remedy = f"Give one yourself, such as estimate.bandwidth: {example}."
     if not census.several[group]:

@@ -7,6 +7,8 @@ import numpy as np
 from pipeline.kde.arrays import Floats
 
 _COMMON = 0.002  # The share of rows that makes a value one of the comb's tall teeth.
+# A comb with so many gaps, and so many rows to a tooth, misses no teeth by chance.
+_LEAST_GAPS, _TALL = 8, 20
 
 
 class Rounding(NamedTuple):
@@ -25,7 +27,9 @@ def find_rounding(ascending: Floats, repeats: Floats | None = None) -> Rounding:
     for least in (max(2, int(_COMMON * total)), 2):  # The tall teeth are the surer guide.
         teeth = rows >= least
         if teeth.sum() >= 3 and rows[teeth].sum() >= total / 2:
-            step = _spacing(ascending[firsts[teeth]])
+            places = ascending[firsts[teeth]]
+            tall = np.median(rows[teeth]) >= _TALL
+            step = (tall and _converted_spacing(np.diff(places))) or _spacing(places)
             if step:
                 return Rounding(step, 1 - len(rows) / total)
     return Rounding(0.0, 1 - len(rows) / total)
@@ -43,3 +47,21 @@ def _spacing(teeth: Floats) -> float:
     # Cents stored as float32 are not quite 0.01 apart, by an amount that depends on the sample.
     short = float(f"{step:.2g}")
     return short if abs(short - step) < 1e-3 * step else step
+
+
+def _converted_spacing(gaps: Floats) -> float:
+    """Return the step of values that were rounded, converted to other units and rounded again.
+
+    Whole °F stored as °C to one decimal lie 0.5 or 0.6 apart. Such gaps come in two sizes that
+    differ by the last digit, and the step is the wider. It is 0 if the gaps are not like that.
+    """
+    narrow, wide = np.quantile(gaps, [0.15, 0.85], method="nearest")
+    digit = wide - narrow
+    if len(gaps) < _LEAST_GAPS or digit < 0.01 * wide:
+        return 0.0
+    of_two_sizes = np.isclose(gaps[:, None], [narrow, wide], rtol=0.01, atol=0).any(axis=1)
+    digits = narrow / digit
+    if of_two_sizes.mean() < 0.75 or abs(digits - round(digits)) > 0.05 * digits:
+        return 0.0
+    # The two sizes beat against each other, in waves that take a few digits to smooth.
+    return float(f"{max(wide, 4 * digit):.4g}")

@@ -30,4 +30,4 @@ def prepare(summary: Summary) -> tuple[Inquiry, Spread]:
         survey.census.rows,
         survey.settings.weights_are_counts,
     )
-    return inquiry, warped.spread(quartiles[..., 0], quartiles[..., 2])
+    return inquiry, summary.spread

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.kde.arrays import Floats, Ints
 from pipeline.kde.kept import ranked
 from pipeline.kde.kept.facet import Facet, Tables, side_by_side
-from pipeline.kde.points import Points
+from pipeline.kde.points import Points, Within
 from pipeline.kde.statistics.centre import Locate
 from pipeline.kde.statistics.correlation import CountProducts
 from pipeline.kde.statistics.moments import CountMoments, merge_entries
@@ -37,9 +37,11 @@ class Census(Facet):
     sampled: bool
     located: bool = False
     view: View = None
+    within: Within | None = None  # Applied after the view.
 
     def of(self, points: Points) -> Tables:
         points = self.view(points) if self.view else points
+        points = self.within(points) if self.within else points
         counting, locating = CountMoments(self.groups, self.columns), Locate(self.groups)
         moments, place = counting.start(), locating.start()
         counting.add(moments, points)

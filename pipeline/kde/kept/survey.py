@@ -10,6 +10,7 @@ from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.kept import ranked
 from pipeline.kde.kept.facet import Keeper, pinned
 from pipeline.kde.kept.statistics import Census, Near, Products, draws_kept
+from pipeline.kde.points import View, Within
 from pipeline.kde.reduction import PooledScanner, Scanner
 from pipeline.kde.settings import Settings
 from pipeline.kde.sphere import wrap_longitude
@@ -65,8 +66,8 @@ class KeptSurvey(Survey):
         )
         self._first_findings = self._facet.place(self._tables)
 
-    def exact_quantiles(self, probabilities: Sequence[float]) -> Floats:
-        return self.settled(probabilities, "tails")[0].quantiles()
+    def rows_at_shares(self, shares: Sequence[float]) -> Floats:
+        return self.settled(shares, "tails")[0].quantiles()
 
     def products(self, warp: Warp | None, means: Floats) -> Floats:
         """Round the means of an earlier run, which serve while they are near."""
@@ -80,6 +81,25 @@ class KeptSurvey(Survey):
         )
         facet = Products(CountProducts(origin), warp)
         return facet.total(self.keeper.gather("products", facet))
+
+    def moments_within(self, view: View | None, low: Floats, high: Floats) -> Moments:
+        frame = self._frame
+        wanted = np.hstack([low, high, frame.centres] if frame else [low, high])
+        present = self.census.present
+        pinned(self.keeper, "trimmed", wanted, lambda old: (old == wanted).all(axis=1), present)
+        facet = Census(
+            self._groups, low.shape[1], sampled=False, view=view or frame, within=Within(low, high)
+        )
+        state = facet.moments(self.keeper.gather("trimmed", facet))
+        return Moments(state, self.settings.weights_are_counts)
+
+    @property
+    def sample_is_whole(self) -> bool:
+        return bool((np.diff(self.sample.starts)[: self._groups] == self.census.rows).all())
+
+    @property
+    def has_sample(self) -> bool:
+        return not self.settings.sphere or "_sampled" in vars(self)
 
     @property
     def _ends(self) -> list[Floats]:
@@ -120,7 +140,7 @@ class KeptSurvey(Survey):
         move."""
         moments, fenced = self.moments, name == "quartiles"
         present, axes = moments.present, len(self.settings.names)
-        targets, fraction = rank_targets(probabilities, moments)
+        targets, fraction = rank_targets(probabilities, moments, interpolated=fenced)
         centres = self._frame.centres if self._frame else np.zeros((self._groups, 0))
         n = np.maximum(moments.effective_rows.clip(max=moments.rows), 1)
         # As shares of the rows: room for the sample's error, and for weeks of a seasonal drift.

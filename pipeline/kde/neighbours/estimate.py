@@ -11,7 +11,7 @@ from pipeline.kde.arrays import Floats
 from pipeline.kde.auto_grid import GridChooser
 from pipeline.kde.bins import freedman_diaconis
 from pipeline.kde.fit import Fit, GridValues
-from pipeline.kde.grid import Grid, check_grid
+from pipeline.kde.grid import Grid, check_grid, check_scale
 from pipeline.kde.kernel import Kernel
 from pipeline.kde.neighbours.search import FindNearest, in_space
 from pipeline.kde.points import Points, join
@@ -20,6 +20,7 @@ from pipeline.kde.scoring.queries import chunks_of_queries, weight_left_out
 from pipeline.kde.settings import Settings
 from pipeline.kde.sphere import RADIUS_KM
 from pipeline.kde.summary import Summary
+from pipeline.kde.whereabouts import Whereabouts
 
 _CHUNKS_AT_A_TIME = 8
 _CELL_COST = 16  # Each cell is a search, so an automatic grid is this many times smaller.
@@ -38,6 +39,9 @@ def fit(summary: Summary) -> Fit:
             f"estimate.neighbors is {settings.neighbours}, but no group has more than {rows:g} "
             "rows. Lower it."
         )
+    ranges = (census.max - census.min)[census.present].max(axis=0)
+    if ranges.any():  # Distances are squared, whether or not there is a grid.
+        check_scale(ranges.max(keepdims=True), "The columns")
     nothing = np.full(census.mean.shape, np.nan)
     return Fit(
         summary, _choose_grid(summary) if settings.grid else None, nothing, None, nothing > 0
@@ -47,14 +51,15 @@ def fit(summary: Summary) -> Fit:
 def _choose_grid(summary: Summary) -> Grid:
     survey, given = summary.survey, summary.survey.settings.grid
     assert given is not None
+    rows = Whereabouts(survey)
     if given.has_cells:  # Then the width serves only for a margin.
-        lengths = np.ones(1) if given.bounds else survey.extent().high - survey.extent().low
+        lengths = np.ones(1) if given.bounds else rows.extent.lengths
         width = np.where(lengths > 0, lengths, 1.0) / 32
     else:
         width = freedman_diaconis(summary)
     sphere, groups = survey.settings.sphere, len(survey.census.groups)
     chooser = GridChooser(given, sphere, groups * _CELL_COST, width, 8 * width, 2 * width, width)
-    grid = chooser.choose(survey.extent, survey.bulk)
+    grid = chooser.choose(rows)
     check_grid(grid, len(survey.census.rows), survey.settings)
     return grid
 

@@ -140,9 +140,18 @@ def _narrow_all(
             _narrow(searches[k], ends[slot], tallies[slot], draws, weights, rates[slot], caution)
 
 
-def rank_targets(probabilities: Sequence[float], moments: Moments) -> tuple[Floats, Floats]:
+def rank_targets(
+    probabilities: Sequence[float], moments: Moments, interpolated: bool = True
+) -> tuple[Floats, Floats]:
     """Per group: the cumulative weights of the two order statistics round each quantile, and how
-    far it lies between them."""
+    far it lies between them.
+
+    If not `interpolated`, a quantile is the row at that share of the weight. Then no more than the
+    share lies beyond it, however few the rows.
+    """
+    if not interpolated:
+        targets = moments.weight[:, None] * np.array(probabilities)
+        return targets.repeat(2, axis=1), np.zeros(targets.shape)
     slices = np.maximum(np.floor(moments.effective_rows + 0.5 + 1e-9), 1)[:, None]
     place = (slices - 1) * np.array(probabilities)
     fraction = place - np.floor(place)
@@ -166,10 +175,15 @@ class QuantileSearch:
     middles of m equal slices of the weight. Equal weights and counts give the plain quantiles."""
 
     def __init__(
-        self, probabilities: Sequence[float], moments: Moments, sample: SortedDraws, rates: Floats
+        self,
+        probabilities: Sequence[float],
+        moments: Moments,
+        sample: SortedDraws,
+        rates: Floats,
+        interpolated: bool = True,
     ) -> None:
         groups, columns = moments.mean.shape
-        targets, self._fraction = rank_targets(probabilities, moments)
+        targets, self._fraction = rank_targets(probabilities, moments, interpolated)
 
         searches = np.empty((columns, *targets.shape, 8))
         searches[..., _TARGET] = targets

@@ -15,6 +15,10 @@ _LEAST_SIDE, _MOST_SIDE = (1 << 20, 512, 64), (1 << 22, 2048, 160)
 _CELLS_OF_MANY_GROUPS = 1 << 20
 
 
+def least_tile_side(axes: int) -> int:
+    return _LEAST_SIDE[axes - 1]
+
+
 class Block(NamedTuple):
     """One tile's values."""
 
@@ -84,3 +88,8 @@ class Tiling:
         groups, _ = self.locate(tile)
         own = self.groups[groups, None] * self.adjusts + np.arange(self.adjusts)
         return own.ravel(), groups.start * self.adjusts
+
+    def empty_block(self, tile: int) -> Block:
+        (estimates, first), (_, window) = self.estimates(tile), self.locate(tile)
+        shape = [cells.stop - cells.start for cells in window]
+        return Block(estimates, first, window, np.zeros((len(estimates), *shape)))

@@ -10,13 +10,13 @@ import numpy as np
 from pipeline.errors import ConfigError
 from pipeline.kde.arrays import Floats, Ints, aligned_zeros
 from pipeline.kde.fit import Fit
+from pipeline.kde.grid import MAX_FILLED_CELLS
 from pipeline.kde.histogram import CountBins
 from pipeline.kde.kernel_estimate import Plans
 from pipeline.kde.model import Model
 from pipeline.kde.points import Points
 from pipeline.kde.tiling.layout import Block, Tiling
 
-MAX_FILLED_CELLS = 1 << 35  # In the tiles that rows reach: 275 GB of values.
 MAX_TILES_PER_ROW = 1024
 
 
@@ -51,6 +51,14 @@ class Tiled:
     @property
     def widest(self) -> Model | None:
         return max(self.models, key=lambda model: model.bandwidth[0, 0], default=None)
+
+    def check_whole(self) -> None:
+        """Refuse to write every cell of a grid that is too large for that."""
+        if (cells := self.tiling.tiles * self.tiling.cells) > MAX_FILLED_CELLS:
+            raise ConfigError(
+                f"With `output.sparse: false` the table would have about {cells:,} rows; the limit "
+                f"is {MAX_FILLED_CELLS:,}. Leave that key out, or use a larger grid.cell."
+            )
 
     def check_filled(self, tiles: int) -> None:
         if tiles * self.tiling.cells > MAX_FILLED_CELLS:

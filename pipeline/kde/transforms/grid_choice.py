@@ -8,8 +8,8 @@ import numpy as np
 from pipeline.kde.arrays import Floats
 from pipeline.kde.auto_grid import GridChooser
 from pipeline.kde.smoothing import Smoothing
-from pipeline.kde.survey import Pad, unpadded
 from pipeline.kde.warped import Warped
+from pipeline.kde.whereabouts import Whereabouts
 
 # How far from the mean, in deviations of the transformed rows, cells must resolve the kernel: when
 # they are to be fine, as a rule, and when covering the rows would otherwise take too many.
@@ -17,12 +17,14 @@ _FINE, _USUAL, _COARSE = 2.5, 1.5, 0.5
 _MOST_MARGIN = 1e3  # In ranges of the rows. A kernel's tail may map to infinity.
 
 
-def chooser_through(warped: Warped, smoothings: Sequence[Smoothing]) -> tuple[GridChooser, Pad]:
-    """A chooser in the data's units, and the margins that its spans need."""
+def chooser_through(
+    warped: Warped, smoothings: Sequence[Smoothing]
+) -> tuple[GridChooser, Whereabouts]:
+    """A chooser in the data's units, and the rows' spans with the margins that it needs."""
     survey, warp, present = warped.survey, warped.warp, warped.survey.census.present
     plain = GridChooser.of(survey.settings, smoothings, survey.census.rows)
     if warp is None or not warp.transformed:
-        return replace(plain, domain=warp.domain) if warp else plain, unpadded
+        return replace(plain, domain=warp.domain) if warp else plain, Whereabouts(survey)
     h = np.array([each.h for each in smoothings])
     thinnest = np.min([each.thinnest for each in smoothings], axis=0)
 
@@ -53,4 +55,4 @@ def chooser_through(warped: Warped, smoothings: Sequence[Smoothing]) -> tuple[Gr
             np.minimum(warp.inverse(warped.forward(high) + margin), high + room),
         )
 
-    return chooser, pad
+    return chooser, Whereabouts(survey, pad)

@@ -11,7 +11,7 @@ from pipeline.kde.fit import GridValues
 from pipeline.outputs import world_polygons
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.georeference import projection_of
-from pipeline.outputs.labels import keys_of
+from pipeline.outputs.labels import in_groups, keys_of
 from pipeline.outputs.layout import CONTOURS
 from pipeline.outputs.outlines import outlines
 from pipeline.outputs.surfaces import Surface, Surfaces
@@ -30,7 +30,10 @@ _REMARKS = {
 
 
 def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    to_degrees, missed = projection_of(run.config, inverse=True), dict.fromkeys(_REMARKS, 0)
+    to_degrees = projection_of(run.config, inverse=True)
+    missed: dict[str, list[int]] = {
+        status: [] for status in _REMARKS
+    }  # An estimate for each level.
     with (folder / CONTOURS).open("w") as file:
         file.write('{"type": "FeatureCollection", "features": [')
         comma = ""
@@ -42,9 +45,12 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
                 file.write(f'"geometry": {geometry}}}')
                 comma = ","
                 if own["status"] in missed:
-                    missed[own["status"]] += 1
+                    missed[own["status"]].append(surface.estimate)
         file.write("\n]}\n")
-    run.remarks.extend(f"{n:,} contour level(s) {_REMARKS[why]}." for why, n in missed.items() if n)
+    for status, estimates in missed.items():
+        if estimates:
+            where = in_groups(run, sorted(set(estimates)))
+            run.remarks.append(f"{len(estimates):,} contour level(s){where} {_REMARKS[status]}.")
 
 
 def _regions(

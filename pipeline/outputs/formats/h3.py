@@ -13,10 +13,11 @@ from pipeline.errors import ConfigError
 from pipeline.kde.arrays import Flags, Floats, Ints
 from pipeline.kde.fit import GridValues
 from pipeline.kde.grid import Grid
-from pipeline.kde.regions.integrals import CellMasses, Rings, areas_km2
+from pipeline.kde.regions.integrals import CellMasses, areas_km2
 from pipeline.outputs import hexagons
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.georeference import box_in_degrees, projection_of
+from pipeline.outputs.labels import in_groups
 from pipeline.outputs.layout import HEXAGONS
 from pipeline.outputs.surfaces import Surface, Surfaces
 
@@ -34,10 +35,13 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
         + [("h3", pa.string()), ("mass", pa.float64()), (config.estimate.quantity, pa.float64())]
     )
     to_plane, resolution = projection_of(config), config.output.h3_resolution
+    off_the_earth = []
     with pq.ParquetWriter(folder / HEXAGONS, schema, use_dictionary=config.key_names) as writer:
         for surface in Surfaces(run, on_grid):
             held = float(np.nan_to_num(on_grid.mass_in_grid[surface.estimate], posinf=1.0))
             cells, masses, areas = _measure(surface, held, resolution, to_plane)
+            if masses.sum() < held - 0.01:
+                off_the_earth.append(surface.estimate)
             for first in range(0, len(cells), _ROW_GROUP):
                 rows = slice(first, first + _ROW_GROUP)
                 count = len(cells[rows])
@@ -47,6 +51,11 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
                 columns += [pa.StringArray.from_buffers(count, offsets, text), masses[rows]]
                 columns.append(masses[rows] / areas[rows] * surface.total)
                 writer.write_table(pa.table(columns, schema=schema))
+    if off_the_earth:
+        run.remarks.append(
+            f"Over 1% of the mass{in_groups(run, off_the_earth)} lies off the projection's map of "
+            "the Earth, and so in no H3 cell. Use a smaller bandwidth, or input.lon and input.lat."
+        )
 
 
 def _wanted(surface: Surface, held: float) -> Iterator[tuple[Grid, Floats, Flags]]:
@@ -66,16 +75,26 @@ def _in_degrees(grid: Grid, wanted: Flags, to_plane: Any) -> tuple[Grid, Flags, 
     return box, np.ones((1, 1), bool), float(box.cell_volumes()[0])
 
 
-def _measure(
-    surface: Surface, held: float, resolution: int, to_plane: Any
-) -> tuple[Ints, Floats, Floats]:
-    area = sum(_in_degrees(grid, own, to_plane)[2] for grid, _, own in _wanted(surface, held))
-    if (count := area / h3.average_hexagon_area(resolution)) > MAX_HEXAGONS:
+def area_covered(surface: Surface, held: float, to_plane: Any) -> float:
+    """Return about how many km² the hexagons of an estimate will cover."""
+    return sum(_in_degrees(grid, own, to_plane)[2] for grid, _, own in _wanted(surface, held))
+
+
+def checked_count(km2: float, resolution: int) -> float:
+    """Return about how many hexagons cover the area, and refuse more than the limit."""
+    if (count := km2 / h3.average_hexagon_area(resolution)) > MAX_HEXAGONS:
         lower = resolution - int(np.ceil(np.log(count / MAX_HEXAGONS) / np.log(7)))
         raise ConfigError(
             f"The map covers about {count:,.0f} H3 cells at resolution {resolution}; the limit is "
             f"{MAX_HEXAGONS:,}. Set output.h3_resolution to {lower} or less."
         )
+    return float(count)
+
+
+def _measure(
+    surface: Surface, held: float, resolution: int, to_plane: Any
+) -> tuple[Ints, Floats, Floats]:
+    count = checked_count(area_covered(surface, held, to_plane), resolution)
     found = [(np.empty(0, np.int64), np.empty(0), np.empty(0))]
     for grid, masses, wanted in _wanted(surface, held):
         integral, (box, mask, _) = CellMasses(grid, masses), _in_degrees(grid, wanted, to_plane)
@@ -84,8 +103,9 @@ def _measure(
             if to_plane is None:
                 inside = integral.inside(rings, wraps=True)
             else:
-                points = np.column_stack(to_plane.transform(*rings.points.T))
-                inside = np.abs(integral.inside(Rings(points, rings.starts)))
+                inside = np.zeros(len(cells))
+                for outlines, numbers in hexagons.projected(rings, to_plane):
+                    inside[numbers] += np.abs(integral.inside(outlines))
             kept = inside > _NEGLIGIBLE * held / max(count, 100)
             found.append((cells[kept], inside[kept], areas_km2(rings)[kept]))
     cells, masses, areas = (np.concatenate(own) for own in zip(*found, strict=True))

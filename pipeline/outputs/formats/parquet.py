@@ -1,4 +1,4 @@
-"""density.parquet: one file, or for a tiled grid a folder of parts."""
+"""density.parquet: one file, or a folder of parts for a tiled grid whose cells the user gave."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +16,23 @@ from pipeline.kde.tiling.layout import Block
 from pipeline.outputs.finished import Estimates, FinishedRun
 from pipeline.outputs.layout import DENSITY
 
-WHOLE_UP_TO_CELLS = 4_000_000  # A larger table leaves out its negligible cells.
+WHOLE_UP_TO_CELLS = 4_000_000  # By default, a larger table leaves out its negligible cells.
 _ROW_GROUP = 1 << 20
+
+
+def is_sparse(run: Estimates, grid: Grid) -> bool:
+    """Return whether the table leaves out the cells that hold next to nothing."""
+    asked = run.config.output.sparse
+    if asked != "auto":
+        return bool(asked)
+    return run.fit.tiled or grid.cells * len(run.published) > WHOLE_UP_TO_CELLS
+
+
+def is_one_file(run: Estimates) -> bool:
+    """Return whether a tiled grid's parts are joined. A query must not break on the night when the
+    data happens to call for more cells."""
+    grid = run.fit.settings.grid
+    return not (grid and grid.has_cells)
 
 
 @dataclass(frozen=True)
@@ -35,7 +50,7 @@ class DensityTable:
             [pa.field(name, own.type) for name, own in zip(config.key_names, run.keys, strict=True)]
             + [pa.field(name, pa.float64(), nullable=False) for name in numbers]
         )
-        whole = grid.cells * len(run.published) <= WHOLE_UP_TO_CELLS
+        whole = not is_sparse(run, grid)
         exact = config.estimate.method != "kde"
         return cls(
             grid,
@@ -78,10 +93,21 @@ class DensityTable:
 
 
 def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    if on_grid.overview:
+    table = DensityTable.of(run, on_grid.grid)
+    if run.tiling and not is_one_file(run):
         return  # The workers have written its parts.
-    table, window = DensityTable.of(run, on_grid.grid), on_grid.grid.whole
-    whole = Block(np.arange(len(on_grid.values)), 0, window, on_grid.values)
     with table.writer(folder / DENSITY) as writer:
-        for rows in table.rows(whole, run.published):
-            writer.write_table(rows)
+        for rows in _parts(run) if run.tiling else _all_rows(table, run, on_grid):
+            writer.write_table(rows, _ROW_GROUP)
+
+
+def _all_rows(table: DensityTable, run: FinishedRun, on_grid: GridValues) -> Iterator[pa.Table]:
+    whole = Block(np.arange(len(on_grid.values)), 0, on_grid.grid.whole, on_grid.values)
+    return table.rows(whole, run.published)
+
+
+def _parts(run: FinishedRun) -> Iterator[pa.Table]:
+    """Yield what the workers have left in the scratch folder, in order."""
+    parts = run.scratch / DENSITY
+    for name in (name for name in parts.names() if name.endswith(".arrow")):
+        yield pa.ipc.open_stream((parts / name).read()).read_all()

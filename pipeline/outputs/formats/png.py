@@ -15,6 +15,7 @@ from pipeline.outputs.labels import file_stem, label_of
 from pipeline.outputs.layout import GROUP_PICTURES, PICTURE
 from pipeline.outputs.slide import Slide, draw_slide
 from pipeline.outputs.wording import caption
+from pipeline.outputs.writers import WARNING_FILTERS
 
 MAX_CURVES = 200  # These limits keep the groups with the most weight.
 MAX_PANELS = 12
@@ -39,7 +40,8 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
 
 
 def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: Path) -> None:
-    grid, values = on_grid.drawn(groups)
+    views, grid = on_grid.drawn(groups), on_grid.grid
+    averaged = any((shown.cell > 1.001 * grid.cell).any() for shown, _ in views)
     config, fit, warp = run.config, run.fit, run.fit.summary.warped.warp
     owners = list(dict.fromkeys(fit.group_of[groups].tolist()))
     words = caption(
@@ -52,11 +54,10 @@ def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: 
     )
     shown = owners if len(owners) == 1 else fit.group_of[groups[:NAMED_CURVES]].tolist()
     slide = Slide(
-        grid,
-        values,
+        views,
         config.axis_names,
         config.estimate.quantity,
-        caption=words + note + " · cells averaged" * (grid != on_grid.grid),
+        caption=words + note + " · cells averaged" * averaged,
         crop=not (config.grid and config.grid.bounds),
         weight=config.input.weight,
         by=", ".join(config.key_names),
@@ -65,6 +66,6 @@ def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: 
         stepped=config.estimate.method == "histogram",
         to_plane=projection_of(config),
     )
-    with warnings.catch_warnings():
+    with WARNING_FILTERS, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         draw_slide(slide, path)

@@ -16,13 +16,14 @@ from pipeline.kde.arrays import Floats
 from pipeline.kde.fit import GridValues
 from pipeline.kde.grid import Grid
 from pipeline.kde.shape import Sampled
-from pipeline.outputs.advice import hints, warnings
+from pipeline.outputs.advice import warnings
 from pipeline.outputs.coastlines import coastlines
 from pipeline.outputs.colours import COLOURS, colour_scale
 from pipeline.outputs.curves import visible_cells
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.framing import finite, occupied, planes, turned
 from pipeline.outputs.georeference import projection_of
+from pipeline.outputs.hints import hints
 from pipeline.outputs.labels import label_of
 from pipeline.outputs.layout import REPORT
 from pipeline.outputs.manifest import versions
@@ -61,8 +62,8 @@ def _contents(run: FinishedRun, on_grid: GridValues) -> dict[str, Any]:
     columns, by_estimate = summary_rows(run, summary_table(run), shown)
     surfaces, groups = Surfaces(run, on_grid), []
     for estimate, rows in zip(shown.tolist(), by_estimate, strict=True):
-        if on_grid.overview is None or estimate in on_grid.overview.estimates:
-            own, (values,) = on_grid.drawn(np.array([estimate]))
+        if on_grid.overview is None or estimate in on_grid.overview.views:
+            ((own, values),) = on_grid.drawn(np.array([estimate]))
         else:
             own, values = held(surfaces.of(estimate), 1 << 20)
         views = _views(run, estimate, own, finite(values), _DENSITY_BYTES // len(shown))

@@ -15,7 +15,9 @@ from pipeline.kde.fit import GridValues
 from pipeline.kde.tiling.layout import Block, Tiling
 from pipeline.outputs.finished import Estimates, FinishedRun
 from pipeline.outputs.georeference import geotransform, reference_system, units_of
+from pipeline.outputs.labels import python_value
 from pipeline.outputs.layout import ZARR
+from pipeline.outputs.writers import WARNING_FILTERS
 from pipeline.storage import Place
 
 FORMAT = {"library": "zarr"}
@@ -70,7 +72,7 @@ def _labels(keys: pa.Array) -> tuple[Any, dict[str, Any]]:
     plain = pa.types.is_integer(keys.type) or pa.types.is_boolean(keys.type)
     if pa.types.is_floating(keys.type) or (plain and not keys.null_count):
         return keys.to_numpy(zero_copy_only=False), {}
-    texts = ["(null)" if key is None else str(key) for key in keys.to_pylist()]
+    texts = ["(null)" if key is None else str(key) for key in map(python_value, keys)]
     return np.array(texts, np.dtypes.StringDType()), {}
 
 
@@ -121,7 +123,8 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
         described["grid_mapping"] = "spatial_ref"
     dimensions = array.stored_order(along, [names[name] for name in config.axis_names])
     array.create(store, dimension_names=dimensions, attributes=described)
-    with warnings.catch_warnings(action="ignore"):  # It warns that this is no standard yet.
+    with WARNING_FILTERS, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")  # That it is no standard yet.
         zarr.consolidate_metadata(store)  # Without it xarray warns, and lists every chunk.
     for key, content in store.items():
         (place / ZARR / key).write(content.to_bytes())

@@ -9,11 +9,13 @@ from types import ModuleType
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.config.schema import Csv
 from pipeline.errors import DataError
 from pipeline.kde.points import BATCH_ROWS
+from pipeline.sources.clock import UNREADABLE
 from pipeline.sources.files import DataFile
 from pipeline.sources.formats import csv, parquet
-from pipeline.sources.partition import Allowance, Batch, Partition
+from pipeline.sources.partition import Batch, Partition
 from pipeline.sources.wanted import Wanted
 
 
@@ -21,9 +23,12 @@ def _reader(file: DataFile) -> ModuleType:
     return csv if file.is_csv else parquet
 
 
-def inspect(file: DataFile, wanted: Wanted, allowance: Allowance) -> Partition:
-    """Each file is read by its own schema, so no file's types are forced on another."""
-    partition, time = _reader(file).inspect(file, wanted, allowance), wanted.source.time
+def inspect(file: DataFile, wanted: Wanted, room: float) -> Partition:
+    """Each file is read by its own schema, so no file's types are forced on another.
+
+    A file that must be read whole for this may keep `room` bytes of its columns for the scans.
+    """
+    partition, time = _reader(file).inspect(file, wanted, room), wanted.source.time
     if not (wanted.exact_spans and time and time.column in partition.types):
         return partition
     spans = list(partition.spans) or [None] * len(partition.row_groups)
@@ -34,12 +39,17 @@ def inspect(file: DataFile, wanted: Wanted, allowance: Allowance) -> Partition:
                 [wanted.times(partition, b, n) for n, b in batches], pa.int64()
             )
             first, last = pc.min_max(times).as_py().values()
-            spans[k] = None if first is None else (first, last)
+            spans[k] = None if first in (None, UNREADABLE) else (first, last)
     return replace(partition, spans=tuple(spans))
 
 
-def list_columns(file: DataFile) -> dict[str, pa.DataType]:
-    return _reader(file).list_columns(file)
+def names_in(file: DataFile, wanted: Wanted) -> list[str]:
+    """Return the names of the file's own columns, without reading its rows."""
+    return _reader(file).names_in(file, wanted)
+
+
+def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
+    return _reader(file).list_columns(file, options)
 
 
 def read_batches(

@@ -1,9 +1,8 @@
-"""CSV: finding the header, and checking and converting the rows below it."""
+"""CSV: what a file's columns hold, and converting its rows."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,50 +10,54 @@ import pyarrow.compute as pc
 
 from pipeline.config.schema import Csv
 from pipeline.errors import DataError
-from pipeline.sources.files import DataFile
-from pipeline.sources.formats.cells import (
+from pipeline.sources.cells import (
     NumberEvidence,
     TypeEvidence,
     converted,
-    decimal_mark,
+    marks_shown,
     tidy,
 )
-from pipeline.sources.formats.csv_text import MANY_ROWS, Cells, Dialect, cells_of
-from pipeline.sources.partition import Allowance, Batch, Columns, Partition
+from pipeline.sources.files import DataFile
+from pipeline.sources.formats.csv_text import Header, find_header, read_cells
+from pipeline.sources.formats.signatures import refuse_other_formats
+from pipeline.sources.partition import Batch, Columns, Partition
 from pipeline.sources.wanted import Wanted
+from pipeline.sources.written_times import shows_day_first
 
-_HEADER_WITHIN = 100  # Rows. Titles and notes may come first.
 _TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
 
 
-def _header(top: pa.Table, wanted: Sequence[str]) -> tuple[int, list[str]]:
-    """The first row that names the most of the wanted columns or, failing that, the fullest."""
-    rows = [
-        [(cell or "").strip() for cell in row]
-        for row in zip(*(column.to_pylist() for column in top.columns), strict=True)
-    ]
-    folded = {name.casefold() for name in wanted}
-
-    def merit(row: list[str]) -> tuple[int, int]:
-        named = len(folded & {cell.casefold() for cell in row})
-        return named, 0 if named else min(sum(map(bool, row)), max(len(row) - 1, 2))
-
-    best = max(rows, key=merit)
-    return rows.index(best), best
+def names_in(file: DataFile, wanted: Wanted) -> list[str]:
+    return find_header(file, wanted.source.csv, wanted.names).names
 
 
-def list_columns(file: DataFile) -> dict[str, pa.DataType]:
+def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
     """Judged by the first rows."""
-    with cells_of(file) as cells:
-        top = cells.top(cells.dialect(Csv(), MANY_ROWS, unseen_quote=""), MANY_ROWS)
-    if not len(top):
-        return {}
-    header, names = _header(top[:_HEADER_WITHIN], ())
+    header = find_header(file, options, ())
     types = {}
-    for name, column in zip(names, top[header + 1 :].columns, strict=True):
-        (own := TypeEvidence()).seen(column.combine_chunks(), 0)
-        types[name] = own.type_with("," if "." in own.numbers.misfits else ".")
-    return {name: kind for name, kind in types.items() if name}
+    for place, evidence in _first_rows(file, options, header).items():
+        mark = options.decimal or ("," if "." in evidence.numbers.misfits else ".")
+        numeric = not (evidence.whole or evidence.padded or evidence.numbers.fits_neither)
+        types[header.names[place]] = pa.float64() if numeric else evidence.type_with(mark, False)
+    return types
+
+
+def likely_decimal_mark(file: DataFile, options: Csv) -> str | None:
+    """Return a mark to propose to the user, where the file's own numbers leave it open."""
+    header = find_header(file, options, ())
+    numbers = [evidence.numbers for evidence in _first_rows(file, options, header).values()]
+    if len(marks_shown(numbers)) == 1 or not any(column.two_ways for column in numbers):
+        return None
+    return "," if header.delimiter == ";" else "."
+
+
+def _first_rows(file: DataFile, options: Csv, header: Header) -> dict[int, TypeEvidence]:
+    """Return what the first batch shows of every column that has a name, by its place."""
+    evidence = {place: TypeEvidence() for place, name in enumerate(header.names) if name}
+    with contextlib.closing(read_cells(file, options, header, list(evidence))) as batches:
+        for place, cells in next(batches, {}).items():
+            evidence[place].seen(cells)
+    return evidence
 
 
 @dataclass
@@ -63,40 +66,26 @@ class _Body:
 
     numbers: dict[str, NumberEvidence]
     others: dict[str, TypeEvidence]
+    day_first: dict[str, bool | None]  # Of the columns that hold times.
+    room: float  # For more batches, in bytes; negative once they are let go.
     rows: int = 0
     batches: list[Batch] = field(default_factory=list)
-    room: float = 0.0  # For more of them, in bytes; negative once they are let go.
+    totals: int = 0  # Rows whose first cell is a word like "Total".
     ends_in_total: bool = False
 
-    @classmethod
-    def read(
-        cls, cells: Cells, details: dict[str, Any], wanted: Wanted, unnamed: range, room: float
-    ) -> "_Body":
-        places = details["places"]
-        body = cls(
-            {name: NumberEvidence() for name in wanted.numbers if name in places},
-            {name: TypeEvidence() for name in places if name not in wanted.numbers},
-            room=room,
-        )
-        unnamed = unnamed if places else range(0)
-        read = [0, *places.values(), *unnamed]
-        for batch in cells.below(details["dialect"], details["header"], read):
-            for place in unnamed:
-                if (row := pc.index(tidy(batch[place]).is_valid(), True).as_py()) >= 0:
-                    raise DataError(
-                        f"{cells.file.path}, row {body.rows + row + 1:,} has more cells than the "
-                        "header. Quote values that hold the separator, or set input.csv.delimiter."
-                    )
-            body.add(batch[0], {name: batch[place] for name, place in places.items()})
-        return body
-
     def add(self, labels: pa.Array, batch: dict[str, pa.Array]) -> None:
-        kept = {n: own.seen(batch[n], self.rows) for n, own in (self.numbers | self.others).items()}
-        filled = np.asarray(next(iter(kept.values()), labels).is_valid())
+        for name in self.day_first:
+            if self.day_first[name] is None:
+                self.day_first[name] = shows_day_first(batch[name])
+        for name, evidence in self.others.items():
+            evidence.seen(batch[name])
+        kept = batch | {n: own.seen(batch[n], self.rows) for n, own in self.numbers.items()}
+        is_total = np.asarray(pc.match_substring_regex(labels, _TOTAL))
+        self.totals += int(is_total.sum())
+        values = next((kept[name] for name in (*self.numbers, *kept)), labels)
+        filled = np.asarray((tidy(values) if values.type == pa.string() else values).is_valid())
         if filled.any():  # Empty rows and notes may follow the last with a value.
-            self.ends_in_total = bool(
-                _totals(labels[len(labels) - 1 - filled[::-1].argmax() :][:1])
-            )
+            self.ends_in_total = bool(is_total[filled][-1])
         self.rows += len(labels)
         self.room -= sum(column.nbytes for column in kept.values())
         self.batches.append((len(labels), kept))
@@ -104,57 +93,85 @@ class _Body:
             self.batches.clear()
 
 
-def _totals(labels: pa.Array) -> int:
-    return int(pc.match_substring_regex(labels, _TOTAL).true_count)
-
-
-def inspect(file: DataFile, wanted: Wanted, allowance: Allowance) -> Partition:
+def inspect(file: DataFile, wanted: Wanted, room: float) -> Partition:
     """Reads the whole file, for its rows and for how its numbers and dates are written."""
-    with cells_of(file, allowance.threads) as cells:
-        return cells.read_whole(wanted.source.csv, partial(_inspect, cells, wanted, allowance))
-
-
-def _inspect(cells: Cells, wanted: Wanted, allowance: Allowance, dialect: Dialect) -> Partition:
-    file = cells.file
-    if not len(top := cells.top(dialect, _HEADER_WITHIN)):
-        raise DataError(f"{file.path} is empty. Write it again, or move it out of the input.")
-    header, names = _header(top, wanted.names)
-    details: dict[str, Any] = {"dialect": dialect, "header": header}
-    leaves = [((name,), pa.string()) for name in names]
-    columns = Columns.matching(wanted.names, leaves, file, details)
-    details["places"] = {name: names.index(path[0]) for name, path in columns.fields.items()}
-    unnamed = range(max((k + 1 for k, name in enumerate(names) if name), default=0), len(names))
-    body = _Body.read(cells, details, wanted, unnamed, allowance.bytes)
-    if body.ends_in_total and not wanted.conditions:
-        labels = (batch[0] for batch in cells.below(dialect, header, [0]))
-        if sum(map(_totals, labels)) == 1:  # More would make it a key like any other.
-            raise DataError(
-                f"{file.path} ends with a row of totals, which would count as data. Delete "
-                "it, or leave it out with input.filter."
-            )
-    mark = details["decimal"] = _checked_mark(body.numbers, wanted, file)
-    details["day_first"] = {name: own.day_first for name, own in body.others.items()}
-    types = {name: own.type_with(mark) for name, own in body.others.items()}
+    options = wanted.source.csv
+    header = find_header(file, options, wanted.names)
+    leaves = [((name,), pa.string()) for name in header.names]
+    columns = Columns.matching(wanted.names, leaves, file, {})
+    places = {name: header.names.index(path[0]) for name, path in columns.fields.items()}
+    texts = wanted.texts & places.keys() - set(wanted.numbers)
+    body = _Body(
+        {name: NumberEvidence() for name in wanted.numbers if name in places},
+        {name: TypeEvidence() for name in places if name not in {*wanted.numbers, *texts}},
+        dict.fromkeys(wanted.timed & places.keys()),
+        room,
+    )
+    if not places and columns.available and wanted.source.on_invalid == "error":
+        refuse_other_formats(file)
+        # The line may not even be the header, so what lies under it is not judged. It only has to
+        # count as rows, for the missing columns to be named.
+        with contextlib.suppress(DataError):
+            if not any(read_cells(file, options, header, [0])):
+                return Partition(file, columns, (0,))
+        return Partition(file, columns, (1,))
+    for batch in read_cells(file, options, header, sorted({0, *places.values()})):
+        body.add(batch[0], {name: batch[place] for name, place in places.items()})
+    # More than one would make it a key like any other.
+    if body.ends_in_total and body.totals == 1 and not wanted.conditions:
+        raise DataError(
+            f"{file.path} ends with a row of totals, which would count as data. Delete it, or "
+            "leave it out with input.filter."
+        )
+    mark = options.decimal or _decimal_mark(body, file, options, header)
+    if wanted.source.on_invalid == "error":
+        _refuse_misfits(body, mark, file)
+    types = {n: own.type_with(mark, n in wanted.source.group_by) for n, own in body.others.items()}
     types |= dict.fromkeys(body.numbers, pa.float64())
+    details = {
+        "options": options.model_dump(),
+        "header": header,
+        "places": places,
+        "decimal": mark,
+        "day_first": body.day_first,
+    }
     held = body.room >= 0 and all(own.assumed <= {mark} for own in body.numbers.values())
     return Partition(
         file,
-        replace(columns, types={**columns.types, **types}),
+        replace(columns, types={**columns.types, **types}, details=details),
         (body.rows,),
-        threads=allowance.threads,
         held=body.batches if held else None,
     )
 
 
-def _checked_mark(numbers: dict[str, NumberEvidence], wanted: Wanted, file: DataFile) -> str:
-    mark = wanted.source.csv.decimal or decimal_mark(numbers, file.path)
-    for name, own in numbers.items() if wanted.source.on_invalid == "error" else ():
-        if strange := own.misfits.get(mark):
+def _decimal_mark(body: _Body, file: DataFile, options: Csv, header: Header) -> str:
+    """Return the mark that more of the wanted numbers fit or, failing that, the other columns'."""
+    point, comma = (sum(own.counts[mark] for own in body.numbers.values()) for mark in ".,")
+    if point != comma:
+        return "," if comma < point else "."
+    doubtful = {name: own.two_ways for name, own in body.numbers.items() if own.two_ways}
+    if not doubtful:
+        return "," if marks_shown(own.numbers for own in body.others.values()) == {","} else "."
+    shown = marks_shown(own.numbers for own in _first_rows(file, options, header).values())
+    if len(shown) == 1:
+        return shown.pop()
+    # A point is the usual mark, but not where semicolons have taken the place of commas.
+    if not shown and header.delimiter != ";" and "," not in "".join(doubtful.values()):
+        return "."
+    name, value = next(iter(doubtful.items()))
+    raise DataError(
+        f"{file.path}: in column {name!r}, the {'comma' if ',' in value else 'point'} of {value!r} "
+        'could mark decimals or thousands. Set input.csv.decimal to "," or ".".'
+    )
+
+
+def _refuse_misfits(body: _Body, mark: str, file: DataFile) -> None:
+    for name, evidence in body.numbers.items():
+        if misfit := evidence.misfits.get(mark):
             raise DataError(
-                f"{file.path}, row {strange[0] + 1:,}: {name!r} = {strange[1]!r:.60} is not a "
+                f"{file.path}, row {misfit[0] + 1:,}: {name!r} = {misfit[1]!r:.60} is not a "
                 "number. To leave such rows out, set on_invalid: drop."
             )
-    return mark
 
 
 def read_batches(
@@ -167,7 +184,8 @@ def read_batches(
 
 def _read_again(partition: Partition, names: Sequence[str]) -> Iterator[Batch]:
     details = partition.columns.details
-    places = {name: details["places"][name] for name in names}
-    with cells_of(partition.file, partition.threads) as cells:
-        for batch in cells.below(details["dialect"], details["header"], places.values()):
-            yield len(batch[places[names[0]]]), {n: batch[place] for n, place in places.items()}
+    places = [details["places"][name] for name in names]
+    options, header = Csv(**details["options"]), Header(*details["header"])
+    for batch in read_cells(partition.file, options, header, places):
+        columns = [batch[place] for place in places]
+        yield len(columns[0]), dict(zip(names, columns, strict=True))

@@ -1,18 +1,16 @@
-"""Point columns: their coordinates, and the reference system that says which space they are in."""
+"""Point columns: their coordinates, and the reference system that their file declares."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.errors import ConfigError, DataError
 from pipeline.kde.arrays import Floats
 from pipeline.kde.points import read_only
-from pipeline.sources.formats.database import connect
-from pipeline.sources.partition import Partition
+from pipeline.sources.database import connect
 from pipeline.sources.rows import as_floats
 
 _LONGITUDE_LATITUDE, _UNDEFINED = "OGC:CRS84", ""
@@ -39,53 +37,6 @@ def declared_crs(parquet: pq.ParquetFile, column: str) -> str | None:
     return _UNDEFINED if crs == "srid:0" else crs.replace("srid:", "EPSG:") or _LONGITUDE_LATITUDE
 
 
-def parsed_crs(text: str) -> Any:
-    import pyproj
-
-    try:
-        return pyproj.CRS(text)
-    except pyproj.exceptions.CRSError:
-        return None
-
-
-def check_crs(text: str) -> None:
-    if parsed_crs(text) is None:
-        raise ConfigError(f"input.crs: {text!r} is not a reference system, such as EPSG:32615.")
-
-
-def space_of(
-    partitions: Sequence[Partition], name: str, given: str | None
-) -> tuple[bool, str | None]:
-    """Whether the points are on the sphere and, if they are not, their reference system."""
-    holders = [p for p in reversed(partitions) if name in p.types]
-    declared = {p.columns.details.get("crs"): p.file.path for p in holders}
-    if None in declared and not given:
-        raise DataError(
-            f"Column {name!r} in {declared[None]} is not marked as a geometry, so its reference "
-            "system is unknown. If it holds points, set input.crs; EPSG:4326 means degrees."
-        )
-    named = {text: path for text, path in declared.items() if text or not given}
-    systems = [
-        (parsed_crs(text) if text else None, text, where)
-        for text, where in (named | ({given: "input.crs"} if given else {})).items()
-    ]
-    first = systems[0][0]
-    for crs, text, where in systems:
-        if text and crs is None:
-            raise DataError(f"{where} names a reference system that is unknown: {text:.80}.")
-        if (crs and first and not crs.equals(first, ignore_axis_order=True)) or (not crs) != (
-            not first
-        ):
-            raise DataError(
-                f"Column {name!r} is in {first.name if first else 'no system'} by {systems[0][2]}, "
-                f"but in {crs.name if crs else 'no system'} by {where}. Reproject one of them."
-            )
-    if first and first.is_geographic and not first.axis_info[0].unit_name.startswith("degree"):
-        raise DataError(f"Column {name!r} is in {first.name}, not in degrees. Reproject it.")
-    sphere = bool(first and first.is_geographic)
-    return sphere, first.to_string() if first and not sphere else None
-
-
 def coordinates_of(column: pa.Array) -> tuple[list[Floats], dict[int, str]]:
     """x and y, NaN for a null or empty geometry. One that is no point is infinite, and the first
     of those is named by its row."""
@@ -94,6 +45,8 @@ def coordinates_of(column: pa.Array) -> tuple[list[Floats], dict[int, str]]:
         column = column.dictionary_decode()
     if pa.types.is_struct(column.type) and {"x", "y"} <= set(column.type.names):
         return [as_floats(column.flatten()[column.type.get_field_index(k)]) for k in "xy"], {}
+    if _is_list(column.type) and pa.types.is_struct(column.type.value_type):
+        return _single_points(column)
     if pa.types.is_nested(column.type) or pa.types.is_primitive(column.type):
         nowhere = np.where(np.asarray(column.is_null()), np.nan, np.inf)
         return [read_only(nowhere)] * 2, {0: f"of type {column.type}"}
@@ -107,6 +60,19 @@ def coordinates_of(column: pa.Array) -> tuple[list[Floats], dict[int, str]]:
         places[:, rows], kinds = _described(encoded[rows], is_text)
         first = first or {int(rows[k]): kind for k, kind in kinds.items()}
     return list(map(read_only, places)), first
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def _single_points(lists: pa.Array) -> tuple[list[Floats], dict[int, str]]:
+    """As `coordinates_of`, for GeoParquet's native MultiPoints."""
+    lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
+    places = np.tile(np.where(lengths > 1, np.inf, np.nan), (2, 1))
+    places[:, lengths == 1], others = coordinates_of(lists.filter(lengths == 1).flatten())
+    several = dict.fromkeys(np.flatnonzero(lengths > 1)[:1].tolist(), "several points")
+    return list(map(read_only, places)), others or several
 
 
 def _points_of_wkb(column: pa.Array) -> Floats:
@@ -124,7 +90,12 @@ def _described(encoded: Any, is_text: bool) -> tuple[Floats, dict[int, str]]:
 
     with np.errstate(invalid="ignore"):
         shapes = (shapely.from_wkt if is_text else shapely.from_wkb)(encoded, on_invalid="ignore")
-        others = shapely.get_type_id(shapes) != 0
+        kinds = shapely.get_type_id(shapes)
+        # Shapefiles and some databases store every point as a MultiPoint of one.
+        single = (kinds == shapely.GeometryType.MULTIPOINT) & (
+            shapely.get_num_geometries(shapes) <= 1
+        )
+        others = (kinds != shapely.GeometryType.POINT) & ~single
         places = np.where(others, np.inf, shapely.bounds(shapes).T[:2])
     return places, {
         row: "not WKB or WKT" if shapes[row] is None else f"a {shapes[row].geom_type}"

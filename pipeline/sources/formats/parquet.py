@@ -1,47 +1,26 @@
 """Parquet."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.config.schema import Csv
 from pipeline.errors import DataError, PipelineError
 from pipeline.kde.points import batch_rows
 from pipeline.sources.clock import instants
 from pipeline.sources.files import DataFile
 from pipeline.sources.formats.geometry import declared_crs
-from pipeline.sources.partition import Allowance, Batch, Columns, FieldPath, Partition
+from pipeline.sources.formats.signatures import refuse_other_formats
+from pipeline.sources.partition import Batch, Columns, FieldPath, Partition
 from pipeline.sources.wanted import Wanted
-from pipeline.storage import Entry
-
-
-@contextlib.contextmanager
-def _handle(file: DataFile) -> Iterator[Any]:
-    place: Any = file.place
-    if not place.remote:
-        with pa.OSFile(file.path) as handle:
-            file.check_unchanged(Entry.of(os.fstat(handle.fileno())))
-            yield handle
-            file.check_unchanged(Entry.of(os.fstat(handle.fileno())))
-        return
-    from pipeline.storage.remote import entry_of
-
-    try:
-        with place.open(file.entry.size) as handle:
-            file.check_unchanged(
-                entry_of(getattr(handle, "details", None) or place.fs.info(place.path))
-            )
-            yield handle
-    except OSError as error:  # s3fs asks for each range of the version that it opened.
-        raise file.changed() if type(error).__name__ == "FileExpired" else error from None
 
 
 @contextlib.contextmanager
 def _opened(file: DataFile, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
-    with file.place.failing_as(DataError, "read"), _handle(file) as handle:
+    with file.opened() as handle:
         try:
             # A buffer streams the pages, so a huge row group is never held whole.
             yield pq.ParquetFile(
@@ -54,9 +33,10 @@ def _opened(file: DataFile, as_dictionary: Sequence[str] = ()) -> Iterator[pq.Pa
             )
         except (PipelineError, MemoryError):
             raise
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
             if getattr(error, "errno", None) or type(error) in OSError.__subclasses__():
                 raise
+            refuse_other_formats(file)
             raise DataError(
                 f"Cannot read {file.path}: it is truncated, damaged or not Parquet. Write it "
                 f"again, or move it out of the input. ({str(error).strip()})"
@@ -75,7 +55,12 @@ def _leaves(
             yield from _leaves(list(field.type), whole, path)
 
 
-def list_columns(file: DataFile) -> dict[str, pa.DataType]:
+def names_in(file: DataFile, wanted: Wanted) -> list[str]:
+    with _opened(file) as parquet:
+        return [".".join(path) for path, _ in _leaves(list(parquet.schema_arrow))]
+
+
+def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
     """A geometry has the type of an empty union, which no Parquet column can."""
     with _opened(file) as parquet:
         shapes = [n for n in parquet.schema_arrow.names if declared_crs(parquet, n) is not None]
@@ -86,7 +71,7 @@ def list_columns(file: DataFile) -> dict[str, pa.DataType]:
 GEOMETRY = pa.sparse_union([])
 
 
-def inspect(file: DataFile, wanted: Wanted, allowance: Allowance) -> Partition:
+def inspect(file: DataFile, wanted: Wanted, room: float) -> Partition:
     source = wanted.source
     details: dict[str, Any] = {}
     with _opened(file) as parquet:
@@ -105,13 +90,13 @@ def inspect(file: DataFile, wanted: Wanted, allowance: Allowance) -> Partition:
         for name in wanted.selecting
         if (path := ".".join(columns.fields.get(name, ()))) in paths
     }
-    # Spark's old timestamps name no zone, but it always writes them in UTC.
-    if any(key.startswith(b"org.apache.spark") for key in metadata.metadata or ()):
-        old = [n for n, k in places.items() if metadata.schema.column(k).physical_type == "INT96"]
-        details["in_utc"] = old
+    # INT96 timestamps name no zone. Spark, which reads and writes the most of them, means UTC.
+    in_utc = [n for n, k in places.items() if metadata.schema.column(k).physical_type == "INT96"]
+    details["in_utc"] = in_utc
 
     def ends(group: Any, name: str) -> pa.Array | None:
-        found = group.column(places[name]).statistics if name in places else None
+        usable = name in places and name not in in_utc
+        found = group.column(places[name]).statistics if usable else None
         with contextlib.suppress(pa.ArrowException, ValueError, OverflowError):
             if found is not None and found.has_min_max:
                 if pa.types.is_timestamp(kind := columns.types[name]):  # Python has no nanoseconds.

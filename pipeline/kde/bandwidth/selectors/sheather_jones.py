@@ -48,15 +48,18 @@ def _roughness(cells: Cells, scale: float, n: float, pilot: float, derivative: i
 def select(summary: Summary, reference: Smoothing, groups: Sequence[int]) -> Selected:
     inquiry, spread = prepare(summary)
     scale, rows = spread.robust_scale(1.349)[:, 0], summary.survey.census.rows
-    found = inquiry.answer({g: _search(scale[g], spread.n[g, 0], rows[g]) for g in groups})
+    least = spread.least_bandwidth[:, 0]
+    found = inquiry.answer(
+        {g: _search(scale[g], spread.n[g, 0], rows[g], least[g]) for g in groups}
+    )
     bandwidth = reference.bandwidth.copy()
     bandwidth[list(found), 0] = list(found.values())
     return replace(reference, bandwidth=bandwidth), {}
 
 
-def _search(scale: float, n: float, rows: int) -> Search[float]:
+def _search(scale: float, n: float, rows: int, least: float) -> Search[float]:
     """`scale` is the lesser of s and IQR / 1.349. Ties can give the equation several roots; this
-    is the one nearest to the oversmoothed bandwidth."""
+    is the one nearest to the oversmoothed bandwidth, or the `least` if that is wider."""
     from scipy.optimize import brentq
 
     a, b = 1.24 * n ** (-1 / 7), 1.23 * n ** (-1 / 9)  # Lengths are in units of the scale.
@@ -80,6 +83,8 @@ def _search(scale: float, n: float, rows: int) -> Search[float]:
     while excess(high) > 0:
         high *= _STEP
     while True:
+        if scale * high <= least:
+            return least
         if refinable and cells.scatter > 1e-6 and pilot(high / _STEP) < _RESOLVED * width:
             width /= 8
             finer = yield Binned(np.array([width * scale]))
@@ -89,4 +94,4 @@ def _search(scale: float, n: float, rows: int) -> Search[float]:
         elif excess(high / _STEP) < 0:
             high /= _STEP
         else:
-            return scale * float(brentq(excess, high / _STEP, high, xtol=1e-7 * high))
+            return max(scale * float(brentq(excess, high / _STEP, high, xtol=1e-7 * high)), least)

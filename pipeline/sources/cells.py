@@ -1,7 +1,7 @@
 """What the text in a CSV column means, which only the whole file can settle."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,17 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.errors import DataError
 from pipeline.kde.arrays import Flags
-from pipeline.sources.written_times import shows_day_first
 
 # Only among numbers: as a key, NA is Namibia.
-_MISSING = r"(?i)^(na|n/a|#n/a|nan|null|none|\\N|-|\.\.?)$"
+MISSING = r"(?i)^(na|n/a|#n/a|nan|null|none|\\N|-|\.\.?)$"
 _WHOLE = r"([1-9]\d{0,2}([GROUP '\x{a0}\x{202f}]\d{3})+|\d+)"
 _NUMBER = r"(?i)^[-+\x{2212}]?((" + _WHOLE + r"([MARK]\d*)?|[MARK]\d+)(e[-+]?\d+)?|inf|infinity)$"
 _PATTERNS = {
     mark: _NUMBER.replace("GROUP", group).replace("MARK", mark) for mark, group in (".,", ",.")
 }
+_TWO_WAYS = r"^[-+\x{2212}]?[1-9]\d{0,2}[.,]\d{3}$"
+# No needless zeros, but for whole values: those are all like 2, or all like 2.0.
+_PRINTED = tuple(rf"^-?(0|[1-9]\d*)([.,]\d*[1-9]|{whole})$" for whole in ("", "[.,]0"))
+_FLOAT_DIGITS = 16  # With the decimal mark.
 
 _matches = pc.match_substring_regex
 
@@ -55,7 +57,7 @@ def _plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
         content = content + (content == ord(",")) * np.uint8(ord(".") - ord(","))
     present = _is_digit(content.take(starts[1:] - 1))
     if not present.all():
-        present[~present] = ~np.asarray(_matches(text.filter(~present), _MISSING).fill_null(True))
+        present[~present] = ~np.asarray(_matches(text.filter(~present), MISSING).fill_null(True))
     if text.null_count:
         present &= np.asarray(text.is_valid())
     parts = (np.packbits(present, bitorder="little"), starts, content)
@@ -66,15 +68,8 @@ def _plain_numbers(text: pa.Array, mark: str) -> pa.Array | None:
     return None
 
 
-def _has_short_first_field(text: pa.Array) -> bool:
-    """As 1/2/2026 has, and 2026-02-01 has not."""
-    starts, content = _bytes_of(text)
-    firsts = starts[:-1][np.diff(starts) > 2]
-    return not (_is_digit(content[firsts + 1]) & _is_digit(content[firsts + 2])).all()
-
-
 def _misfits(text: pa.Array, mark: str) -> pa.Array:
-    fits = pc.or_(*(_matches(text, p) for p in (_PATTERNS[mark], _MISSING)))
+    fits = pc.or_(*(_matches(text, p) for p in (_PATTERNS[mark], MISSING)))
     return pc.invert(fits).fill_null(False)
 
 
@@ -84,15 +79,12 @@ class NumberEvidence:
 
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_PATTERNS, 0))
     misfits: dict[str, tuple[int, str]] = field(default_factory=dict)
-    with_comma: str | None = None
+    two_ways: str | None = None  # A value such as 1.200, which both marks read, but not alike.
     assumed: set[str] = field(default_factory=set)  # The marks that `seen` has converted by.
 
     def seen(self, cells: pa.Array, first_row: int) -> pa.Array:
         """The cells as they are best kept: as numbers if they are plain ones, else as text."""
         mark = "," if (commas := _count(cells, ",")) else "."
-        if commas and not self.with_comma:
-            row = pc.index(pc.match_substring(cells, ","), True).as_py()
-            self.with_comma = cells[row].as_py().strip()
         numbers = _plain_numbers(cells, mark)
         if numbers is None and (numbers := _plain_numbers(cells := tidy(cells), mark)) is None:
             for either in _PATTERNS:
@@ -110,9 +102,21 @@ class NumberEvidence:
         return numbers
 
     def _judge(self, text: pa.Array, mark: str, first_row: int) -> None:
+        text = tidy(text)
         if (row := pc.index(odd := _misfits(text, mark), True).as_py()) >= 0:
             self.misfits.setdefault(mark, (first_row + row, text[row].as_py()))
             self.counts[mark] += odd.true_count
+        if not self.two_ways and (row := pc.index(_matches(text, _TWO_WAYS), True).as_py()) >= 0:
+            self.two_ways = text[row].as_py()
+
+    @property
+    def fits_neither(self) -> bool:
+        return len(self.misfits) == len(_PATTERNS)
+
+
+def marks_shown(columns: Iterable[NumberEvidence]) -> set[str]:
+    """Return the decimal marks that columns of numbers prove, by not fitting the other one."""
+    return {".,".replace(mark, "") for c in columns if not c.fits_neither for mark in c.misfits}
 
 
 @dataclass
@@ -122,55 +126,36 @@ class TypeEvidence:
     numbers: NumberEvidence = field(default_factory=NumberEvidence)
     whole: bool = True  # Integers, written as they would be printed: 7, but not 007.
     padded: bool = False  # A code, or an id too long for a float.
+    # The ways of printing a float that would give every value back as it is written.
+    printed_as: set[str] = field(default_factory=lambda: set(_PRINTED))
     empty: bool = True
-    day_first: bool | None = None
-    repeats: bool = True  # Then only its distinct values need a look.
 
-    def seen(self, cells: pa.Array, first_row: int) -> pa.Array:
-        """The cells as they are best kept."""
-        if self.repeats:
-            cells = cells.dictionary_encode()
-            self.repeats = 2 * len(cells.dictionary) < len(cells)
-        text = tidy(getattr(cells, "dictionary", cells))
+    def seen(self, cells: pa.Array) -> None:
+        text = tidy(cells.unique())
         self.empty &= text.null_count == len(text)
         self.whole = self.whole and not _matches(text, r"^(0|-?[1-9]\d{0,17})$").false_count
-        if not (self.whole or self.padded or len(self.numbers.misfits) == len(_PATTERNS)):
-            self.padded = bool(_matches(text, r"^(\+|0\d|\d{16})").true_count)
+        if not self.numbers.fits_neither:
+            self.padded |= bool(_matches(text, r"^(\+|0\d|\d{16})").true_count)
             self.numbers.seen(text[:64], 0)  # Enough to show that most text is text.
-            if len(self.numbers.misfits) < len(_PATTERNS):
-                self.numbers.seen(text, 0)
-        if self.day_first is None and self.numbers.misfits and _has_short_first_field(text):
-            dates = text.filter(_matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d"))
-            shown = map(shows_day_first, pc.utf8_slice_codeunits(dates, 0, 8).unique().to_pylist())
-            self.day_first = next((order for order in shown if order is not None), None)
-        return cells
+        if not self.numbers.fits_neither:
+            self.numbers.seen(text, 0)
+            short = (pc.max(pc.utf8_length(text)).as_py() or 0) <= _FLOAT_DIGITS
+            self.printed_as = {
+                way for way in self.printed_as if short and not _matches(text, way).false_count
+            }
 
-    def type_with(self, mark: str) -> pa.DataType:
+    def type_with(self, mark: str, is_key: bool) -> pa.DataType:
+        """A key is a number only if it reads back as written, so that 1.1 and 1.10 stay apart."""
         if self.empty or self.whole:
             return pa.null() if self.empty else pa.int64()
+        # Values that fit both marks might be read wrongly, and as text they lose nothing.
         numeric = set(self.numbers.misfits) == set(_PATTERNS) - {mark} and not self.padded
+        numeric &= bool(self.printed_as) or not is_key
         return pa.float64() if numeric else pa.string()
-
-
-def decimal_mark(numbers: Mapping[str, NumberEvidence], path: str) -> str:
-    """The one that more of the file's numbers fit."""
-    point, comma = (sum(own.counts[mark] for own in numbers.values()) for mark in ".,")
-    for name, own in numbers.items():
-        if point == comma and own.with_comma and own.with_comma != own.misfits.get(".", (0, ""))[1]:
-            raise DataError(
-                f"{path}: in column {name!r}, the comma of {own.with_comma!r} could mark decimals "
-                'or thousands. Set input.csv.decimal to "," or ".".'
-            )
-    return "," if comma < point else "."
 
 
 def converted(cells: pa.Array, kind: pa.DataType, mark: str) -> pa.Array:
     """Text that is no number becomes infinite, and so an invalid row."""
-    if pa.types.is_dictionary(cells.type):
-        distinct = converted(cells.dictionary, kind, mark)
-        if kind == pa.string() and not distinct.null_count:
-            return pa.DictionaryArray.from_arrays(cells.indices, distinct, safe=False)
-        return distinct.take(cells.indices)
     if kind != pa.float64():
         return pa.nulls(len(cells)) if kind == pa.null() else tidy(cells).cast(kind)
     if cells.type == kind:

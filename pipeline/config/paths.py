@@ -1,0 +1,59 @@
+"""Paths and URLs as users write them, and keeping credentials out of what is stored or shown."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.errors import ConfigError
+
+# Any other option may be a secret. These are kept so that `verify` can find the input again.
+_PUBLIC = {"anon", "client_kwargs", "endpoint_url", "profile", "region_name", "requester_pays"}
+_CREDENTIALS = re.compile(
+    r"""
+    ://[^/@]*:[^@]*@                            # A password before the host.
+    | https?://[^/]*@                           # A token there.
+    | (https?|abfss?|az|wasbs?|dav)://.*[?#]    # Any query, where that is how URLs are signed.
+    | \?[\w.-]+=                                # Elsewhere, what cannot be a glob's question mark.
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+_LOCAL_SCHEMES = "file", "local"
+
+
+def holds_credentials(url: str) -> bool:
+    return bool(_CREDENTIALS.search(url))
+
+
+def without_queries(text: str) -> str:
+    """Cut the query off every URL in a message."""
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
+def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: public_options(value) if isinstance(value, Mapping) else value
+        for key, value in options.items()
+        if key in _PUBLIC and not holds_credentials(str(value))
+    }
+
+
+def resolved_path(path: str | os.PathLike[str], base: str | os.PathLike[str] = "") -> str:
+    """Return an absolute path, or a URL of remote storage. Relative paths start at `base`.
+
+    The errors do not repeat the path, since it may hold a secret.
+    """
+    text = os.fspath(path)
+    if holds_credentials(text):
+        raise ConfigError(
+            "a URL must not hold credentials or a query, as it is logged and stored. Put them in "
+            "the environment, or in storage_options"
+        )
+    if "\0" in text:
+        raise ConfigError("a path cannot hold a null character")
+    scheme, is_url, rest = text.strip().partition("://")
+    if is_url and ("::" in scheme or re.search(r"::\w+://", rest)):
+        raise ConfigError("chained URLs, with `::`, are not supported. Give the store's own URL")
+    if is_url and scheme.lower() not in _LOCAL_SCHEMES:
+        return f"{scheme.lower()}://{rest.rstrip('/')}"
+    return os.path.abspath(os.path.join(base, os.path.expanduser(rest if is_url else text)))

@@ -1,0 +1,63 @@
+"""Threads that an interrupt does not have to wait for."""
+
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Self
+
+_Work = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
+_this_thread = threading.local()
+
+
+class Stopped(BaseException):
+    """Ends a task whose pool is closing. Nobody is waiting for its result."""
+
+
+def stop_if_abandoned() -> None:
+    """Call this between batches of a long task, so that it ends soon after its job has."""
+    if (closing := getattr(_this_thread, "closing", None)) and closing.is_set():
+        raise Stopped
+
+
+class ThreadPool:
+    """A compiled loop cannot be interrupted, and Python waits for `ThreadPoolExecutor`'s threads
+    even at exit. These are daemons instead. After an interrupt they are left to end by themselves.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._closing = threading.Event()
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._queue.put((future, function, arguments))
+        if len(self._threads) < self.size:
+            self._threads.append(
+                threading.Thread(target=self._serve, name="kde-pipeline", daemon=True)
+            )
+            self._threads[-1].start()
+        return future
+
+    def _serve(self) -> None:
+        _this_thread.closing = self._closing
+        while (work := self._queue.get()) and not self._closing.is_set():
+            future, function, arguments = work
+            try:
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+            del work, future, function, arguments  # An idle thread must not hold a task's state.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._closing.set()
+        for _thread in self._threads:
+            self._queue.put(None)
+        if kind is None or issubclass(kind, Exception):
+            for thread in self._threads:
+                thread.join()

@@ -1,0 +1,91 @@
+"""Reference systems: which space a geometry is in, and moving its points to longitude and latitude.
+
+The sphere always means WGS 84, which is EPSG:4326. Any other geographic system is moved into it.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import ConfigError, DataError
+from pipeline.kde.arrays import Floats
+from pipeline.kde.points import read_only
+from pipeline.sources.partition import Partition
+
+WGS84 = "EPSG:4326"
+
+
+def parsed_crs(text: str) -> Any:
+    import pyproj
+
+    try:
+        return pyproj.CRS(text)
+    except pyproj.exceptions.CRSError:
+        return None
+
+
+def check_crs(text: str) -> None:
+    if parsed_crs(text) is None:
+        raise ConfigError(f"input.crs: {text!r} is not a reference system, such as EPSG:32615.")
+
+
+def space_of(
+    partitions: Sequence[Partition], name: str, given: str | None
+) -> tuple[bool, str | None]:
+    """Return whether the points are on the sphere, and their system unless it is WGS 84."""
+    holders = [p for p in reversed(partitions) if name in p.types]
+    declared = {p.columns.details.get("crs"): p.file.path for p in holders}
+    if None in declared and not given:
+        raise DataError(
+            f"Column {name!r} in {declared[None]} is not marked as a geometry, so its reference "
+            "system is unknown. If it holds points, set input.crs; EPSG:4326 means degrees."
+        )
+    named = {text: path for text, path in declared.items() if text or not given}
+    systems = [
+        (parsed_crs(text) if text else None, text, where)
+        for text, where in (named | ({given: "input.crs"} if given else {})).items()
+    ]
+    first = systems[0][0]
+    for crs, text, where in systems:
+        if text and crs is None:
+            raise DataError(f"{where} names a reference system that is unknown: {text:.80}.")
+        if (crs and first and not crs.equals(first, ignore_axis_order=True)) or (not crs) != (
+            not first
+        ):
+            raise DataError(
+                f"Column {name!r} is in {first.name if first else 'no system'} by {systems[0][2]}, "
+                f"but in {crs.name if crs else 'no system'} by {where}. Reproject one of them."
+            )
+    if first is None:
+        return False, None
+    if first.equals(WGS84, ignore_axis_order=True):
+        return True, None
+    if first.is_geographic:
+        transformer(first.to_string(), WGS84)  # So that a failure comes before the work.
+    return first.is_geographic, first.to_string()
+
+
+@cache
+def transformer(source: str, target: str, unwrapped: bool = False) -> Any:
+    """Return pyproj's transformer, with x or the longitude first on both sides.
+
+    If `unwrapped`, longitudes may run on past the edge of a world map.
+    """
+    import pyproj
+
+    try:
+        return pyproj.Transformer.from_crs(source, target, always_xy=True, force_over=unwrapped)
+    except pyproj.exceptions.ProjError:
+        other = parsed_crs(target if source == WGS84 else source)
+        raise DataError(
+            f"The reference system {other.name!r} has no known place on the Earth, so it cannot "
+            "give a map. Reproject the points, or give them as input.columns with no input.crs."
+        ) from None
+
+
+def in_wgs84(places: Sequence[Floats], crs: str) -> list[Floats]:
+    """Move longitudes and latitudes from another datum, meridian or unit. Nulls stay NaN."""
+    moved = transformer(crs, WGS84).transform(*places)
+    return [read_only(np.where(np.isfinite(a), b, a)) for a, b in zip(places, moved, strict=True)]
