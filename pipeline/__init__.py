@@ -30,7 +30,7 @@ __all__ = [
     "load",
     "run",
 ]
-__version__ = "0.3.1"
+__version__ = "0.4.0"
 
 _HOMES = {
     "Density": "grids",

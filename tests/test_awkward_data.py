@@ -182,3 +182,9 @@ def test_a_table_says_whether_it_is_sparse(run, tiny_tiles, monkeypatch, sparse,
         assert len(table) < 400 if expected else len(table) == 3600
         assert len(table.group_by(["x", "y"]).aggregate([])) == len(table)
         assert result.grid_values().sum() == pytest.approx(1, abs=1e-3)
+
+
+def test_rows_on_a_pole_do_not_make_a_fine_map_vast(run, rng):
+    lon, lat = np.vstack([city(rng, "London", 38), [[0, 90], [0, -90]]]).T
+    result = run({"lon": lon, "lat": lat}, bandwidth="5m")
+    assert masses(result).min() > 0.94 and len(result.density) < 1e6

@@ -83,3 +83,22 @@ def test_the_picture_has_a_histogram_quartiles_and_a_rug_of_few_rows(rng, n, lin
     assert [line[0, 0] for line in drawn[0]] == pytest.approx(np.quantile(x, [0.25, 0.5, 0.75]))
     heights, edges, _ = axes.patches[0].get_data()
     assert heights @ np.diff(edges) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("draw", "options"),
+    [
+        (lambda r, n: {"x": r.normal(3, 1, n)}, {}),
+        (lambda r, n: {"x": 20 + r.gamma(2, 60, n).clip(max=600).round()}, {}),  # Times of flights.
+        (lambda r, n: {"x": r.normal(size=n) + 12 * (r.random(n) < 0.1)}, {}),
+        (lambda r, n: {"x": r.uniform(0, 9e4, n), "y": r.lognormal(size=n)}, {"crs": "EPSG:27700"}),
+    ],
+)
+def test_data_that_deserves_no_hint_seldom_gets_one(run, rng, draw, options):
+    results = (run(draw(rng, n), size=4, **options) for n in [30, 60, 100, 1000] * 10)
+    assert sum(bool(result.manifest["hints"]) for result in results) <= 2
+
+
+def test_a_hint_says_which_group_it_was_judged_on(run, rng):
+    (hint,) = run({"x": rng.lognormal(size=900), "g": list("abb") * 300}).manifest["hints"]
+    assert hint.startswith("Column 'x', in the largest group (b), has a long tail")

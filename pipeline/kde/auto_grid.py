@@ -162,6 +162,10 @@ class GridChooser:
 
         # In the grid's own cells, which on the sphere are wider in degrees than they are tall.
         footprint = grid.cell * (1 if self.bins else 1 + 8 * self.widest / width)
+        if self.sphere:  # Near a pole a kernel goes all the way round.
+            furthest = np.radians(max(-span.low[1], span.high[1]))
+            sideways = np.degrees(longitude_reach(np.radians(footprint[1] / 2), furthest))
+            footprint[0] = max(footprint[0], 2 * sideways)
         tile = np.minimum(least_tile_side(axes), grid.size)
         filled, in_tiles = cells_reached(footprint), cells_reached(footprint + tile * grid.cell)
         if comfortably:
@@ -225,7 +229,7 @@ class GridChooser:
 
     def _cover(self, span: Span, width: Floats) -> Grid:
         bounds = self._pad(span)
-        check_resolution(bounds, width)
+        check_resolution(bounds, width if self.bins else np.minimum(width, self.widest))
         if self.settings.size is not None:
             # Round bounds, so that they do not follow the last digits of the bandwidth.
             return Grid(

@@ -60,7 +60,7 @@ class Whereabouts:
     def bulk(self) -> Span:
         """A span with at least 99% of every group's weight, by exact quantiles."""
         low, high = self._tails
-        if (self._joined(low, high).lengths > 4 * self.main_bodies.lengths).any():
+        if (self._joined(low, high).lengths / 4 > self.main_bodies.lengths).any():
             # Strays have stretched it, and must not cost the other rows their own tails.
             lows, highs = self.bodies_by_group
             low, high = np.minimum(low, lows), np.maximum(high, highs)
@@ -85,7 +85,7 @@ class Whereabouts:
             values, weights = survey.sample.of(axis * groups + group)
             body = values[main_body(values, weights)]
             # A sample misses the outermost rows. Round ends seldom depend on which rows it drew.
-            if body[0] < body[-1]:
+            if 0 < body[-1] / 4 - body[0] / 4 < 1e300:
                 step = 2.0 ** np.floor(np.log2(body[-1] - body[0]) - 1)
                 low[group, axis] = max(low[group, axis], (body[0] // step - 1) * step)
                 high[group, axis] = min(high[group, axis], (body[-1] // step + 2) * step)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.config import Config
-from pipeline.kde.arrays import Floats
+from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.grid import Bounds, Grid
 from pipeline.sources.crs import WGS84, parsed_crs, transformer
 
@@ -25,17 +25,23 @@ def projection_of(config: Config, inverse: bool = False) -> Any:
     return transformer(ends[inverse], ends[not inverse], unwrapped=True)
 
 
+def _are_places(lon: Floats, lat: Floats) -> Flags:
+    """A longitude may run on past the edge of a world map, but not round and round."""
+    return (np.abs(lon) <= 720) & (np.abs(lat) <= 90)
+
+
 def box_in_degrees(bounds: Bounds, to_plane: Any) -> Bounds:
     """Round a box in a projection. Its east may lie past 180."""
     low, high = np.array(bounds).T
     lines = np.linspace(low, high, 65).T
     places = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, 2)
     lon, lat = to_plane.transform(*places.T, direction="INVERSE")
-    if not np.isfinite([lon, lat]).all():  # Part of the box lies off a world map.
+    if not _are_places(lon, lat).all():  # Part of the box lies off a world map.
         return (-180.0, 180.0), (-90.0, 90.0)
     west, south, east, north = to_plane.transform_bounds(*low, *high, direction="INVERSE")
     south, north = max(min(south, lat.min()), -90.0), min(max(north, lat.max()), 90.0)
     east += 360 * (east <= west)
+    south = min(south, north - 1e-9)  # Far enough out, a whole box may be one pole.
     if east - west >= 360 or ((lon - west + 1e-3) % 360 > east - west + 1).any():
         return (-180.0, 180.0), (south, north)
     turns = 360 * math.floor((west + 180) / 360)
@@ -49,14 +55,14 @@ def onto_the_earth(points: Floats, to_degrees: Any) -> Floats:
     middle of the others.
     """
     degrees = np.column_stack(to_degrees.transform(*points.T))
-    if (off := ~np.isfinite(degrees).all(axis=1)).any():
+    if (off := ~_are_places(*degrees.T)).any():
         outer, inner = points[off], points[~off]
         if not len(inner):
             return np.zeros_like(points)
         inner = inner[np.linalg.norm(inner - inner.mean(axis=0), axis=1).argmin()]
         for _ in range(40):
             middle = (inner + outer) / 2
-            on_map = np.isfinite(to_degrees.transform(*middle.T)).all(axis=0)[:, None]
+            on_map = _are_places(*to_degrees.transform(*middle.T))[:, None]
             inner, outer = np.where(on_map, middle, inner), np.where(on_map, outer, middle)
         degrees[off] = np.column_stack(to_degrees.transform(*inner.T))
     return degrees

@@ -73,7 +73,7 @@ def _hints_for(run: FinishedRun, group: int, axis: int) -> Iterator[str]:
 
 def _transform_for_tail(run: FinishedRun, sample: Sampled, axis: int) -> str | None:
     """A normal column has 0.7% outliers, and an exponential one 4.8%."""
-    q1, _, q3 = sample.quartiles_drawn
+    q1, median, q3 = sample.quartiles_drawn
     values, iqr = sample.values, q3 - q1
     beyond = np.maximum(q1 - values, values - q3) - 1.5 * iqr
     beyond = beyond[beyond > 0]
@@ -87,7 +87,10 @@ def _transform_for_tail(run: FinishedRun, sample: Sampled, axis: int) -> str | N
     census = run.fit.census
     least = census.min[census.present, axis].min()
     if least < 0 or q1 - values[0] > values[-1] - q3:
-        return "student_t"
+        # Among several columns it may well be a place, whatever the config says.
+        return "student_t" if len(run.config.axis_names) == 1 else None
+    if values[-1] < 8 * median:  # Over so short a range a logarithm is nearly straight.
+        return None
     return "log" if least > 0 else "sqrt"
 
 
@@ -103,7 +106,7 @@ def _limits(run: FinishedRun, sample: Sampled, axis: int, step: float) -> tuple[
     def is_a_wall(distances: np.ndarray) -> bool:
         near = np.count_nonzero(distances < width)
         thick = near >= max(_FEW, 0.3 * thickest * count)
-        return bool(thick and distances.min() <= max(6 * width / near, step / 2))
+        return bool(thick and distances.min() <= max(min(6 / near, 0.25) * width, step / 2))
 
     low, high = -math.inf, math.inf
     if least >= _NATURAL_LOW and is_a_wall(sample.values - _NATURAL_LOW):

@@ -60,8 +60,10 @@ def _degrees(positive: str, negative: str) -> FuncFormatter:
 
 def _label_sphere(axes: Axes, height: float, shape: float) -> None:
     for axis, sides, room in ((axes.xaxis, "EW", height * shape / 1.6), (axes.yaxis, "NS", height)):
-        ticks = min(max(int(room), 2), 7)
-        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 3, 5, 6, 9, 10]))
+        ticks = min(max(int(room), 1), 7)
+        axis.set_major_locator(
+            MaxNLocator(ticks, steps=[1, 2, 3, 5, 6, 9, 10], min_n_ticks=min(ticks, 2))
+        )
         axis.set_major_formatter(_degrees(*sides))
     axes.grid(color="white", alpha=0.12, linewidth=0.6)
 

@@ -23,7 +23,7 @@ def find_rounding(ascending: Floats, repeats: Floats | None = None) -> Rounding:
         return Rounding(0.0, 1 - (np.count_nonzero(new) + 1) / len(ascending))
     firsts = np.flatnonzero(np.append(True, new))
     rows = np.add.reduceat(np.ones(len(ascending)) if repeats is None else repeats, firsts)
-    total = rows.sum()
+    total = max(rows.sum(), 1.0)
     for least in (max(2, int(_COMMON * total)), 2):  # The tall teeth are the surer guide.
         teeth = rows >= least
         if teeth.sum() >= 3 and rows[teeth].sum() >= total / 2:
@@ -39,6 +39,7 @@ def _spacing(teeth: Floats) -> float:
     """Most teeth must be next to one another, and few off the comb, such as a filled-in mean."""
     gaps = np.diff(teeth)
     usual = np.sort(gaps)[(len(gaps) - 1) // 2]
+    gaps = np.minimum(gaps, 1e9 * min(usual, 1e290))  # So that no quotient overflows.
     steps = np.round(gaps / usual)
     whole = (np.abs(gaps / usual - steps) < 0.01 * np.minimum(steps, 10)) & (steps > 0)
     if whole.mean() < 0.75 or np.median(steps) > 1:
@@ -57,7 +58,7 @@ def _converted_spacing(gaps: Floats) -> float:
     """
     narrow, wide = np.quantile(gaps, [0.15, 0.85], method="nearest")
     digit = wide - narrow
-    if len(gaps) < _LEAST_GAPS or digit < 0.01 * wide:
+    if len(gaps) < _LEAST_GAPS or not digit > 0.01 * wide:
         return 0.0
     of_two_sizes = np.isclose(gaps[:, None], [narrow, wide], rtol=0.01, atol=0).any(axis=1)
     digits = narrow / digit

@@ -58,6 +58,7 @@ def _regions(
 ) -> Iterator[tuple[dict[str, Any], Any]]:
     """The widest first, so that a GIS draws the others over it."""
     held, levels = on_grid.mass_in_grid[surface.estimate], sorted(set(run.config.output.levels))
+    longest_edge = max(surface.grid.cell.min(), surface.grid.cell.max() / 100)
     possible = [level for level in levels if level <= held]
     found = outlines(surface, possible, on_grid.cell_means) if possible else []
     for level in reversed(levels[len(possible) :]):
@@ -65,7 +66,7 @@ def _regions(
         yield {"level": level, **nothing, "status": "beyond_grid"}, None
     for level, (polygons, threshold, mass) in zip(possible[::-1], found[::-1], strict=True):
         if to_degrees:
-            polygons = world_polygons.unprojected(polygons, to_degrees, surface.grid.cell.min())
+            polygons = world_polygons.unprojected(polygons, to_degrees, longest_edge)
         else:
             polygons = world_polygons.cut_at_180(polygons)
         shape, area = world_polygons.finished(polygons)

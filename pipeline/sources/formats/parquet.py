@@ -134,6 +134,9 @@ def read_batches(
             batch_rows(len(columns)), row_groups, columns, use_threads=False
         ):
             found = {name: _descend(batch, path) for name, path in paths.items()}
+            for column in found.values():
+                if pa.types.is_dictionary(column.type):  # Damage may leave a code with no value.
+                    column.validate(full=True)
             found |= {name: found[name].cast(pa.timestamp("us", "UTC")) for name in in_utc}
             yield len(batch), found
 
