@@ -6,6 +6,7 @@ import contextlib
 import gc
 import io
 import json
+import logging
 import os
 import signal
 import sys
@@ -139,6 +140,8 @@ def _stop(number: int, _frame: object) -> None:
     run. That exception can land anywhere, even where a library holds a lock, so it has a deadline.
     """
     signal.signal(signal.SIGALRM, lambda *_: _give_up(128 + number))
+    # Dask would log a traceback for each connection that the stop cuts.
+    logging.getLogger("distributed").handlers[:] = [logging.NullHandler()]
     interrupted = number == signal.SIGINT
     signal.setitimer(signal.ITIMER_REAL, SECONDS_AFTER_CTRL_C if interrupted else SECONDS_TO_STOP)
     raise KeyboardInterrupt if interrupted else SystemExit(128 + number)

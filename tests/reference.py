@@ -210,7 +210,7 @@ def radial_masses(kernel, point, matrix, edges, lines):
     return masses * peak_value / np.sqrt(np.linalg.det(matrix))
 
 
-def sphere_means(kernel, point, h, edges, lines):
+def sphere_means(kernel, point, h, edges, lines, nodes=24):
     """The same on the sphere, as densities: exact along each of `lines` rings per cell."""
     lon0, lat0 = np.radians(point)
     lat = np.radians(
@@ -222,10 +222,11 @@ def sphere_means(kernel, point, h, edges, lines):
     half, lon, sums = np.arccos(np.clip(cosine, -1, 1))[:, None], np.radians(edges[0]), 0
     for centre in lon0 + 2 * np.pi * np.arange(-1, 2):
         at, lengths = along_lines(
-            np.maximum(lon[:-1], centre - half), np.minimum(lon[1:], centre + half), centre
+            np.maximum(lon[:-1], centre - half), np.minimum(lon[1:], centre + half), centre, nodes
         )
-        places = np.degrees(np.column_stack([at.ravel(), lat.repeat(at[0].size)]))
-        values = np.exp(sphere_log_density(kernel, np.array([point]), h, places)).reshape(at.shape)
+        values, reached = np.zeros(at.shape), lengths > 0
+        places = np.degrees(np.column_stack([at[reached], lat[reached.nonzero()[0]]]))
+        values[reached] = np.exp(sphere_log_density(kernel, np.array([point]), h, places))
         sums = sums + (values * lengths).sum(axis=(-1, -2)) / np.diff(lon)
     area = np.cos(lat).reshape(-1, lines, 1)
     return ((sums.reshape(len(area), lines, -1) * area).sum(axis=1) / area.sum(axis=1)).T

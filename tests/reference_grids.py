@@ -114,7 +114,7 @@ class SphereTruth:
             return reference.sphere_density(*self.rows.T, self.h, edges, self.weights, nodes)
         lines = int(30 + 60 * cell_km / self.h)
         return sum(
-            weight * reference.sphere_means(self.kernel, point, self.h, edges, lines)
+            weight * reference.sphere_means(self.kernel, point, self.h, edges, lines, nodes=8)
             for point, weight in zip(self.rows, self.weights, strict=True)
         )
 

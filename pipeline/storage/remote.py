@@ -69,8 +69,11 @@ class RemotePlace(Place):
         return "retries" in (self.options.get("config_kwargs") or {})
 
     def _connect(self) -> Any:
-        options = {"use_listings_cache": False, "skip_instance_cache": True, **self.options}
+        options = {"skip_instance_cache": True, **self.options}
         try:
+            # Object stores' listings would go stale. Other clients refuse the option.
+            if fsspec.get_filesystem_class(self.scheme).async_impl:
+                options.setdefault("use_listings_cache", False)
             if self.is_s3:
                 options["config_kwargs"] = {
                     "connect_timeout": CONNECT_SECONDS,
