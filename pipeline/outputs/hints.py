@@ -75,8 +75,9 @@ def _transform_for_tail(run: FinishedRun, sample: Sampled, axis: int) -> str | N
     """A normal column has 0.7% outliers, and an exponential one 4.8%."""
     q1, median, q3 = sample.quartiles_drawn
     values, iqr = sample.values, q3 - q1
-    beyond = np.maximum(q1 - values, values - q3) - 1.5 * iqr
-    beyond = beyond[beyond > 0]
+    low, high = q1 - 1.5 * iqr, q3 + 1.5 * iqr
+    below, above = values[: values.searchsorted(low)], values[values.searchsorted(high, "right") :]
+    beyond = np.concatenate([low - below, above - high])
     by_chance = 0.03 * len(values) + 2 * math.sqrt(0.03 * len(values))
     if len(beyond) < max(_FEW, by_chance) or not 0 < 1.5 * iqr < beyond.max():
         return None
@@ -103,16 +104,16 @@ def _limits(run: FinishedRun, sample: Sampled, axis: int, step: float) -> tuple[
     starts = sample.quantiles(np.linspace(0, 1, 101).tolist())
     thickest = (sample.share_below(starts + width) - sample.share_below(starts)).max()
 
-    def is_a_wall(distances: np.ndarray) -> bool:
-        near = np.count_nonzero(distances < width)
+    def is_a_wall(limit: float, nearest: float) -> bool:
+        near = np.diff(sample.values.searchsorted([limit - width, limit + width]))[0]
         thick = near >= max(_FEW, 0.3 * thickest * count)
-        return bool(thick and distances.min() <= max(min(6 / near, 0.25) * width, step / 2))
+        return bool(thick and abs(nearest - limit) <= max(min(6 / near, 0.25) * width, step / 2))
 
     low, high = -math.inf, math.inf
-    if least >= _NATURAL_LOW and is_a_wall(sample.values - _NATURAL_LOW):
+    if least >= _NATURAL_LOW and is_a_wall(_NATURAL_LOW, sample.values[0]):
         low = _NATURAL_LOW
     for limit in _NATURAL_HIGHS:
         # Shares and percentages are never negative.
-        if most <= limit and (least >= 0 or limit == 0) and is_a_wall(limit - sample.values):
+        if most <= limit and (least >= 0 or limit == 0) and is_a_wall(limit, sample.values[-1]):
             return low, limit
     return low, high

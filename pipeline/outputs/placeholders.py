@@ -48,8 +48,9 @@ def placeholders_in(run: FinishedRun, group: int) -> Iterator[tuple[Placeholder,
     columns = [sample.of(k * groups + group)[0] for k in range(len(run.config.axis_names))]
     if not len(columns[0]):
         return
-    if run.config.input.sphere:  # The sample counts longitudes from the group's own centre.
-        columns[0] = np.sort(np.where(np.abs(columns[0]) == 360, 0, columns[0]))
+    # The sample counts longitudes from the group's own centre, so 0 may have become 360.
+    if run.config.input.sphere and (turned := np.abs(columns[0]) == 360).any():
+        columns[0] = np.sort(np.where(turned, 0, columns[0]))
     piles = {(axis, *pile) for axis, values in enumerate(columns) for pile in far_piles(values)}
     if run.config.is_map:  # A place that is repeated may be real, unless it is 0, 0 or the like.
         values = {value for _, value, _ in piles} | ({0.0} if _has_null_island(columns) else set())

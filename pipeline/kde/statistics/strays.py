@@ -1,5 +1,6 @@
 """Telling the main body of a column from strays, and from piles of placeholders such as 9999."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -45,23 +46,25 @@ class Pile(NamedTuple):
 
 def far_piles(ascending: Floats) -> Iterator[Pile]:
     """Yield the values that many rows repeat, and that lie alone, far from all the other rows."""
-    values, counts = np.unique(ascending, return_counts=True)
-    least = max(_LEAST_PILE_ROWS, _LEAST_PILE_SHARE * len(ascending))
+    least = max(_LEAST_PILE_ROWS, math.ceil(_LEAST_PILE_SHARE * len(ascending)))
+    # A value that so many rows share is met twice when every half as many is looked at.
+    probes = ascending[:: max(least // 2, 1)]
+    values = np.unique(probes[1:][probes[1:] == probes[:-1]])
+    counts = ascending.searchsorted(values, "right") - ascending.searchsorted(values)
     # A rounded column repeats most of its values, so the two ends are looked at as well.
     candidates = {0, len(values) - 1, *np.argsort(-counts)[:_CANDIDATES].tolist()}
-    for place in sorted(candidates):
+    for place in sorted(candidates) if len(values) else ():
         if counts[place] >= least and stands_alone(ascending, values[place]):
             yield Pile(float(values[place]), counts[place] / len(ascending))
 
 
 def stands_alone(ascending: Floats, value: float) -> bool:
     """Return whether a value lies far from the other rows, with no tail that leads up to it."""
-    others = ascending[ascending != value]
-    if len(others) < 5:
+    first, stop = ascending.searchsorted(value), ascending.searchsorted(value, "right")
+    if (others := len(ascending) - (stop - first)) < 5:
         return False
-    low, middle, high = np.quantile(others, [0.25, 0.5, 0.75], method="nearest")
-    distance = abs(value - middle)
-    inner = (
-        others[others < value].max() if value > middle else others[others > value].min(initial=high)
-    )
-    return bool(0 < _FAR * (high - low) < distance and abs(value - inner) > 0.6 * distance)
+    ranks = np.arange(1, 4) * others // 4
+    low, middle, high = ascending[np.where(ranks < first, ranks, ranks + stop - first)].tolist()
+    distance = abs(float(value) - middle)
+    nearest = float(ascending[first - 1 if value > middle else stop])
+    return 0 < _FAR * (high - low) < distance and abs(float(value) - nearest) > 0.6 * distance
