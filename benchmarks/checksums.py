@@ -136,6 +136,11 @@ def jobs():
         ):
             yield rows, {"columns": [column], "incremental": incremental}
     yield 40_000, SPACES["1"] | {"support": [0, None], "score": {"leave_one_out": True}}
+    for kernel, size in itertools.product(("exponential", "tophat", "epanechnikov"), (100, 500)):
+        options = {"kernel": kernel, "size": size, "value": "center"}
+        yield 600_000, SPACES["2"] | options | {"bandwidth": 0.6}
+        yield 40_000, SPACES["2"] | options | {"bandwidth": 1.5}
+    yield 600_000, SPACES["sphere"] | {"kernel": "exponential", "size": 200}
     yield 40_000, SPACES["sphere"] | {"score": {}, "grid": False}
     yield 40_000, SPACES["2"] | {"score": {}, "grid": False, "transform": ["log", None]}
     yield 400, SPACES["sphere"] | {"formats": maps, "h3_resolution": 3, "group_by": ["g"]}
