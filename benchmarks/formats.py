@@ -18,9 +18,9 @@ import shapely
 import xarray
 
 import pipeline
-from pipeline.outputs import publishing
 from pipeline.outputs.formats.cog import COG
-from pipeline.outputs.writers import writer_of
+from pipeline.outputs.formats.writers import writer_of
+from pipeline.outputs.runs import publishing
 
 
 def parquet_alone(result, _):
@@ -44,9 +44,9 @@ def cog_alone(result, _):
     return write
 
 
-def contours_alone(result, on_grid):
+def contours_alone(result, field):
     """Thresholds from the sorted cells, contourpy's polygons, and shapely's checks and GeoJSON."""
-    grid, (values,) = on_grid.grid, on_grid.values
+    grid, (values,) = field.grid, field.values
 
     def write(folder):
         order = np.argsort(values, axis=None)[::-1]
@@ -63,10 +63,10 @@ def contours_alone(result, on_grid):
     return write
 
 
-def h3_alone(result, on_grid):
+def h3_alone(result, field):
     """Given the cells: their names, areas and centres, and the grid's value at each centre."""
     cells = list(map(h3.str_to_int, pq.read_table(result.path / "h3.parquet")["h3"].to_pylist()))
-    grid, (values,) = on_grid.grid, on_grid.values
+    grid, (values,) = field.grid, field.values
 
     def write(folder):
         centres = np.fromiter(itertools.chain(*map(h3.cell_to_latlng, cells)), float)
@@ -88,9 +88,9 @@ def main():
     given = []
 
     def spying(name):
-        def write(run, on_grid, folder):
-            given[:] = run, on_grid
-            writer_of(name)(run, on_grid, folder)
+        def write(run, field, folder):
+            given[:] = run, field
+            writer_of(name)(run, field, folder)
 
         return write
 

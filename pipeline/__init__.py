@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pipeline.api.estimator import KernelDensity
     from pipeline.api.grids import Density, density, density_map
     from pipeline.config import ConfigSource
-    from pipeline.outputs.result import Result
+    from pipeline.outputs.runs.result import Result
 
 __all__ = [
     "ConfigError",
@@ -64,6 +64,6 @@ def run(config: ConfigSource, *, as_of: date | str | None = None, force: bool = 
 
 def load(path: str | PathLike[str], storage_options: dict[str, Any] | None = None) -> Result:
     """Open the newest finished run under an output path, or one run by its own folder."""
-    from pipeline.outputs.result import load_run
+    from pipeline.outputs.runs.result import load_run
 
     return load_run(path, storage_options)

@@ -87,7 +87,7 @@ def _run(arguments: argparse.Namespace) -> str:
 
     from pipeline.flows.server import server_is_configured
     from pipeline.job import run_job
-    from pipeline.outputs.closing import closing_summary
+    from pipeline.outputs.text.closing import closing_summary
 
     if arguments.as_of and not (config.input.time and config.input.time.window):
         print("warning: --as-of has no effect without input.time.window.", file=sys.stderr)

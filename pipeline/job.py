@@ -1,33 +1,34 @@
 """The stages of a job and their order, for the flow and the direct run alike."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pipeline.config import Config
 from pipeline.config.translation import job_settings
-from pipeline.engine.executors import open_executors
-from pipeline.engine.folding import Folder
 from pipeline.engine.inputs import Inputs, Opened
+from pipeline.engine.task_runner import TaskRunner, open_runner
 from pipeline.engine.tiles import evaluate_in_tiles
-from pipeline.kde import estimation, sampling
-from pipeline.kde.fit import Fit, GridValues
-from pipeline.kde.grid import check_requested, is_tiled, requested_grid
-from pipeline.kde.tiling.layout import Tiling
-from pipeline.kde.tiling.sums import Tiled
+from pipeline.kde.estimators.estimation import estimator_of, evaluate, in_tiles, tile_finisher
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fit import Fit
+from pipeline.kde.limits import check_requested, is_tiled
+from pipeline.kde.scoring import sampling
+from pipeline.kde.summary.scan_plan import Summariser
 from pipeline.outputs.finished import Estimates, FinishedRun
-from pipeline.outputs.history import fingerprint_of
-from pipeline.outputs.layout import CACHE
-from pipeline.outputs.manifest import fingerprints
-from pipeline.outputs.point_tables import write_samples, write_scores
-from pipeline.outputs.publishing import Draft
-from pipeline.outputs.result import Result
-from pipeline.outputs.tile_files import TileFiles
-from pipeline.outputs.writers import check_installed, check_raster_size
+from pipeline.outputs.formats.block_files import BlockFiles
+from pipeline.outputs.formats.point_tables import write_samples, write_scores
+from pipeline.outputs.formats.writers import check_installed, check_raster_size
+from pipeline.outputs.runs.layout import CACHE
+from pipeline.outputs.runs.manifest import fingerprints
+from pipeline.outputs.runs.publishing import Draft
+from pipeline.outputs.runs.result import Result
+from pipeline.outputs.runs.retention import fingerprint_of
 from pipeline.progress import Progress
-from pipeline.sources.clock import Window
+from pipeline.sources.time.clock import Window
 
 Value = TypeVar("Value")
 
@@ -38,7 +39,7 @@ StageRunner = Callable[[str, Callable[[], Any]], Any]
 def run_job(
     config: Config,
     progress: Progress | None = None,
-    runner: StageRunner = lambda _, work: work(),
+    run_task: StageRunner = lambda _, work: work(),
     as_of: date | str | None = None,
     force: bool = False,
 ) -> Result:
@@ -48,43 +49,38 @@ def run_job(
     check_installed(config.output.formats if config.grid else ())
     timings: dict[str, float] = {}
 
-    def stage(name: str, work: Callable[[], Value]) -> Value:
+    def stage(name: str, work: Callable[[], Value], task: str | None = None) -> Value:
         started = time.perf_counter()
-        value: Value = runner(name, work)
-        timings[name] = time.perf_counter() - started
+        value: Value = run_task(task or name, work)
+        timings[name] = timings.get(name, 0.0) + time.perf_counter() - started
         return value
 
     with (
         Draft(config.output) as draft,
-        open_executors(config.cluster, config.input.path) as executors,
+        open_runner(config.cluster, progress, config.input.path) as runner,
     ):
-        folder = Folder(*executors, progress)
-        opened = stage("list-partitions", lambda: _open(config, window, draft, folder, force))
+        opened = stage("list-partitions", lambda: _open(config, window, draft, runner, force))
         if isinstance(opened, Result):
             return opened
-        config = opened.config
-        summary = stage("summarise", opened.summarise)
-        fit = stage("choose-bandwidth", lambda: estimation.fit(summary))
-        filled = (
-            stage("evaluate", lambda: _evaluate(opened, fit, draft)) if config.grid else _Filled()
-        )
+        config, settings = opened.config, job_settings(opened.config)
+        estimator, source = estimator_of(settings), opened.source
+        summariser = Summariser(source, settings, None if opened.cache else estimator)
+        for scan in summariser.plan:
+            if scan.skips_few_rows and summariser.statistics.sample_is_whole:
+                scan.run(summariser)  # It reads nothing, and a task would take longer than it does.
+            else:
+                stage("summarise", partial(scan.run, summariser), scan.name)
+        fit = stage("choose-bandwidth", lambda: estimator.fit(summariser.statistics, source))
+        field, written = None, dict[str, str]()
+        if config.grid:
+            field, written = stage("evaluate", lambda: _evaluate(opened, fit, summariser, draft))
         scoring = stage("score", lambda: draft.write(_score, opened, fit)) if config.score else None
         if config.sample:
             stage("sample", lambda: draft.write(_sample, opened, fit))
 
         def publish() -> Result:
-            reading = opened.finish()
             run = FinishedRun(
-                config,
-                opened.dataset,
-                fit,
-                reading,
-                filled.values,
-                scoring,
-                timings,
-                filled.tiling,
-                filled.written,
-                draft.scratch,
+                config, opened.dataset, fit, opened.finish(), field, scoring, timings, written, []
             )
             result = draft.publish(run, progress)
             for run_id in result.deleted_runs:
@@ -95,7 +91,7 @@ def run_job(
 
 
 def _open(
-    config: Config, window: Window | None, draft: Draft, folder: Folder, force: bool
+    config: Config, window: Window | None, draft: Draft, runner: TaskRunner, force: bool
 ) -> Opened | Result:
     draft.check()
     inputs = Inputs.listed(config, window)
@@ -106,44 +102,35 @@ def _open(
     if earlier:
         return earlier
     settings = None if config.input.geometry else job_settings(config)
-    tiled = settings and (grid := requested_grid(settings)) and is_tiled(grid, 1, settings)
-    folder.workers.check(inputs.files, draft.sign_of_life if tiled or config.incremental else None)
+    tiled = settings and (grid := settings.given_grid) and is_tiled(grid, 1, settings)
+    runner.workers.check(inputs.files, draft.sign_of_life if tiled or config.incremental else None)
     cache = draft.output / CACHE if config.incremental else None
-    return inputs.open(folder, cache, draft.is_backfill)
+    return inputs.open(runner, cache, draft.is_backfill)
 
 
-class _Filled(NamedTuple):
-    values: GridValues | None = None
-    tiling: Tiling | None = None
-    written: Mapping[str, str] = {}
-
-
-def _evaluate(opened: Opened, fit: Fit, draft: Draft) -> _Filled:
+def _evaluate(
+    opened: Opened, fit: Fit, summariser: Summariser, draft: Draft
+) -> tuple[Field, dict[str, str]]:
+    """Return the field, and the checksums of any files that the workers have written of it."""
     check_raster_size(opened.config.output.formats, fit.grid)
-    summed = opened.ready_to_sum(fit)
+    summed, scanner = opened.ready_to_sum(fit)
     if not fit.tiled:
-        return _Filled(estimation.evaluate(summed))
-    tiled, folder, alive = Tiled.of(summed), opened.scanner.folder, draft.sign_of_life()
-    folder.workers.check((), lambda: alive)
-    files = TileFiles.of(
-        Estimates(opened.config, opened.dataset, fit),
-        tiled.tiling,
-        draft.shared_folder,
-        alive,
-        draft.scratch,
-    )
-    every_tile = bool(files.table and files.table.negligible is None)
-    weighted = bool(opened.config.input.weight or summed.stand_ins)
-    values, written = evaluate_in_tiles(
-        summed, tiled, weighted, folder, draft.scratch, files, every_tile
-    )
-    return _Filled(values, tiled.tiling, written)
+        return evaluate(summed, scanner, summariser.take_early_sums), {}
+    tiled, alive = in_tiles(summed), draft.sign_of_life()
+    opened.scanner.runner.workers.check((), lambda: alive)
+    estimates = Estimates(opened.config, opened.dataset, fit)
+    files = BlockFiles.of(estimates, tiled.tiling, draft.shared_folder, alive, draft.scratch)
+    weighted = bool(opened.config.input.weight) or scanner is not opened.scanner
+    finisher, runner = tile_finisher(fit, tiled.tiling), opened.scanner.runner
+    return evaluate_in_tiles(tiled, finisher, scanner, runner, weighted, draft.scratch, files)
 
 
 def _score(opened: Opened, fit: Fit, folder: Path) -> dict[str, object]:
     config, queries = opened.config, opened.queries
     assert config.score is not None and queries is not None
-    scorer = estimation.scorer(opened.scanner, fit, queries.rows, config.score.leave_one_out)
+    scorer = estimator_of(fit.settings).scorer(
+        fit, opened.scanner, queries.rows, config.score.leave_one_out
+    )
     return {
         "inputs": fingerprints(queries.partitions),
         **write_scores(queries, scorer, config, folder),

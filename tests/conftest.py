@@ -10,9 +10,11 @@ import stores
 
 import pipeline
 from pipeline.engine import scanner, tiles
-from pipeline.kde import grid, planner
-from pipeline.kde.plan import Plan
-from pipeline.kde.tiling import heap, layout
+from pipeline.kde import limits
+from pipeline.kde.fields import tiling
+from pipeline.kde.fields.tiles import buffer
+from pipeline.kde.summation import planner
+from pipeline.kde.summation.plan import Plan
 from pipeline.storage import place_at
 
 
@@ -154,7 +156,7 @@ def method(request, monkeypatch):
 
     def recording(plan, *arguments):
         # What mends a lattice at the antipode is not a method of its own.
-        parts = [part for part in plan.parts if part.name != "antipode stamp"]
+        parts = [part for part in plan.methods if part.name != "antipode stamp"]
         taken.update(getattr(part, "order", None) for part in parts)
         return finish(plan, *arguments)
 
@@ -213,11 +215,11 @@ def tiny_tiles(monkeypatch):
     """Call it to have small grids cut into many tiles."""
 
     def use():
-        monkeypatch.setattr(grid, "TILED_ABOVE", 100)
-        monkeypatch.setattr(layout, "_LEAST_SIDE", (64, 16, 8))
-        monkeypatch.setattr(layout, "_MOST_SIDE", (64, 16, 8))
-        monkeypatch.setattr(layout, "_CELLS_OF_MANY_GROUPS", 300)
-        monkeypatch.setattr(heap, "_FEW_NUMBERS", 100)
+        monkeypatch.setattr(limits, "TILED_ABOVE", 100)
+        monkeypatch.setattr(tiling, "_LEAST_SIDE", (64, 16, 8))
+        monkeypatch.setattr(tiling, "_MOST_SIDE", (64, 16, 8))
+        monkeypatch.setattr(tiling, "_CELLS_OF_MANY_GROUPS", 300)
+        monkeypatch.setattr(buffer, "_FEW_NUMBERS", 100)
         monkeypatch.setattr(tiles, "HELD_BY_A_TASK", 2000)
         monkeypatch.setattr(tiles, "CELLS_PER_TASK", 1000)
         monkeypatch.setattr(scanner, "_LEAST_ROWS", 700)

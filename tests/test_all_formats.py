@@ -2,7 +2,6 @@
 
 import datetime
 import decimal
-import importlib
 import json
 
 import pyarrow as pa
@@ -10,20 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
-from pipeline.config.formats import FORMAT_NAMES, Format, format_named
-
-
-@pytest.mark.parametrize("name", FORMAT_NAMES)
-def test_the_config_sees_what_a_format_declares(name):
-    module = importlib.import_module(f"pipeline.outputs.formats.{name}")
-    assert format_named(name) == Format(**getattr(module, "FORMAT", {}))
+from pipeline.config.formats import FORMATS
 
 
 @pytest.mark.parametrize("size", [1, [1, 9], 40, 3000])
 def test_a_group_with_nothing_in_the_grid(configure, output, size):
     data = {"lon": [1, 100], "lat": [1, -40], "g": ["in", "out"]}
     options = {"bandwidth": "5km", "bounds": [[-9, 9], [-9, 9]], "size": size, "h3_resolution": 3}
-    config = configure(data, formats=list(FORMAT_NAMES), **options)
+    config = configure(data, formats=list(FORMATS), **options)
     config["output"]["path"] = str(output)
     result = pipeline.run(config)
     assert result.damaged() == []
@@ -45,7 +38,7 @@ def test_a_group_with_nothing_in_the_grid(configure, output, size):
 )
 def test_keys_of_any_type_with_several_bandwidths(run, keys):
     data = {"lon": [1, 2], "lat": [1, 2], "g": keys}
-    result = run(data, bandwidth="9km", adjust=[1, 2], formats=list(FORMAT_NAMES), size=60)
+    result = run(data, bandwidth="9km", adjust=[1, 2], formats=list(FORMATS), size=60)
     features = json.loads((result.path / "contours.geojson").read_text())["features"]
     assert len({(own["properties"]["g"], own["properties"]["adjust"]) for own in features}) == 4
     assert len(list((result.path / "rasters").iterdir())) == 4

@@ -9,8 +9,8 @@ from reference import sphere_density_at
 
 import pipeline
 from pipeline.cli import main
-from pipeline.outputs import slide
-from pipeline.outputs.closing import closing_summary
+from pipeline.outputs.plots import picture as slide
+from pipeline.outputs.text.closing import closing_summary
 
 CITIES = {
     "London": (-0.12, 51.5),
@@ -31,13 +31,13 @@ def masses(result):
 @pytest.fixture
 def frames(monkeypatch):
     """The limits of every panel that is drawn, by picture."""
-    drawn, draw = {}, slide.draw_slide
+    drawn, draw = {}, slide.draw_picture
 
     def recording(picture, path):
         panels = [axes for axes in draw(picture, path).axes if axes.images or axes.lines]
         drawn[path.name] = np.array([[axes.get_xlim(), axes.get_ylim()] for axes in panels])
 
-    monkeypatch.setattr("pipeline.outputs.formats.png.draw_slide", recording)
+    monkeypatch.setattr("pipeline.outputs.formats.png.draw_picture", recording)
     return drawn
 
 

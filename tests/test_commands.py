@@ -20,7 +20,7 @@ from pipeline.cli import main
 from pipeline.commands.forecast import forecast
 from pipeline.config import load_config
 from pipeline.config.json_schema import json_schema
-from pipeline.kde.methods import flat_lattice
+from pipeline.kde.summation.flat import gaussian_lattice as flat_lattice
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 

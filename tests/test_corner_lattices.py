@@ -6,7 +6,7 @@ import reference
 from reference import SHAPES, cell_centres, edges_of, error, log_density, values_of
 from scipy import integrate
 
-from pipeline.kde import corner_plans, planner
+from pipeline.kde.summation import corner_plans, planner
 
 CORNERED = [name for name in SHAPES if name != "gaussian"]
 SLANTED = np.array([[0.9, -0.5], [-0.5, 0.6]])

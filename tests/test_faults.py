@@ -16,7 +16,7 @@ from pipeline.config import load_config
 from pipeline.engine import scanner, tiles
 from pipeline.errors import TransientError
 from pipeline.job import run_job
-from pipeline.kde.statistics import quantiles
+from pipeline.kde.summary.reductions import quantiles
 from pipeline.progress import Progress
 
 STAGES = [

@@ -28,7 +28,7 @@ def test_single_points_meet_the_tolerance(run, rng, method, axes, tolerance):
 
 
 def test_rows_sorted_for_a_large_lattice_keep_their_weights_and_groups(run, rng, monkeypatch):
-    monkeypatch.setattr("pipeline.kde.methods.lattice.CACHED_NODES", 0)
+    monkeypatch.setattr("pipeline.kde.summation.shared.lattice.CACHED_NODES", 0)
     rows, w, g = rng.normal(size=(3, 30_000)), rng.random(30_000), rng.integers(2, size=30_000)
     data = dict(zip("xyz", rows, strict=True)) | {"w": w, "g": g}
     result = run(data, bandwidth=0.7, size=12, value="center")

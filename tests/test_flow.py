@@ -92,7 +92,7 @@ def test_a_passing_fault_is_retried(server, configure):
     script = """
         import errno, json, sys
         from pipeline.flows import density, density_flow
-        from pipeline.sources.files import DataFile
+        from pipeline.sources.tables.files import DataFile
 
         density.RETRY_DELAYS_SECONDS[:] = [0.01] * 3
         check, calls = DataFile.check_unchanged, []

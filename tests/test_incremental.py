@@ -8,7 +8,7 @@ import pytest
 from reference import error
 
 import pipeline
-from pipeline.kde.kept import stand_ins
+from pipeline.kde.summation import coreset as stand_ins
 
 
 @pytest.fixture(autouse=True)

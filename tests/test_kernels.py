@@ -8,8 +8,8 @@ from scipy import integrate, stats
 
 import pipeline
 from pipeline.engine import scanner
-from pipeline.kde import corner_plans, planner
-from pipeline.kde.profiles import PROFILES
+from pipeline.kde.kernels.profiles import PROFILES
+from pipeline.kde.summation import corner_plans, planner
 
 SLANTED = {2: [[0.9, -0.5], [-0.5, 0.6]], 3: [[0.9, -0.5, 0.2], [-0.5, 0.6, 0.1], [0.2, 0.1, 0.7]]}
 

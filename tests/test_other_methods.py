@@ -8,7 +8,7 @@ from scipy import spatial, special
 import pipeline
 from pipeline.kde.scoring import queries
 from pipeline.sources import reader
-from pipeline.sources.formats import parquet
+from pipeline.sources.readers import parquet
 
 
 @pytest.fixture(autouse=True)

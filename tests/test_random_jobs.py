@@ -11,8 +11,8 @@ from reference import RADIAL, SHAPES, cell_centres, edges_of
 from reference_grids import FlatTruth, SphereTruth
 
 import pipeline
-from pipeline.kde import planner
-from pipeline.kde.kept import stand_ins
+from pipeline.kde.summation import coreset as stand_ins
+from pipeline.kde.summation import planner
 
 MIRRORING = ["sqrt", "square", {"boxcox": 0.4}, {"boxcox": -0.5}, "boxcox"]
 

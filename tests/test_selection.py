@@ -12,7 +12,7 @@ import pytest
 
 import pipeline
 from pipeline import ConfigError, DataError
-from pipeline.sources.clock import bucket_starts, instants
+from pipeline.sources.time.clock import bucket_starts, instants
 
 COUNTING = {"columns": "x", "bandwidth": 1, "size": 4}
 

@@ -7,7 +7,7 @@ from reference import edges_of, error, flat_density
 
 import pipeline
 from pipeline.kde.bandwidth import cross_validation
-from pipeline.kde.statistics import binning
+from pipeline.kde.summary.reductions import binning
 
 SELECTORS = ["sheather_jones", "cv"]
 

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import pipeline
-from pipeline.kde.statistics import outliers
-from pipeline.outputs.closing import closing_summary
+from pipeline.kde.summary.reductions import outliers
+from pipeline.outputs.text.closing import closing_summary
 
 
 @pytest.mark.parametrize("n", [50, 900_000])

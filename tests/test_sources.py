@@ -12,7 +12,7 @@ from reference import values_of
 
 import pipeline
 from pipeline import DataError
-from pipeline.kde import estimation
+from pipeline.kde.estimators.kde import KernelEstimator
 
 
 def rows_by_group(result, *keys):
@@ -234,14 +234,14 @@ def test_a_path_that_matches_nothing(run, write, tmp_path):
 
 
 def test_a_file_replaced_between_scans_is_noticed(run, write, monkeypatch):
-    folder, fit = write({"x": [1.0, 2.0]}), estimation.fit
+    folder, fit = write({"x": [1.0, 2.0]}), KernelEstimator.fit
 
-    def replace_then_fit(summary):
+    def replace_then_fit(*given):
         pq.write_table(pa.table({"x": [8.0, 9.0]}), folder / "part-000.parquet")
         os.utime(folder / "part-000.parquet", ns=(1, 1))
-        return fit(summary)
+        return fit(*given)
 
-    monkeypatch.setattr(estimation, "fit", replace_then_fit)
+    monkeypatch.setattr(KernelEstimator, "fit", replace_then_fit)
     with pytest.raises(DataError, match="changed during the run"):
         run(folder, columns="x")
 

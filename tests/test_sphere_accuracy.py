@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from reference import edges_of, error, sphere_density, sphere_density_at, values_of
 
-from pipeline.kde import planner
+from pipeline.kde.summation import planner
 
 WORLD = [[-180, 180], [-90, 90]]
 PLACES = [(0.3, 0.2), (179.97, -33.1), (-180, 61), (271.4, 78.3), (12, 89.6), (77, 90), (0, -90)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from reference import weighted_quartiles
 
-from pipeline.kde.statistics import quantiles
+from pipeline.kde.summary.reductions import quantiles
 
 CHEAP = {"bandwidth": 1e3, "bounds": [0, 1], "size": 1, "statistics": True}
 

@@ -19,9 +19,9 @@ from processes import command, saved
 import pipeline
 from pipeline.cli import main
 from pipeline.errors import TransientError
-from pipeline.kde import estimation
-from pipeline.outputs import publishing
-from pipeline.outputs.closing import closing_summary
+from pipeline.kde.estimators.kde import KernelEstimator
+from pipeline.outputs.runs import publishing
+from pipeline.outputs.text.closing import closing_summary
 from pipeline.storage import place_at, remote
 
 
@@ -104,12 +104,12 @@ def test_an_incremental_job_whose_output_is_inside_its_input(configure, lake, bu
 def test_an_object_replaced_during_the_run(run, lake, bucket, monkeypatch):
     from pipeline.sources import dataset
 
-    url, fit = upload(lake({"p.parquet": {"x": [1.0, 2.0]}}), bucket), estimation.fit
+    url, fit = upload(lake({"p.parquet": {"x": [1.0, 2.0]}}), bucket), KernelEstimator.fit
     monkeypatch.setattr(dataset, "REMEMBERED_BYTES", 0)
     monkeypatch.setattr(
-        estimation,
+        KernelEstimator,
         "fit",
-        lambda found: upload(lake({"p.parquet": {"x": [8.0, 9.0]}}), bucket) and fit(found),
+        lambda *given: upload(lake({"p.parquet": {"x": [8.0, 9.0]}}), bucket) and fit(*given),
     )
     with pytest.raises(pipeline.DataError, match="changed during the run"):
         run(url, columns="x")

@@ -5,13 +5,13 @@ import pyarrow as pa
 
 from pipeline.config import Input
 from pipeline.sources.dataset import split
-from pipeline.sources.formats import inspect, read_batches
-from pipeline.sources.listing import list_files
-from pipeline.sources.wanted import Wanted
+from pipeline.sources.readers import inspect, read_batches
+from pipeline.sources.selection.selection import Selection
+from pipeline.sources.tables.listing import list_files
 
 
 def partitions_of(folder):
-    wanted = Wanted(Input(path=folder, columns="x"))
+    wanted = Selection(Input(path=folder, columns="x"))
     return [inspect(file, wanted, 0) for file in list_files([str(folder)], "out").files]
 
 

@@ -88,9 +88,8 @@ def test_tiled_equals_untiled(run, table, tiny_tiles, options):
     whole = run(table, **options)
     tiny_tiles()
     tiled = run(table, formats=["parquet", "zarr"], **options)
-    assert (tiled.path / "density.parquet").is_dir() and tiled.manifest["grid"] == whole.manifest[
-        "grid"
-    ]
+    assert (tiled.path / "density.parquet").is_dir()
+    assert tiled.manifest["grid"] == whole.manifest["grid"] | {"sparse": True}
     allowed = (1e-3 if whole.manifest["grid"]["value"] == "mean" else 1e-4) * options.get(
         "tolerance", 1
     )

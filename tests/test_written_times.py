@@ -13,9 +13,9 @@ from processes import saved
 
 import pipeline
 from pipeline import ConfigError, DataError
-from pipeline.outputs.closing import closing_summary
-from pipeline.sources.clock import UNREADABLE, instants
-from pipeline.sources.written_times import Spelling
+from pipeline.outputs.text.closing import closing_summary
+from pipeline.sources.time.clock import UNREADABLE, instants
+from pipeline.sources.time.written_times import Spelling
 
 COUNTING = {"columns": "x", "bandwidth": 1, "size": 4}
 DAILY = {"column": "t", "bucket": "day"}

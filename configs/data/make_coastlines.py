@@ -1,6 +1,7 @@
 """Rebuild the package's coastlines from Natural Earth's ne_50m_coastline, saved as GeoJSON.
 
-python configs/data/make_coastlines.py ne_50m_coastline.geojson pipeline/outputs/data/coastlines.npz
+python configs/data/make_coastlines.py ne_50m_coastline.geojson \\
+    pipeline/outputs/plots/data/coastlines.npz
 """
 
 import sys

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from pipeline.errors import ConfigError, DataError
-from pipeline.kde.arrays import Floats
+from pipeline.kde.compiled.arrays import Floats
 from pipeline.sources.memory import as_numbers
 
 

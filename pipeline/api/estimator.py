@@ -12,13 +12,15 @@ from pipeline.api.fitting import as_table, scanning, settings_from
 from pipeline.config.estimate import Estimate
 from pipeline.config.values import suggest
 from pipeline.errors import ConfigError, DataError
-from pipeline.kde import estimation, sampling
-from pipeline.kde.arrays import Floats
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.core.points import BATCH_ROWS, Points
+from pipeline.kde.estimators.estimation import fit_rows
 from pipeline.kde.fit import Fit
-from pipeline.kde.kernel import Kernel
-from pipeline.kde.points import BATCH_ROWS, Points
+from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.scoring import sampling
+from pipeline.kde.scoring.scorer import Scorer
 from pipeline.kde.settings import Settings
-from pipeline.kde.sphere import RADIUS_KM, wrap_longitude
+from pipeline.kde.spaces.great_circles import RADIUS_KM, wrap_longitude
 from pipeline.sources.memory import as_numbers
 
 _METRICS = {
@@ -96,23 +98,23 @@ class KernelDensity(Estimator):
         """Keep a copy of the rows, and choose the bandwidth."""
         matrix, names = as_matrix(X), feature_names(X)
         settings, estimate = self._settings(names or [f"x{k}" for k in range(matrix.shape[1])])
+        sphere = settings.space.geographic
         if sample_weight is not None:
             sample_weight = as_numbers(sample_weight, "sample_weight").copy()
             if sample_weight.ndim == 0:
                 sample_weight = np.full(len(matrix), sample_weight)
             if np.isnan(sample_weight).any() or not sample_weight.any():
                 raise DataError("sample_weight must hold no NaN, and at least one non-zero weight.")
-        columns = dict(zip(settings.names, _columns(matrix, settings.sphere), strict=True))
-        table = as_table(columns, sample_weight, settings.sphere, estimate)
+        columns = dict(zip(settings.names, _columns(matrix, sphere), strict=True))
+        table = as_table(columns, sample_weight, sphere, estimate)
         with scanning(table) as scanner:
-            self._fit = estimation.fit(estimation.summarise(scanner, settings))
+            self._fit, _ = fit_rows(scanner, settings)
         self._table = table
-        del self._fit.summary.survey.scanner  # Its threads have ended, and cannot be pickled.
 
         smoothing = self._fit.smoothing
-        h = smoothing.bandwidth[0] / RADIUS_KM if settings.sphere else smoothing.bandwidth[0]
+        h = smoothing.bandwidth[0] / RADIUS_KM if sphere else smoothing.bandwidth[0]
         self.bandwidth_ = float(h[0]) if (h == h[0]).all() else h
-        self.bandwidth_matrix_ = np.diag(h * h) if settings.sphere else smoothing.matrix[0]
+        self.bandwidth_matrix_ = np.diag(h * h) if sphere else smoothing.matrix[0]
         self.n_features_in_ = matrix.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if names:
@@ -122,7 +124,7 @@ class KernelDensity(Estimator):
     def score_samples(self, X: Any) -> Floats:
         """The log density at each row: finite however far out, or -inf beyond a compact kernel,
         the support or the transform's domain."""
-        sphere, matrix = self._fitted().smoothing.sphere, as_matrix(X)
+        sphere, matrix = self._fitted().smoothing.space.geographic, as_matrix(X)
         names, fitted_names = feature_names(X), list(getattr(self, "feature_names_in_", ()))
         if names and fitted_names and names != fitted_names:
             raise DataError(
@@ -141,7 +143,7 @@ class KernelDensity(Estimator):
             for rows in np.split(inside, range(BATCH_ROWS, len(inside), BATCH_ROWS))
         ]
         with scanning(self._table) as scanner:
-            scorer = estimation.scorer(scanner, self._fit, len(inside))
+            scorer = Scorer(scanner, self._fit, len(inside))
             scores[inside] = np.concatenate(scorer.score(batches))
         return scores + 2 * math.log(RADIUS_KM) if sphere else scores
 
@@ -162,7 +164,7 @@ class KernelDensity(Estimator):
         )
         with scanning(self._table) as scanner:
             (draws,) = sampling.draw(scanner, fit, int(n_samples), int.from_bytes(entropy))
-        return np.radians(draws[:, ::-1]) if fit.smoothing.sphere else draws
+        return np.radians(draws[:, ::-1]) if fit.smoothing.space.geographic else draws
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_table")

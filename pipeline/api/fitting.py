@@ -8,11 +8,10 @@ from pipeline.config import Cluster
 from pipeline.config.estimate import Estimate
 from pipeline.config.loading import load_keywords
 from pipeline.config.translation import estimate_settings
-from pipeline.engine.executors import open_executors
-from pipeline.engine.folding import Folder
 from pipeline.engine.scanner import DaskScanner
+from pipeline.engine.task_runner import open_runner
 from pipeline.errors import ConfigError
-from pipeline.kde.arrays import Floats
+from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.settings import Settings
 from pipeline.progress import Silence
 from pipeline.sources.memory import Arrays, as_numbers
@@ -50,5 +49,5 @@ def as_table(
 
 @contextlib.contextmanager
 def scanning(table: Arrays) -> Iterator[DaskScanner]:
-    with open_executors(_THREADS) as executors:
-        yield DaskScanner(table, Folder(*executors, Silence()))
+    with open_runner(_THREADS, Silence()) as runner:
+        yield DaskScanner(table, runner)

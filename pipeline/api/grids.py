@@ -1,37 +1,37 @@
 """`density` and `density_map`."""
 
+import dataclasses
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pipeline.api.fitting import as_table, scanning, settings_from
-from pipeline.kde import estimation
-from pipeline.kde.arrays import Floats
-from pipeline.kde.grid import Grid
-from pipeline.kde.shape import Sampled
-from pipeline.outputs.wording import caption
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.estimators.estimation import ESTIMATORS, estimator_of, evaluate, fit_rows
+from pipeline.kde.fit import Fit
+from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.summary.sampled_column import Sampled
+from pipeline.outputs.text.wording import caption
 from pipeline.sources.memory import as_columns, as_numbers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Density:
     """An estimate on a grid: `values[i, j]` is at `axes[0][i]`, `axes[1][j]`.
 
     A list under `adjust` adds a first axis to `values`, `axes`, `bandwidth` and `mass_in_grid`.
     """
 
-    values: Floats = field(repr=False)
+    values: Floats = dataclasses.field(repr=False)
     names: tuple[str, ...]
     # One number for one column or the sphere (km); else one per column. A histogram's bin width.
     bandwidth: float | Floats | None
-    bandwidth_matrix: Floats | None = field(repr=False)  # Where the kernel slants.
+    bandwidth_matrix: Floats | None = dataclasses.field(repr=False)  # Where the kernel slants.
     method: str
     kernel: str | None
     transform: list[dict[str, Any] | None] | None  # Each column's, with its parameters.
@@ -39,10 +39,9 @@ class Density:
     value: str  # "center" or "mean".
     rows: int  # Those used.
     mass_in_grid: float | Floats
-    grid: Grid = field(repr=False)
+    grid: Grid = dataclasses.field(repr=False)
     adjust: tuple[float, ...] | None
-    _caption: Callable[[], str] = field(repr=False)
-    _rows: Callable[[], Sampled] | None = field(repr=False)
+    _fit: Fit = dataclasses.field(repr=False)
 
     @property
     def axes(self) -> tuple[Floats, ...]:
@@ -57,20 +56,20 @@ class Density:
         """
         import matplotlib.pyplot as plt
 
-        from pipeline.outputs.slide import Slide, draw_slide
+        from pipeline.outputs.plots.picture import Picture, draw_picture
 
-        slide = Slide(
+        slide = Picture(
             [(self.grid, values) for values in self.values.reshape(-1, *self.grid.size)],
             self.names,
             self.quantity,
-            self._caption(),
+            caption(self._fit, self.rows, self._fit.bandwidth),
             crop,
             by="adjust" * bool(self.adjust),
             labels=[f"{factor:g}" for factor in self.adjust or ()] or [""],
-            rows=[self._rows()] if self._rows else [],
-            stepped=self.method == "histogram",
+            rows=[Sampled.of(self._fit.statistics, 0)] if len(self.names) == 1 else [],
+            stepped=ESTIMATORS[self.method].stepped,
         )
-        return draw_slide(slide, figure=figure or plt.figure())
+        return draw_picture(slide, figure=figure or plt.figure())
 
 
 def density(
@@ -117,11 +116,15 @@ def _estimate(
 ) -> Density:
     settings, estimate = settings_from(keywords, list(columns), sphere, weight_kind, with_grid=True)
     with scanning(as_table(columns, weights, sphere, estimate, on_invalid)) as scanner:
-        fit = estimation.fit(estimation.summarise(scanner, settings))
-        on_grid = estimation.evaluate(fit)
-    del fit.summary.survey.scanner  # The result must not hold on to the rows.
-    mass, given_bounds = on_grid.mass_in_grid, settings.grid and settings.grid.bounds
-    if mass.min() < 0.97 and settings.tolerance and settings.method != "knn" and not given_bounds:
+        fit, take_early_sums = fit_rows(scanner, settings)
+        field = evaluate(fit, scanner, take_early_sums)
+    mass, given_bounds = field.mass_in_grid, settings.grid and settings.grid.bounds
+    if (
+        mass.min() < 0.97
+        and settings.tolerance
+        and estimator_of(settings).integrates
+        and not given_bounds
+    ):
         warnings.warn(
             f"The automatic grid holds {mass.min():.1%} of the mass. Give `bounds` to cover more.",
             stacklevel=3,
@@ -132,26 +135,23 @@ def _estimate(
 
     one_bandwidth = len(columns) == 1 or (sphere and fit.smoothings)
     slanted = fit.smoothings and fit.smoothing.correlation is not None
-    warp, rows = fit.summary.warped.warp, int(fit.census.rows[0])
-    transforms = warp.describe() if warp else None
+    transform, rows = fit.statistics.transform, int(fit.moments.rows[0])
+    transforms = transform.describe() if transform else None
     return Density(
-        values=each(on_grid.values),
+        values=each(field.values),
         names=settings.names,
         bandwidth=each(fit.bandwidth[:, 0] if one_bandwidth else fit.bandwidth)
         if fit.source
         else None,
         bandwidth_matrix=each(np.array([s.matrix[0] for s in fit.smoothings])) if slanted else None,
-        method=settings.method,
+        method=settings.estimator,
         kernel=estimate.kernel if fit.smoothings else None,
         transform=transforms,
         quantity=estimate.quantity,
-        value="mean" if on_grid.cell_means else "center",
+        value="mean" if field.cell_means else "center",
         rows=rows,
         mass_in_grid=each(mass),
-        grid=on_grid.grid,
+        grid=field.grid,
         adjust=settings.adjust if estimate.compares else None,
-        _caption=partial(
-            caption, estimate, rows, fit.bandwidth, settings.names, sphere, transforms
-        ),
-        _rows=partial(Sampled.of, fit, 0) if len(columns) == 1 else None,
+        _fit=fit,
     )

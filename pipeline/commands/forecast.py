@@ -9,27 +9,25 @@ import numpy as np
 from pipeline.commands.projection import Projection, project
 from pipeline.config import Cluster, Config
 from pipeline.config.translation import job_settings
-from pipeline.engine.executors import open_executors, threads_per_process
-from pipeline.engine.folding import Folder
+from pipeline.engine.executors import threads_per_process
 from pipeline.engine.inputs import Inputs
 from pipeline.engine.opening import find_groups, inspect_files, open_dataset
 from pipeline.engine.scanner import DaskScanner
+from pipeline.engine.task_runner import open_runner
 from pipeline.errors import DataError
-from pipeline.kde import estimation
-from pipeline.kde.bandwidth.selectors import SELECTORS
+from pipeline.kde.core.points import BATCH_ROWS
+from pipeline.kde.estimators.estimation import estimator_of, evaluate, fit_rows, in_tiles
 from pipeline.kde.fit import Fit
-from pipeline.kde.grid import TILED_ABOVE, check_requested
-from pipeline.kde.points import BATCH_ROWS
+from pipeline.kde.limits import TILED_ABOVE, check_requested
 from pipeline.kde.settings import Settings
-from pipeline.kde.tiling.sums import Tiled
-from pipeline.outputs.georeference import projection_of
-from pipeline.outputs.surfaces import Surface
-from pipeline.outputs.wording import bandwidth_text, bytes_text
-from pipeline.outputs.writers import check_installed, check_raster_size
+from pipeline.kde.summary.scan_plan import GRID_SUMS, plan_scans
+from pipeline.outputs.formats.writers import check_installed, check_raster_size
+from pipeline.outputs.geo.georeference import projection_of
+from pipeline.outputs.text.wording import bandwidth_text, bytes_text
 from pipeline.progress import Silence
-from pipeline.sources.clock import Window
 from pipeline.sources.dataset import Dataset, split
 from pipeline.sources.reader import Piece
+from pipeline.sources.time.clock import Window
 
 _PILOT_PIECES = 16
 
@@ -64,9 +62,8 @@ class _Pilot(Dataset):
 def forecast(config: Config, as_of: str | None = None) -> Forecast:
     window = Window.of(config.input.time, as_of)
     inputs = Inputs.listed(config, window)
-    with open_executors(Cluster(), config.input.path) as executors:
-        folder = Folder(*executors, Silence())
-        partitions = inspect_files(inputs.listing.files, inputs.wanted, folder)
+    with open_runner(Cluster(), Silence(), config.input.path) as runner:
+        partitions = inspect_files(inputs.listing.files, inputs.wanted, runner)
         dataset, config = open_dataset(inputs.listing, partitions, config, inputs.wanted)
         settings, filled = job_settings(config), [p for p in dataset.partitions if p.rows]
         check_requested(settings, 1)
@@ -76,9 +73,10 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
             lines["Window"] = "{start} to {as_of}".format(**window.describe(inputs.wanted.zone))
         pilot = _Pilot(dataset.listing, dataset.partitions, dataset.reader, dataset.rows_per_block)
         try:
-            find_groups(pilot, folder)
-            fit = _pilot_fit(DaskScanner(pilot, folder), settings, dataset.rows / pilot.rows)
-            _check_outputs(config, fit)
+            find_groups(pilot, runner)
+            scanner = DaskScanner(pilot, runner)
+            fit = _pilot_fit(scanner, settings, dataset.rows / pilot.rows)
+            _check_outputs(config, fit, scanner)
         except DataError as error:
             if pilot.rows == dataset.rows:
                 raise
@@ -86,80 +84,85 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
             return Forecast(lines)
         if pilot.rows < dataset.rows:
             lines["Pilot"] = f"{pilot.rows:,} rows; what follows is projected from them"
-        return _describe(config, dataset, fit, dataset.rows / pilot.rows, lines)
+        return _describe(config, dataset, fit, scanner, dataset.rows / pilot.rows, lines)
 
 
 def _pilot_fit(scanner: DaskScanner, settings: Settings, growth: float) -> Fit:
-    if settings.rule and settings.method == "kde":
+    if settings.rule:
         shrink = growth ** (-1 / (len(settings.names) + 4))
-        rule = "auto" if settings.rule in SELECTORS and growth > 1 else settings.rule
-        settings = replace(
-            settings, bandwidth=rule, adjust=tuple(a * shrink for a in settings.adjust)
-        )
-    return estimation.fit(estimation.summarise(scanner, settings))
+        settings = replace(settings, adjust=tuple(factor * shrink for factor in settings.adjust))
+    if settings.rule_searches and growth > 1:
+        settings = replace(settings, bandwidth="auto", rule_searches=False)
+    return fit_rows(scanner, settings)[0]
 
 
-def _check_outputs(config: Config, fit: Fit) -> None:
+def _check_outputs(config: Config, fit: Fit, scanner: DaskScanner) -> None:
     """Refuse what `run` would refuse once it has the grid."""
     formats = config.output.formats if fit.grid else ()
     check_installed(formats)
     check_raster_size(formats, fit.grid)
     if fit.tiled and config.output.sparse is False and "parquet" in formats:
-        Tiled.of(fit).check_whole()
+        in_tiles(fit).check_whole()
     if "h3" in formats:
         from pipeline.outputs.formats.h3 import area_covered, checked_count
 
-        surfaces = _pilot_surfaces(fit)
+        surfaces = evaluate(_small_enough_to_hold(fit), scanner).surfaces()
         km2 = max(area_covered(surface, 1.0, projection_of(config)) for surface in surfaces)
         if fit.tiled and fit.smoothings:  # Coarse cells overstate what a few narrow kernels cover.
             kernel = np.prod(8 * fit.bandwidth.max(axis=0) * fit.settings.kernel.deviation)
-            km2 = min(km2, fit.census.rows.max() * kernel / (1 if fit.settings.sphere else 1e6))
+            km2 = min(
+                km2, fit.moments.rows.max() * kernel / (1 if fit.settings.space.geographic else 1e6)
+            )
         checked_count(km2, config.output.h3_resolution)
 
 
-def _pilot_surfaces(fit: Fit) -> list[Surface]:
-    """Return the pilot's estimates, on coarser cells if its grid is too large to hold."""
+def _small_enough_to_hold(fit: Fit) -> Fit:
     assert fit.grid is not None
-    if fit.tiled:
-        shrink = math.sqrt(TILED_ABOVE / fit.grid.cells / len(fit.bandwidth))
-        grid = replace(fit.grid, size=tuple(max(int(n * shrink), 1) for n in fit.grid.size))
-        models = [replace(model, grid=grid, cell_means=True) for model in fit.models]
-        fit = replace(fit, grid=grid, models=models)
-    on_grid = estimation.evaluate(fit)
-    totals = (
-        fit.census.weight[fit.group_of] if fit.settings.intensity else np.ones(len(fit.bandwidth))
-    )
-    return [
-        Surface.whole(estimate, on_grid.grid, totals[estimate], on_grid.values[estimate])
-        for estimate in np.flatnonzero(fit.census.present[fit.group_of]).tolist()
-    ]
+    if not fit.tiled:
+        return fit
+    shrink = math.sqrt(TILED_ABOVE / fit.grid.cells / len(fit.bandwidth))
+    size = tuple(max(int(cells * shrink), 1) for cells in fit.grid.size)
+    return fit.on_grid(replace(fit.grid, size=size), cell_means=True)
 
 
-def _passes(config: Config, settings: Settings, tiled: bool) -> int:
-    """The usual number; outliers and groups that borrow add to it."""
-    extra = settings.sphere + (settings.covariance == "full") + settings.searches
-    quartiles = settings.wants_quartiles * (1 + extra + 2 * settings.shared_bandwidth)
-    by_rule = settings.method == "kde" and settings.rule and not settings.searches
-    with_quartiles = by_rule and settings.kernel.is_gaussian and not settings.shared_bandwidth
-    summing = bool(settings.grid) and (tiled or not (settings.sums_at_once or with_quartiles))
-    return 1 + quartiles + summing + 2 * bool(config.score) + bool(config.sample)
+def _passes(config: Config, tiled: bool) -> list[str]:
+    """Return what each scan finds. Far outliers and groups that borrow a bandwidth add more."""
+    settings = job_settings(config)
+    scans = plan_scans(settings, None if tiled or config.incremental else estimator_of(settings))
+    passes = [", ".join(scan.finds) for scan in scans]
+    if settings.shared_bandwidth and settings.rule:
+        passes += [f"{finds}, of all groups together" for finds in passes[:2]]
+    if settings.rule_searches:
+        passes.append(f"the search of {settings.rule}")
+    if settings.grid and not any(GRID_SUMS in scan.finds for scan in scans):
+        passes.append(GRID_SUMS)
+    if config.score:
+        passes += ["sums for the scores", "the rows to score"]
+    return [*passes, "rows to draw from"] if config.sample else passes
 
 
 def _describe(
-    config: Config, dataset: Dataset, fit: Fit, growth: float, lines: dict[str, str]
+    config: Config,
+    dataset: Dataset,
+    fit: Fit,
+    scanner: DaskScanner,
+    growth: float,
+    lines: dict[str, str],
 ) -> Forecast:
     settings, estimates = fit.settings, len(fit.bandwidth)
     if config.key_names:
         lines["Groups"] = "at least " * (growth > 1) + f"{estimates:,}"
-    lines["Passes"] = (
-        f"{_passes(config, job_settings(config), fit.tiled)}, as a rule"
-        + ", over new files only" * config.incremental
+    passes, scope = (
+        _passes(config, fit.tiled),
+        ", over new files only" if config.incremental else "",
     )
-    projection = project(config, dataset, fit, growth)
+    steps = (f"{'':14}{number}. {finds}" for number, finds in enumerate(passes, start=1))
+    lines["Passes"] = "\n".join([f"{len(passes)}, as a rule{scope}", *steps])
+    projection = project(config, dataset, fit, scanner, growth)
     lines["Method"] = projection.method
     if fit.source:
         lines["Bandwidth"] = bandwidth_text(
-            fit.bandwidth.T.tolist(), config.axis_names, settings.sphere
+            fit.bandwidth.T.tolist(), config.axis_names, settings.space.geographic
         )
     if fit.grid:
         lines["Grid"] = f"{' x '.join(map(str, fit.grid.size))} cells"

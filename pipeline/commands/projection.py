@@ -7,17 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.config import Config
-from pipeline.config.formats import format_named
+from pipeline.config.formats import FORMATS
 from pipeline.engine.executors import threads_per_process
 from pipeline.engine.scanner import rows_per_task, tasks_for
 from pipeline.engine.tiles import CELLS_PER_TASK, HELD_BY_A_TASK
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.reduction import Reduction, Scanner
+from pipeline.kde.estimators.estimation import estimator_of, in_tiles
+from pipeline.kde.estimators.kernel_sums import KernelSums
+from pipeline.kde.fields.tiles.routing import route
+from pipeline.kde.fields.tiles.sums import Tiled
 from pipeline.kde.fit import Fit
-from pipeline.kde.kernel_estimate import Plans
-from pipeline.kde.points import Points
-from pipeline.kde.sphere import RADIUS_KM
-from pipeline.kde.statistics.quantiles import KEPT_VALUES, sample_rates
-from pipeline.kde.tiling.routing import route
-from pipeline.kde.tiling.sums import Tiled
+from pipeline.kde.spaces.great_circles import RADIUS_KM
+from pipeline.kde.summary.reductions.quantiles import KEPT_VALUES, sample_rates
 from pipeline.sources.dataset import Dataset
 
 # Bytes: the libraries with the pictures', and compiling the loops on first use.
@@ -30,10 +32,8 @@ class Projection(NamedTuple):
     output: float
 
 
-class TilesReached:
+class TilesReached(Reduction[list[np.ndarray]]):
     """The reduction that counts the pilot's rows in each tile."""
-
-    size = 0
 
     def __init__(self, tiled: Tiled) -> None:
         self.tiled = tiled
@@ -44,23 +44,25 @@ class TilesReached:
     def add(self, state: list[np.ndarray], points: Points) -> None:
         for first in range(0, points.starts[-1], 8192):
             some = points.between(first, min(first + 8192, points.starts[-1]))
-            state.append(np.unique(route(some, self.tiled.widest, self.tiled.tiling)[0]))
+            state.append(np.unique(route(some, self.tiled.summand, self.tiled.tiling)[0]))
 
     def merge(self, first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
         return first + second
 
 
-def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projection:
+def project(
+    config: Config, dataset: Dataset, fit: Fit, scanner: Scanner, growth: float
+) -> Projection:
     """`growth` is how many rows there are for each of the pilot's."""
     settings, axes = fit.settings, len(config.axis_names)
     threads = threads_per_process(config.cluster)
     cells: float = fit.grid.cells * len(fit.bandwidth) if fit.grid else 0
-    method, rows = settings.method, np.ceil(fit.census.rows * growth).astype(np.int64)
-    method = f"{settings.kernel.profile.name} kernel" if fit.smoothings else method
+    estimator, rows = estimator_of(settings), np.ceil(fit.moments.rows * growth).astype(np.int64)
+    method = estimator.title(settings)
     if fit.tiled:
-        tiled = Tiled.of(fit)
+        tiled = in_tiles(fit)
         tiling = tiled.tiling
-        reached = len(np.unique(np.concatenate(fit.summed.scan("", TilesReached(tiled)))))
+        reached = len(np.unique(np.concatenate(scanner.scan("", TilesReached(tiled)))))
         tiled.check_filled(reached)
         method += f", in {'at least ' * (growth > 1)}{reached:,} of {tiling.tiles:,} tiles"
         cells = min(cells, reached * growth * tiling.cells)
@@ -69,19 +71,19 @@ def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projec
             threads * max(4 * HELD_BY_A_TASK, 6 * CELLS_PER_TASK + 12 * tiling.cells) + 2**25
         )
     else:
-        held = cells * (3 * settings.neighbours if settings.method == "knn" else 1)
-        if fit.models:
-            plans = Plans.of([replace(model, rows=rows) for model in fit.models])
-            names = dict.fromkeys(part.name for plan in plans.parts for part in plan.parts)
+        held = cells * estimator.numbers_per_cell(settings)
+        if fit.problems:
+            plans = KernelSums.cheapest([replace(problem, rows=rows) for problem in fit.problems])
+            names = dict.fromkeys(str(method["name"]) for method in plans.describe())
             method, held = f"{method}, by {' and '.join(names)}", plans.size
         tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, int(held)))
-        if fit.models:
+        if fit.problems:
             tasks = max(tasks, tasks_for(plans, dataset.rows))
         # A plan that rides with the quartiles allows for a range of bandwidths, and is larger.
         states = (min(threads, tasks) + math.log2(tasks) + 2) * (2 if settings.rule else 1)
         numbers = held * states + 5 * cells
-    columns = 4 if settings.sphere else axes
-    if fit.summary.quartiles is not None or not (settings.grid and settings.grid.bounds):
+    columns = settings.frame_columns
+    if fit.statistics.quartiles is not None or not (settings.grid and settings.grid.bounds):
         drawn = (sample_rates(rows, columns) * rows).sum() * columns
         numbers += 4 * (drawn + min(12 * drawn, 4 * KEPT_VALUES, dataset.rows * columns - drawn))
     if dataset.read.remembered is not None and not config.cluster.distributed:
@@ -91,10 +93,10 @@ def project(config: Config, dataset: Dataset, fit: Fit, growth: float) -> Projec
     formats = config.output.formats
     hexagons = 0.0
     if "h3" in formats and fit.grid:
-        km2 = cells * fit.grid.cell_volumes().mean() / (1 if fit.grid.sphere else 1e6)
+        km2 = cells * fit.grid.cell_volumes().mean() / (1 if fit.grid.space.geographic else 1e6)
         hexagons = km2 / (4 * math.pi * RADIUS_KM**2) * 120 * 7**config.output.h3_resolution
     # GDAL's cache and buffers, the tiles that are read back, and one group's hexagons.
-    numbers += 1e8 * (fit.tiled and any(format_named(name).for_maps for name in formats))
+    numbers += 1e8 * (fit.tiled and any(FORMATS[name].for_maps for name in formats))
     numbers += 14 * hexagons / len(fit.bandwidth)
     per_cell = 8 * (
         (axes + 1) * ("parquet" in formats) + sum(own in formats for own in ("zarr", "cog"))

@@ -12,11 +12,11 @@ from pipeline.config import load_config
 from pipeline.config.loading import apply_override
 from pipeline.config.paths import public_options, resolved_path
 from pipeline.errors import DataError
-from pipeline.sources.files import DataFile
-from pipeline.sources.formats import csv, list_columns
-from pipeline.sources.formats.parquet import GEOMETRY
-from pipeline.sources.listing import list_files
+from pipeline.sources.readers import csv, list_columns
+from pipeline.sources.readers.parquet import GEOMETRY
 from pipeline.sources.rows import is_numeric
+from pipeline.sources.tables.files import DataFile
+from pipeline.sources.tables.listing import list_files
 
 _LISTED = 60
 _COORDINATE_KEYS = {"columns", "lon", "lat", "geometry"}

@@ -10,18 +10,18 @@ import pyarrow as pa
 
 from pipeline.config import Cluster, load_config
 from pipeline.config.translation import job_settings
-from pipeline.engine.executors import open_executors
-from pipeline.engine.folding import Folder
 from pipeline.engine.inputs import Inputs, Opened
+from pipeline.engine.task_runner import open_runner
 from pipeline.errors import DataError
-from pipeline.kde import estimation, spot_checks
-from pipeline.kde.arrays import Floats, Ints
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.estimators import spot_checks
+from pipeline.kde.estimators.estimation import fit_rows
 from pipeline.kde.settings import GridSettings
 from pipeline.outputs.finished import Estimates
-from pipeline.outputs.layout import DENSITY
-from pipeline.outputs.result import Result, load_run
+from pipeline.outputs.runs.layout import DENSITY
+from pipeline.outputs.runs.result import Result, load_run
 from pipeline.progress import Progress
-from pipeline.sources.clock import Window, instant_of
+from pipeline.sources.time.clock import Window, instant_of
 
 _NAMED = 10
 
@@ -58,8 +58,8 @@ def verify(path: str, progress: Progress) -> str:
         )
         if result.parts(DENSITY):
             inputs = replace(inputs, listing=replace(inputs.listing, files=files))
-            with open_executors(Cluster(), config.input.path) as executors:
-                lines.append(_check_cells(result, inputs.open(Folder(*executors, progress))))
+            with open_runner(Cluster(), progress, config.input.path) as runner:
+                lines.append(_check_cells(result, inputs.open(runner)))
     if problems:
         more = [f"And {len(problems) - _NAMED:,} more."] * (len(problems) > _NAMED)
         raise DataError("\n  ".join([f"{result.path} fails:", *problems[:_NAMED], *more]))
@@ -91,18 +91,22 @@ def _check_cells(result: Result, opened: Opened) -> str:
     grid, recorded = result.grid, result.manifest["grid"]
     cells = GridSettings(grid.bounds, grid.size, value=recorded["value"])
     settings = replace(job_settings(opened.config), grid=cells, statistics=False, described=False)
-    fit = estimation.fit(estimation.summarise(opened.scanner, settings))
+    fit, _ = fit_rows(opened.scanner, settings)
     published = Estimates(opened.config, opened.dataset, fit).published
     summary, count = result.summary, result.manifest["groups"]["count"]
-    if count != len(published) or fit.census.rows.sum() != result.manifest["rows"]["used"]:
+    if count != len(published) or fit.moments.rows.sum() != result.manifest["rows"]["used"]:
         raise DataError(f"{result.path} fails: its rows or groups are not those of its inputs.")
     bandwidths = summary["bandwidth"].to_numpy().reshape(count, -1)
     fit = spot_checks.with_bandwidths(fit, published, bandwidths)
     if fit.tiled:
-        fault, checked = spot_checks.fault_among(fit, published, *_some_cells(result))
+        fault, checked = spot_checks.fault_among(
+            fit, opened.scanner, published, *_some_cells(result)
+        )
         verdict = f"{checked} agree with direct sums over every row"
     else:
-        fault, checked = spot_checks.first_fault(fit, published, result.grid_values())
+        fault, checked = spot_checks.first_fault(
+            fit, opened.scanner, published, result.grid_values()
+        )
         sums = f", and {checked} with direct sums over every row" * bool(checked)
         verdict = f"all {grid.cells * count:,} agree with a second run{sums}"
     if fault is None:

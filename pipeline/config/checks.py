@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from pipeline.config.compatibility import check_compatible
 from pipeline.config.estimate import Estimate, GridOptions
-from pipeline.config.formats import format_named
+from pipeline.config.formats import FORMATS
 from pipeline.config.values import ExplainedError, kilometres
 
 MAX_GRID_COLUMNS = 3
@@ -50,12 +50,12 @@ def check_estimate(
 
 def check_formats(formats: Collection[str], is_map: bool, estimate: Estimate) -> None:
     for name in formats:
-        if format_named(name).for_maps and not is_map:
+        if FORMATS[name].for_maps and not is_map:
             raise ExplainedError(
                 f"output.formats: {name} is for maps. Give input.lon and input.lat, or two "
                 "input.columns with their input.crs"
             )
-        if format_named(name).mass_columns and estimate.method == "knn":
+        if FORMATS[name].mass_columns and estimate.method == "knn":
             raise ExplainedError(
                 f"output.formats: {name} shares out the mass, and `method: knn` does not "
                 "integrate to 1. Use `method: kde`"

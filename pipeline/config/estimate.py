@@ -21,7 +21,7 @@ from pipeline.config.values import (
 )
 from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.bandwidth.selectors import SELECTORS
-from pipeline.kde.profiles import PROFILES
+from pipeline.kde.kernels.profiles import PROFILES
 
 KERNEL_NAMES = tuple(PROFILES)
 RULE_NAMES = (*RULES, *SELECTORS)

@@ -15,7 +15,7 @@ from pydantic import (
 
 from pipeline.config.checks import check_estimate, check_formats
 from pipeline.config.estimate import Estimate, GridOptions
-from pipeline.config.formats import FORMAT_NAMES, format_named
+from pipeline.config.formats import FORMATS
 from pipeline.config.section import Section
 from pipeline.config.selection import Filter, Schedule, Time
 from pipeline.config.values import (
@@ -35,7 +35,7 @@ from pipeline.errors import ConfigError
 if TYPE_CHECKING:
     FormatName = str
 else:
-    FormatName = Literal[FORMAT_NAMES]
+    FormatName = Literal[tuple(sorted(FORMATS))]
 
 # The output tables' own columns, which no coordinate or group key may be named like.
 VALUE_COLUMNS = ("density", "intensity")
@@ -276,7 +276,7 @@ class Config(Section):
         _check_table(source.coordinates + source.group_by, self.axis_names + keys, values)
         optional = ["transform", "transform_parameters"] * bool(estimate.transform)
         optional += ["cv_curve"] * (estimate.bandwidth == "cv")
-        optional += [own for name in self.output.formats for own in format_named(name).mass_columns]
+        optional += [own for name in self.output.formats for own in FORMATS[name].mass_columns]
         _check_table(source.group_by, keys, [*SUMMARY_COLUMNS, *optional])
         _check_table(keep, [rename.get(name, name) for name in keep], ("log_density",))
 

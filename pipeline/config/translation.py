@@ -10,10 +10,14 @@ from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.schema import Config
 from pipeline.config.values import kilometres, listed
 from pipeline.errors import ConfigError
-from pipeline.kde.arrays import Floats
-from pipeline.kde.grid import MAX_TILED_CELLS
-from pipeline.kde.kernel import Kernel
+from pipeline.kde.bandwidth.selectors import SELECTORS
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.estimators.estimation import ESTIMATORS, estimator_of
+from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.limits import MAX_TILED_CELLS
 from pipeline.kde.settings import GridSettings, Settings
+from pipeline.kde.spaces.space import FLAT
+from pipeline.kde.spaces.sphere import SPHERE
 
 
 def job_settings(config: Config) -> Settings:
@@ -25,14 +29,14 @@ def job_settings(config: Config) -> Settings:
         settings,
         statistics=config.output.statistics,
         described=True,
-        may_tile=config.estimate.method != "knn",
+        may_tile=estimator_of(settings).tiles,
         most_sparse_cells=_most_sparse_cells(config),
     )
 
 
 def _most_sparse_cells(config: Config) -> int:
     """An automatic grid may be vast and nearly empty, unless an output pays for its empty cells."""
-    if config.estimate.method == "knn" or config.output.sparse is False:
+    if config.output.sparse is False:
         return 0
     return 1 << 32 if "cog" in config.output.formats else MAX_TILED_CELLS
 
@@ -46,7 +50,9 @@ def estimate_settings(
 ) -> Settings:
     axes, correlation = len(names), None
     bandwidth: str | tuple[float, ...]
-    if isinstance(estimate.bandwidth, str):
+    if not ESTIMATORS[estimate.method].has_kernel:
+        bandwidth = ()
+    elif isinstance(estimate.bandwidth, str):
         length = kilometres(estimate.bandwidth)
         bandwidth = (length, length) if length else estimate.bandwidth
     elif estimate.is_matrix:
@@ -55,25 +61,25 @@ def estimate_settings(
         bandwidth = _per_axis(estimate.bandwidth, axes)
     exponents = [e["boxcox"] if isinstance(e, dict) else e for e in estimate.transform or [None]]
     exponents = ["log" if entry == 0 else entry for entry in exponents]
-    warped = any(exponents) or estimate.support
+    bent = any(exponents) or estimate.support
     return Settings(
         names=tuple(names),
-        sphere=sphere,
+        space=SPHERE if sphere else FLAT,
+        estimator=estimate.method,
         kernel=Kernel.named(estimate.kernel, axes, "product" if estimate.product else "euclidean"),
         bandwidth=bandwidth,
+        rule_searches=bandwidth in SELECTORS,
         correlation=correlation,
         covariance=estimate.covariance,
         adjust=tuple(listed(estimate.adjust)),
         tolerance=estimate.tolerance,
         intensity=estimate.quantity == "intensity",
         weights_are_counts=weight_kind == "count",
-        statistics=False,
         grid=_grid_settings(grid, axes, sphere) if grid else None,
-        method=estimate.method,
         neighbours=estimate.neighbors,
         shared_bandwidth=estimate.shared_bandwidth,
-        transforms=_per_axis(exponents, axes) if warped else (),
-        support=tuple(estimate.limits(axes)) if warped else (),
+        transforms=_per_axis(exponents, axes) if bent else (),
+        support=tuple(estimate.limits(axes)) if bent else (),
     )
 
 
@@ -106,6 +112,6 @@ def _grid_settings(grid: GridOptions, axes: int, sphere: bool) -> GridSettings:
         bounds=bounds,
         size=_per_axis(grid.size, axes) if grid.size else None,
         cell=_per_axis(grid.cell, axes) if isinstance(grid.cell, list) else None,
-        cell_km=kilometres(grid.cell) if isinstance(grid.cell, str) else None,
+        cell_length=kilometres(grid.cell) if isinstance(grid.cell, str) else None,
         value=grid.value,
     )

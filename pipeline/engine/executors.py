@@ -1,18 +1,18 @@
 """Where Dask graphs run: on threads here, on local worker processes, or on a running cluster."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Protocol
 
 import dask.local
 import dask.system
+import numpy as np
 from dask.task_spec import Task
 from threadpoolctl import ThreadpoolController
 
 from pipeline.config import Cluster
 from pipeline.engine.thread_pool import ThreadPool
-from pipeline.sources.files import DataFile
+from pipeline.sources.tables.files import DataFile
 from pipeline.storage import Place
 
 Graph = dict[str, Task]
@@ -61,20 +61,10 @@ def threads_per_process(cluster: Cluster) -> int:
     return int(cluster.threads or max(1, dask.system.CPU_COUNT // (cluster.workers or 1)))
 
 
-@contextlib.contextmanager
-def open_executors(
-    cluster: Cluster, paths: Sequence[str] = ()
-) -> Iterator[tuple[Executor, Threads]]:
-    """The executor for scans, and the threads for work on this process's memory."""
-    remote = cluster.distributed
-    threads = None if remote else cluster.threads
-    waiting = 3 if any("://" in path for path in paths) else 1  # On a network, threads mostly wait.
-    with ThreadPool(threads or waiting * dask.system.CPU_COUNT) as pool:
-        local = Threads(pool)
-        if not remote:
-            yield local, local
-            return
-        from pipeline.engine.workers import Workers  # Importing distributed takes half a second.
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc keep the arrays that a batch frees, as it does once it has freed a larger one.
 
-        with Workers(cluster) as workers:
-            yield workers, local
+    Otherwise it gives them back to the system, and page faults take a third of a short job's time.
+    """
+    np.empty(30 << 20, np.uint8)

@@ -4,28 +4,29 @@ from dataclasses import dataclass, replace
 
 from pipeline.config import Config
 from pipeline.config.translation import job_settings
-from pipeline.engine.folding import Folder
+from pipeline.engine.incremental.file_cache import FileCache
 from pipeline.engine.incremental.index import Index
-from pipeline.engine.incremental.keeper import CacheKeeper
-from pipeline.engine.incremental.opening import open_keeper
+from pipeline.engine.incremental.opening import open_cache
 from pipeline.engine.opening import find_groups, inspect_files, open_dataset
 from pipeline.engine.scanner import DaskScanner
-from pipeline.kde import estimation, sampling
+from pipeline.engine.task_runner import TaskRunner
 from pipeline.kde.fit import Fit
-from pipeline.kde.grid import check_requested
-from pipeline.kde.kept.stand_ins import stand_ins
-from pipeline.kde.kept.survey import summarise_kept
-from pipeline.kde.summary import Summary
-from pipeline.sources.clock import Window
+from pipeline.kde.limits import check_requested
+from pipeline.kde.scoring import sampling
+from pipeline.kde.summary.cached.cached_rows import CachedRows
+from pipeline.kde.summary.scanned_rows import ScannedRows
+from pipeline.kde.summary.source import RowSource
+from pipeline.kde.summation.coreset import cached_coreset, on_coreset
 from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import Dataset, RowsRead, check_partitions
-from pipeline.sources.files import DataFile
 from pipeline.sources.groups import with_text_alike
-from pipeline.sources.listing import Listing, list_files
 from pipeline.sources.memory import Held
-from pipeline.sources.pruning import prune
 from pipeline.sources.queries import QueryTable
-from pipeline.sources.wanted import Wanted
+from pipeline.sources.selection.pruning import prune
+from pipeline.sources.selection.selection import Selection
+from pipeline.sources.tables.files import DataFile
+from pipeline.sources.tables.listing import Listing, list_files
+from pipeline.sources.time.clock import Window
 from pipeline.storage import Place
 
 
@@ -34,14 +35,14 @@ class Inputs:
     """The files that a job may read, before any is opened."""
 
     config: Config
-    wanted: Wanted
+    wanted: Selection
     listing: Listing
     to_score: Listing | None
 
     @classmethod
     def listed(cls, config: Config, window: Window | None) -> "Inputs":
         source, score, output = config.input, config.score, config.output.path
-        wanted, options = Wanted(source, window), source.storage_options
+        wanted, options = Selection(source, window), source.storage_options
         listing = list_files(source.path, output, options)
         listing = replace(listing, files=prune(listing.files, wanted))
         to_score = (
@@ -53,36 +54,42 @@ class Inputs:
     def files(self) -> list[DataFile]:
         return self.listing.files + (self.to_score.files if self.to_score else [])
 
-    def open(self, folder: Folder, cache: Place | None = None, backfill: bool = False) -> "Opened":
+    def open(
+        self, runner: TaskRunner, cache_path: Place | None = None, backfill: bool = False
+    ) -> "Opened":
         """The table to score is opened too, so that a mistake in it costs no wait."""
         # A search looks at the rows in ways that follow from all of them together.
         files, searching = self.listing.files, job_settings(self.config).searches
-        index = Index(cache, self.config, files, backfill) if cache and not searching else None
+        index = (
+            Index(cache_path, self.config, files, backfill)
+            if cache_path and not searching
+            else None
+        )
         wanted = replace(self.wanted, exact_spans=bool(index and self.wanted.window))
-        partitions = inspect_files(files, wanted, folder, index.known(files) if index else {})
+        partitions = inspect_files(files, wanted, runner, index.known(files) if index else {})
         dataset, config = open_dataset(self.listing, partitions, self.config, self.wanted)
-        keeper = None
+        cache = None
         if index:
             index.learn(partitions)
-            keeper = open_keeper(index, dataset, folder)
+            cache = open_cache(index, dataset, runner)
         else:
-            find_groups(dataset, folder)
+            find_groups(dataset, runner)
         groups = len(dataset.group_rows)
         check_requested(job_settings(config), groups)
         if config.sample:
             sampling.check_draws(config.sample.rows, groups, len(config.input.coordinates))
-        queries = self._queries(dataset, folder) if config.score else None
-        return Opened(config, dataset, DaskScanner(dataset, folder), queries, keeper)
+        queries = self._queries(dataset, runner) if config.score else None
+        return Opened(config, dataset, DaskScanner(dataset, runner), queries, cache)
 
-    def _queries(self, dataset: Dataset, folder: Folder) -> QueryTable:
+    def _queries(self, dataset: Dataset, runner: TaskRunner) -> QueryTable:
         assert self.config.score is not None
         wanted = replace(dataset.reader.wanted, also=self.config.score.keep)
         source = wanted.source
         if self.to_score:  # Its rows are not selected; they only have to find their groups.
             time = source.time if source.time and source.time.bucket else None
             source = source.model_copy(update={"weight": None, "filter": [], "time": time})
-            wanted = Wanted(source, None, wanted.also)
-        found = inspect_files((self.to_score or self.listing).files, wanted, folder)
+            wanted = Selection(source, None, wanted.also)
+        found = inspect_files((self.to_score or self.listing).files, wanted, runner)
         fitted = dataset.partitions  # A key that is text there must be text here.
         partitions = [*fitted, *map(wanted.within_window, found)]
         partitions = with_text_alike(partitions, wanted.keys)[len(fitted) :]
@@ -98,33 +105,39 @@ class Opened:
     dataset: Dataset
     scanner: DaskScanner
     queries: QueryTable | None
-    keeper: CacheKeeper | None
+    cache: FileCache | None
 
-    def summarise(self) -> Summary:
-        settings = job_settings(self.config)
-        if self.keeper:
-            return summarise_kept(self.scanner, settings, self.keeper)
-        return estimation.summarise(self.scanner, settings)
+    @property
+    def source(self) -> RowSource:
+        return CachedRows(self.scanner, self.cache) if self.cache else ScannedRows(self.scanner)
 
-    def ready_to_sum(self, fit: Fit) -> Fit:
-        """With stand-ins for the rows, if the cache has them. Tiles take rows in the data's
-        units."""
-        usable = self.keeper and not (fit.tiled and any(fit.settings.transforms))
-        points = stand_ins(self.keeper, fit) if self.keeper and usable else None
+    def ready_to_sum(self, fit: Fit) -> tuple[Fit, DaskScanner]:
+        """Return the fit and the points to sum: the cache's coreset if it has one, or the rows."""
+        # A coreset is transformed already, and tiles take rows in the data's units.
+        usable = self.cache and not (fit.tiled and any(fit.settings.transforms))
+        points = (
+            cached_coreset(self.cache, fit.statistics, fit.problems)
+            if self.cache and usable
+            else None
+        )
         if points is None:
-            return fit
-        folder = self.scanner.folder
-        here = DaskScanner(Held(points), replace(folder, workers=folder.local))
-        return fit.on_stand_ins(points, here)
+            return fit, self.scanner
+        runner, problems = (
+            self.scanner.runner,
+            [on_coreset(problem, points) for problem in fit.problems],
+        )
+        return replace(fit, problems=problems), DaskScanner(
+            Held(points), replace(runner, workers=runner.local)
+        )
 
     def finish(self) -> RowsRead:
-        scanner, keeper, reader = self.scanner, self.keeper, self.dataset.reader
+        scanner, cache, reader = self.scanner, self.cache, self.dataset.reader
         files = {
             p.file.path for p in self.dataset.partitions if p.rows and reader.has_all_columns(p)
         }
-        if keeper is None:
+        if cache is None:
             return RowsRead(+scanner.dropped, scanner.scans, len(files), None)
-        keeper.index.save()
-        read = files if scanner.scans else files & keeper.read
-        passes = scanner.scans + len(keeper.passes)
-        return RowsRead(+keeper.dropped, passes, len(read), not scanner.scans)
+        cache.index.save()
+        read = files if scanner.scans else files & cache.read
+        passes = scanner.scans + len(cache.passes)
+        return RowsRead(+cache.dropped, passes, len(read), not scanner.scans)

@@ -5,49 +5,52 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.config import Config
-from pipeline.engine.folding import Folder
 from pipeline.engine.scanner import rows_per_task
+from pipeline.engine.task_runner import TaskRunner
 from pipeline.errors import DataError
 from pipeline.sources.crs import check_crs, space_of
 from pipeline.sources.dataset import REMEMBERED_BYTES, Dataset, check_partitions
-from pipeline.sources.files import DataFile
-from pipeline.sources.formats import inspect
 from pipeline.sources.groups import Groups, merge_counts, with_text_alike
-from pipeline.sources.listing import Listing
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
-from pipeline.sources.wanted import Wanted
+from pipeline.sources.readers import inspect
+from pipeline.sources.selection.selection import Selection
+from pipeline.sources.tables.files import DataFile
+from pipeline.sources.tables.listing import Listing
 
 _FOOTERS_PER_TASK = 256
 
 
-def _inspect_all(wanted: Wanted, lot: Sequence[tuple[DataFile, float]]) -> list[Partition]:
+def _inspect_all(wanted: Selection, lot: Sequence[tuple[DataFile, float]]) -> list[Partition]:
     return [inspect(file, wanted, room) for file, room in lot]
 
 
-def _with_room(files: Sequence[DataFile], folder: Folder) -> list[tuple[DataFile, float]]:
+def _with_room(files: Sequence[DataFile], runner: TaskRunner) -> list[tuple[DataFile, float]]:
     """Share out this process's memory by the files' sizes. Workers keep nothing."""
-    room = REMEMBERED_BYTES if folder.workers is folder.local else 0
+    room = REMEMBERED_BYTES if runner.workers is runner.local else 0
     whole = sum(file.entry.size for file in files) or 1
     return [(file, room * file.entry.size / whole) for file in files]
 
 
 def inspect_files(
-    files: Sequence[DataFile], wanted: Wanted, folder: Folder, known: Mapping[str, Partition] = {}
+    files: Sequence[DataFile],
+    wanted: Selection,
+    runner: TaskRunner,
+    known: Mapping[str, Partition] = {},
 ) -> list[Partition]:
     """Checked to hold the wanted columns. Those that are `known`, by path, are not opened."""
     new = [file for file in files if file.path not in known]
     slow = any(file.is_csv or "://" in file.path for file in new)
     each = min(len(new) // 64 + 1, _FOOTERS_PER_TASK) if slow else _FOOTERS_PER_TASK
-    allowed = _with_room(new, folder)
+    allowed = _with_room(new, runner)
     lots = [allowed[k : k + each] for k in range(0, len(new), each)]
-    found = folder.each("Reading footers", partial(_inspect_all, wanted), lots)
+    found = runner.each("Reading footers", partial(_inspect_all, wanted), lots)
     by_path = {**known, **{partition.file.path: partition for partition in found}}
     return [by_path[file.path] for file in files]
 
 
 def open_dataset(
-    listing: Listing, partitions: Sequence[Partition], config: Config, wanted: Wanted
+    listing: Listing, partitions: Sequence[Partition], config: Config, wanted: Selection
 ) -> tuple[Dataset, Config]:
     """The rows in the window, and the config with a geometry's space resolved."""
     source, whole = config.input, sum(sum(partition.row_groups) for partition in partitions)
@@ -66,7 +69,7 @@ def open_dataset(
     return Dataset(listing, partitions, reader, rows_per_task(rows)), config
 
 
-def no_rows_selected(wanted: Wanted) -> DataError:
+def no_rows_selected(wanted: Selection) -> DataError:
     causes = ["pass input.filter"] * bool(wanted.conditions)
     if wanted.window:
         causes.append(
@@ -77,10 +80,10 @@ def no_rows_selected(wanted: Wanted) -> DataError:
     return DataError(f"No rows are left: none {' and '.join(causes) or 'have the needed columns'}.")
 
 
-def find_groups(dataset: Dataset, folder: Folder) -> None:
+def find_groups(dataset: Dataset, runner: TaskRunner) -> None:
     reader = dataset.reader
     if reader.key_types:
-        counts = folder.fold("Listing groups", reader.count_groups, dataset.blocks, merge_counts)
+        counts = runner.fold("Listing groups", reader.count_groups, dataset.blocks, merge_counts)
         if not len(counts):
             raise no_rows_selected(reader.wanted)
         reader.groups = Groups(counts)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline import __version__
+from pipeline.engine.executors import keep_freed_memory
 from pipeline.errors import ConfigError, DataError, PipelineError
-from pipeline.sources.files import DataFile
+from pipeline.sources.tables.files import DataFile
 from pipeline.storage import Place
 
 # Text for `eval`, since a function of ours could not even be sent to a process that lacks us.
@@ -31,12 +32,13 @@ def check_versions(client: Any) -> None:
 
 
 def with_version(version: str, work: Any, *arguments: Any) -> Any:
-    """For a worker that joins after the check."""
+    """Run a task on a worker, which may have joined after the check."""
     if version != __version__:
         raise ConfigError(
             f"A Dask worker has version {__version__} of kde-pipeline. Install version {version} "
             "there, and restart it."
         )
+    keep_freed_memory()
     return work(*arguments)
 
 

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-import numpy as np
-
-from pipeline.engine.folding import Folder
+from pipeline.engine.task_runner import TaskRunner
 from pipeline.engine.thread_pool import stop_if_abandoned
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Ints
-from pipeline.kde.points import BATCH_ROWS, Points, joined
-from pipeline.kde.reduction import Reduction, State, spare_tasks
+from pipeline.kde.compiled.arrays import Ints
+from pipeline.kde.core.points import BATCH_ROWS, Points, joined
+from pipeline.kde.core.reduction import Reduction, Scanner, State, spare_tasks
 
 # The split depends on the input alone, never on the workers, so sums always add in one order.
 _TASKS = 64  # Enough to keep a large machine busy, unless that makes tasks too short or too long.
@@ -25,10 +23,6 @@ _ROWS_PER_NUMBER_HELD = ((6, 2), (64, 32))
 # again.
 _LEAST_COST, _PER_NUMBER_MERGED, _PER_ROW_REREAD = 2e6, 10, 20
 _MOST_NUMBERS = 1 << 25  # In all of those tasks' states.
-
-# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it gives each
-# batch's arrays back to the system, and the page faults take a third of a short job's time.
-np.empty(30 << 20, np.uint8)
 
 # Yields one stretch's rows, and counts those that it drops by reason.
 ReadStretch = Callable[[Any, Counter[str]], Iterator[Points]]
@@ -90,8 +84,7 @@ class _Lot:
 
 def tasks_for(reduction: Reduction[Any], rows: int) -> int:
     """Rows too few to fill the cores with tasks of their own can still take long."""
-    cost = getattr(reduction, "cost", 0.0)
-    worthwhile = cost / (_LEAST_COST + _PER_NUMBER_MERGED * reduction.size)
+    worthwhile = reduction.cost / (_LEAST_COST + _PER_NUMBER_MERGED * reduction.size)
     most = min(spare_tasks(rows), worthwhile, rows / 1000, _MOST_NUMBERS / (reduction.size + 1))
     return 1 << max(int(most), 1).bit_length() - 1
 
@@ -99,13 +92,11 @@ def tasks_for(reduction: Reduction[Any], rows: int) -> int:
 def _scan_lot(read: ReadStretch, lot: _Lot) -> _Scanned:
     state, dropped = lot.reduction.start(), Counter[str]()
     batches = lot.own(read(lot.stretch, dropped))
-    for points in joined(batches) if getattr(lot.reduction, "long_batches", False) else batches:
+    for points in joined(batches) if lot.reduction.long_batches else batches:
         stop_if_abandoned()
         lot.reduction.add(state, points)
     dropped = Counter() if lot.share else dropped
-    if close := getattr(lot.reduction, "close", None):
-        state = close(state)
-    return _Scanned({lot.place: (lot.reduction, state, dropped)})
+    return _Scanned({lot.place: (lot.reduction, lot.reduction.close(state), dropped)})
 
 
 def nothing_left(dropped: Counter[str]) -> DataError:
@@ -117,21 +108,21 @@ def _run_all(jobs: Sequence[Callable[[], None]]) -> list[None]:
     return [job() for job in jobs]
 
 
-class DaskScanner:
-    def __init__(self, source: Rows, folder: Folder) -> None:
-        self.source, self.folder = source, folder
-        self.group_rows = source.group_rows
+class DaskScanner(Scanner):
+    def __init__(self, source: Rows, runner: TaskRunner) -> None:
+        self.source, self.runner = source, runner
         self.scans = 0
         self.dropped: Counter[str] = Counter()
 
-    def scan(self, label: str, reduction: Reduction[State]) -> State:
-        return self.scan_each(label, [reduction])[0]
+    @property
+    def group_rows(self) -> Ints:
+        return self.source.group_rows
 
     def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
         source, rows = self.source, self.source.rows
         tasks = tasks_for(reductions[0], rows)
         stretches = source.split(min(rows_per_task(rows, reductions[0].size), -(-rows // tasks)))
-        rereadings = getattr(reductions[0], "cost", 0.0) / rows / _PER_ROW_REREAD
+        rereadings = reductions[0].cost / rows / _PER_ROW_REREAD
         shares = 1 << max(int(min(tasks / len(stretches), rereadings)), 1).bit_length() - 1
         by_batch = shares == 1 or rows / len(stretches) / shares > 0.9 * BATCH_ROWS
         lots = [
@@ -140,7 +131,7 @@ class DaskScanner:
             for stretch in stretches
             for share in range(shares)
         ]
-        parts = self.folder.fold(label, partial(_scan_lot, source.read), lots, _Scanned.merge).parts
+        parts = self.runner.fold(label, partial(_scan_lot, source.read), lots, _Scanned.merge).parts
         self.scans, self.dropped = self.scans + len(reductions), parts[0][2]
         if self.dropped.total() == source.rows:
             raise nothing_left(self.dropped)
@@ -148,4 +139,4 @@ class DaskScanner:
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
         if lots := [jobs[k::_TASKS] for k in range(min(_TASKS, len(jobs)))]:
-            self.folder.fold(label, _run_all, lots, list.__add__, locally=True)
+            self.runner.fold(label, _run_all, lots, list.__add__, locally=True)

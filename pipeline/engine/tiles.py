@@ -8,21 +8,23 @@ So memory does not grow with the map, and a worker that dies loses only the task
 import itertools
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pipeline.engine.folding import Folder
+from pipeline.engine.task_runner import TaskRunner
 from pipeline.errors import PipelineError
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.fit import Fit, GridValues
-from pipeline.kde.points import Points
-from pipeline.kde.tiling.digest import Digest, Digester
-from pipeline.kde.tiling.heap import Heap
-from pipeline.kde.tiling.layout import Block
-from pipeline.kde.tiling.sums import Tiled
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.reduction import Reduction, Scanner
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fields.finishing import Digest, Finisher
+from pipeline.kde.fields.tiles.buffer import TileBuffer
+from pipeline.kde.fields.tiles.sums import Tiled
+from pipeline.kde.fields.tiling import Block
 from pipeline.storage import Place
 
 HELD_BY_A_TASK = 1 << 23  # Numbers, before they are written out.
@@ -31,8 +33,18 @@ CELLS_PER_TASK = 1 << 22
 _BUCKETS = 4096  # Runs of consecutive tiles, each of which can be read alone.
 _HEADER = 3  # A record's tile, whether it holds sums, and its length.
 
-# Takes a task's number and its tiles. Returns the checksums of the files that it wrote, by name.
-TileWriter = Callable[[int, Iterator[Block]], dict[str, str]]
+
+class BlockStore(Protocol):
+    """Where the workers put the finished blocks."""
+
+    @property
+    def every_tile(self) -> bool:
+        """Whether it wants the tiles that no row reaches too."""
+
+    def write(self, number: int, blocks: Iterator[Block]) -> dict[str, str]:
+        """Write one task's blocks, and return the checksums of its files by name."""
+
+    def load(self, tile: int) -> Block: ...
 
 
 class _Spill(NamedTuple):
@@ -42,13 +54,13 @@ class _Spill(NamedTuple):
 
 @dataclass
 class _Sorted:
-    heap: Heap | None = None
+    buffer: TileBuffer | None = None
     spills: list[_Spill] = field(default_factory=list)
     tiles: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # That rows reach.
 
 
 @dataclass(frozen=True)
-class _SortByTile:
+class _SortByTile(Reduction[_Sorted]):
     tiled: Tiled
     weighted: bool
     scratch: Place
@@ -58,22 +70,22 @@ class _SortByTile:
         return tiles // -(-self.tiled.tiling.tiles // _BUCKETS)
 
     def start(self) -> _Sorted:
-        return _Sorted(Heap(self.tiled, self.weighted))
+        return _Sorted(TileBuffer(self.tiled, self.weighted))
 
     def add(self, state: _Sorted, points: Points) -> None:
-        assert state.heap is not None
-        state.heap.add(points)
-        if state.heap.held > HELD_BY_A_TASK:
-            self._spill(state, state.heap)
+        assert state.buffer is not None
+        state.buffer.add(points)
+        if state.buffer.held > HELD_BY_A_TASK:
+            self._spill(state, state.buffer)
 
     def close(self, state: _Sorted) -> _Sorted:
-        assert state.heap is not None
-        self._spill(state, state.heap)
+        assert state.buffer is not None
+        self._spill(state, state.buffer)
         return _Sorted(None, state.spills, state.tiles)
 
-    def _spill(self, state: _Sorted, heap: Heap) -> None:
+    def _spill(self, state: _Sorted, buffer: TileBuffer) -> None:
         parts: list[Floats] = []
-        for tile, summed, numbers in heap.drain():
+        for tile, summed, numbers in buffer.drain():
             parts += [np.array([tile, summed, len(numbers)], float), numbers]
         if not parts:
             return
@@ -90,13 +102,13 @@ class _SortByTile:
 
 
 class _Finished(NamedTuple):
-    digest: Digest
+    digests: list[Digest]
     checksums: dict[str, str]
     methods: Counter[str]
 
     def merge(self, other: "_Finished") -> "_Finished":
         return _Finished(
-            self.digest + other.digest,
+            self.digests + other.digests,
             self.checksums | other.checksums,
             self.methods + other.methods,
         )
@@ -105,13 +117,13 @@ class _Finished(NamedTuple):
 @dataclass(frozen=True)
 class _FinishTiles:
     sorting: _SortByTile
-    digester: Digester
-    write: TileWriter
+    finisher: Finisher
+    store: BlockStore
 
     def __call__(self, lot: tuple[int, list[tuple[str, int, int]], Ints]) -> _Finished:
         """The lot is a number, the stretches of scratch files to read, and the empty tiles."""
         (number, stretches, empty), scratch = lot, self.sorting.scratch
-        heap, digests = Heap(self.sorting.tiled, self.sorting.weighted), []
+        buffer, digests = TileBuffer(self.sorting.tiled, self.sorting.weighted), []
         for name, start, stop in stretches:
             with scratch.failing_as(PipelineError, "read scratch files in"):
                 rest = np.frombuffer((scratch / name).read(8 * start, 8 * (stop - start)))
@@ -121,55 +133,56 @@ class _FinishTiles:
                 tile, summed, length = map(int, rest[:_HEADER])
                 numbers, rest = rest[_HEADER : _HEADER + length], rest[_HEADER + length :]
                 if summed:
-                    heap.add_sums(tile, numbers)
+                    buffer.add_sums(tile, numbers)
                 else:
-                    heap.add_rows(tile, numbers.reshape(-1, heap.fields).copy())
+                    buffer.add_rows(tile, numbers.reshape(-1, buffer.fields).copy())
 
         def blocks() -> Iterator[Block]:
-            for block in heap.finish():
-                digests.append(self.digester(block))
+            for block in buffer.finish():
+                digests.append(self.finisher(block))
                 yield block
-            yield from map(self.sorting.tiled.tiling.empty_block, empty.tolist())
+            yield from map(self.sorting.tiled.tiling.block_of, empty.tolist())
 
-        checksums = self.write(number, blocks())
-        return _Finished(sum(digests, Digest()), checksums, heap.methods)
+        checksums = self.store.write(number, blocks())
+        return _Finished(digests, checksums, buffer.methods)
 
 
 def evaluate_in_tiles(
-    fit: Fit,
     tiled: Tiled,
+    finisher: Finisher,
+    scanner: Scanner,
+    runner: TaskRunner,
     weighted: bool,
-    folder: Folder,
     scratch: Place,
-    write: TileWriter,
-    every_tile: bool,
-) -> tuple[GridValues, dict[str, str]]:
-    """With `every_tile`, those that no row reaches are written too."""
-    sorting, digester = _SortByTile(tiled, weighted, scratch), Digester(fit, tiled.tiling)
+    store: BlockStore,
+) -> tuple[Field, dict[str, str]]:
+    """Return the field, and the checksums of the files that the workers wrote."""
+    sorting, every_tile = _SortByTile(tiled, weighted, scratch), store.every_tile
     if every_tile:
         tiled.check_whole()
-    found = fit.summed.scan("Sorting rows by tile", sorting)
-    tiled.check_filled(len(found.tiles))
-    written = np.arange(tiled.tiling.tiles) if every_tile else found.tiles
-    empty = np.setdiff1d(written, found.tiles)
+    reached = scanner.scan("Sorting rows by tile", sorting)
+    tiled.check_filled(len(reached.tiles))
+    written = np.arange(tiled.tiling.tiles) if every_tile else reached.tiles
+    empty = np.setdiff1d(written, reached.tiles)
     firsts = sorting.bucket(written)[:: max(CELLS_PER_TASK // tiled.tiling.cells, 1)]
     cuts = [0, *np.unique(firsts)[1:].tolist(), _BUCKETS]
     empty_by_lot = np.split(empty, sorting.bucket(empty).searchsorted(cuts[1:-1]))
     lots = [
         (
             number,
-            [(name, int(at[a]), int(at[b])) for name, at in found.spills if at[a] < at[b]],
+            [(name, int(at[a]), int(at[b])) for name, at in reached.spills if at[a] < at[b]],
             empty_by_lot[number],
         )
         for number, (a, b) in enumerate(itertools.pairwise(cuts))
     ]
-    work = _FinishTiles(sorting, digester, write)
-    done = folder.fold("Finishing tiles", work, lots, _Finished.merge)
+    work = _FinishTiles(sorting, finisher, store)
+    done = runner.fold("Finishing tiles", work, lots, _Finished.merge)
     parts: list[dict[str, object]] = [
         {"name": name, "tiles": n} for name, n in sorted(done.methods.items())
     ]
     reason = (
         f"The grid is too large to hold, so it is cut into {tiled.tiling.tiles:,} tiles, of which "
-        f"rows reach {len(found.tiles):,}. Each takes its own cheapest method."
+        f"rows reach {len(reached.tiles):,}. Each takes its own cheapest method."
     )
-    return digester.values(done.digest, fit, parts, reason), done.checksums
+    load = lru_cache(9)(store.load)  # A tile and its neighbours.
+    return finisher.field(done.digests, written.tolist(), load, parts, reason), done.checksums

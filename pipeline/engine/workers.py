@@ -20,7 +20,7 @@ from pipeline.config import Cluster
 from pipeline.engine.executors import threads_per_process
 from pipeline.engine.readiness import check_access, check_versions, other_version, with_version
 from pipeline.errors import ConfigError, PipelineError, TransientError
-from pipeline.sources.files import DataFile
+from pipeline.sources.tables.files import DataFile
 from pipeline.storage import Place
 
 

@@ -15,8 +15,8 @@ from pipeline.config.loading import without_secrets
 from pipeline.errors import PipelineError, TransientError
 from pipeline.flows.server import secure_embedded_server, silence_telemetry
 from pipeline.job import run_job
-from pipeline.outputs.closing import closing_summary
-from pipeline.outputs.result import Result
+from pipeline.outputs.runs.result import Result
+from pipeline.outputs.text.closing import closing_summary
 from pipeline.progress import Progress, ProgressBar
 
 silence_telemetry()

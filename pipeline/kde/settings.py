@@ -2,47 +2,68 @@
 
 from dataclasses import dataclass
 
-from pipeline.kde.arrays import Floats
-from pipeline.kde.bandwidth.rules import RULES
-from pipeline.kde.kernel import Kernel
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.space import Bounds, Space
+from pipeline.kde.spaces.transforms.families import FIXED, BoxCox
+from pipeline.kde.spaces.transforms.transformation import Transformation
 
 
 @dataclass(frozen=True)
 class GridSettings:
     """Any of these may be left for the data to decide. Sequences have one entry per axis."""
 
-    bounds: tuple[tuple[float, float], ...] | None = None
+    bounds: Bounds | None = None
     size: tuple[int, ...] | None = None
     cell: tuple[float, ...] | None = None
-    cell_km: float | None = None
+    cell_length: float | None = None  # In place of `cell`, in the space's unit of length.
     value: str = "auto"
 
     @property
     def has_cells(self) -> bool:
-        """Whether their number or their width is given."""
-        return bool(self.size or self.cell or self.cell_km)
+        """Whether the number of cells or their width is given."""
+        return bool(self.size or self.cell or self.cell_length)
+
+    def cell_within(self, bounds: Bounds, space: Space) -> tuple[float, ...] | None:
+        """Return the cell that the user gave, in coordinates. A length holds in the middle."""
+        if self.cell_length is None:
+            return self.cell
+        width = np.full(len(bounds), self.cell_length / space.length_per_unit)
+        return tuple(space.cell_of_width(width, bounds, at_middle=True).tolist())
+
+    def grid_within(self, bounds: Bounds, space: Space) -> Grid | None:
+        """Return the grid on these bounds, if the user gave its size or its cell."""
+        if self.size is not None:
+            return Grid(bounds, self.size, space)
+        cell = self.cell_within(bounds, space)
+        return Grid.of_cells(bounds, cell, space) if cell else None
 
 
 @dataclass(frozen=True)
 class Settings:
     names: tuple[str, ...]
-    sphere: bool
+    space: Space
+    estimator: str  # Its name.
     kernel: Kernel
-    bandwidth: str | tuple[float, ...]  # A rule, or one number per axis (km on the sphere).
+    # A rule, or one number per axis. It is empty if the estimator has no kernel.
+    bandwidth: str | tuple[float, ...]
+    rule_searches: bool  # Whether the rule looks at the rows, and not just at their statistics.
     correlation: Floats | None  # Of a bandwidth that was given as a matrix.
     covariance: str  # How a rule treats several columns.
     adjust: tuple[float, ...]  # One estimate is made for each.
     tolerance: float
     intensity: bool
     weights_are_counts: bool
-    statistics: bool
     grid: GridSettings | None
-    method: str = "kde"
-    neighbours: int = 10
-    shared_bandwidth: bool = False
-    transforms: tuple[str | float | None, ...] = ()  # Per column; a number is a Box-Cox exponent.
-    support: tuple[tuple[float, float], ...] = ()  # Per column. Both are empty if neither is given.
-    described: bool = False  # Whether the summary's shape columns are wanted.
+    neighbours: int
+    shared_bandwidth: bool
+    transforms: tuple[str | float | None, ...]  # Per column; a number is a Box-Cox exponent.
+    support: tuple[tuple[float, float], ...]  # Per column. Both are empty if neither is given.
+    statistics: bool = False  # Whether quartiles are wanted even if nothing needs them.
+    described: bool = False  # Whether outliers and modes are wanted beside the quartiles.
     may_tile: bool = False  # Whether a large grid can be written without being held.
     # The most cells, over all groups, of an automatic grid that is nearly empty; 0 allows none.
     most_sparse_cells: int = 0
@@ -52,9 +73,14 @@ class Settings:
         return self.bandwidth if isinstance(self.bandwidth, str) else None
 
     @property
+    def frame_columns(self) -> int:
+        """How many columns the statistics are of."""
+        return len(self.names) + self.space.extra_frame_columns
+
+    @property
     def mends_ties(self) -> bool:
-        """Whether the rule heeds rounding and leaves out strays. The textbook formulas do not."""
-        return self.rule == "auto" or bool(self.rule and self.rule not in RULES)
+        """Whether widths heed rounding and leave out strays. The textbook rules do neither."""
+        return self.rule in (None, "auto") or self.rule_searches
 
     @property
     def fits_transforms(self) -> bool:
@@ -63,21 +89,26 @@ class Settings:
     @property
     def searches(self) -> bool:
         """Whether a bandwidth or a transform is sought by looking at the rows again and again."""
-        return bool(self.rule and self.rule not in RULES) or self.fits_transforms
+        return self.rule_searches or self.fits_transforms
 
     @property
     def wants_quartiles(self) -> bool:
-        if self.method != "kde":  # They serve to choose the cells.
-            return self.statistics or bool(self.grid and not self.grid.has_cells)
-        return bool(self.rule) or self.statistics or self.fits_transforms
+        """Whether quartiles are needed. Without a kernel, they set the width of the cells."""
+        for_cells = not self.bandwidth and self.grid and not self.grid.has_cells
+        return bool(self.rule or for_cells or self.statistics or self.fits_transforms)
 
     @property
-    def sums_at_once(self) -> bool:
-        """Whether enough is given to fill the grid in the very first scan."""
-        if not (self.grid and self.grid.bounds) or self.method == "knn":
-            return False
-        if self.method == "histogram":
-            return self.grid.has_cells
-        # A lattice for a heavy tail needs a wide margin, unless it knows that no rows are there.
-        radial_tail = self.kernel.heavy_tailed and not self.kernel.factors
-        return not (self.rule or any(self.transforms) or radial_tail)
+    def given_grid(self) -> Grid | None:
+        """The grid, if the settings alone give it."""
+        grid = self.grid
+        return grid.grid_within(grid.bounds, self.space) if grid and grid.bounds else None
+
+    def given_transform(self, groups: int) -> Transformation | None:
+        """Return the columns' transforms and limits. One that must be fitted is left out."""
+        if not self.support:
+            return None
+        columns = [
+            BoxCox(np.array([name])) if isinstance(name, float) else FIXED.get(name, FIXED[None])()
+            for name in self.transforms
+        ]
+        return Transformation(columns, self.support, groups)

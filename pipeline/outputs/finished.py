@@ -1,7 +1,7 @@
 """Everything that the writers are given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.config import Config
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.fit import Fit, GridValues
-from pipeline.kde.tiling.layout import Tiling
-from pipeline.outputs.layout import KEPT_TILES
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.estimators.estimation import estimator_of
+from pipeline.kde.estimators.estimator import Estimator
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fit import Fit
 from pipeline.sources.dataset import Dataset, RowsRead
-from pipeline.storage import Place
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Estimates:
     config: Config
     dataset: Dataset
     fit: Fit
+
+    @property
+    def estimator(self) -> Estimator:
+        return estimator_of(self.fit.settings)
 
     @cached_property
     def keys(self) -> list[pa.Array]:
@@ -45,24 +49,18 @@ class Estimates:
 
     @cached_property
     def rows(self) -> Ints:
-        return self.fit.census.rows[self.fit.group_of]
+        return self.fit.moments.rows[self.fit.group_of]
 
     @cached_property
     def weight(self) -> Floats:
-        return self.fit.census.weight[self.fit.group_of]
+        return self.fit.moments.weight[self.fit.group_of]
 
 
 @dataclass(frozen=True)
 class FinishedRun(Estimates):
     reading: RowsRead
-    on_grid: GridValues | None
+    field: Field | None
     scoring: Mapping[str, Any] | None  # The manifest's account of it.
     timings: Mapping[str, float]  # Seconds, by stage.
-    tiling: Tiling | None
     written: Mapping[str, str]  # The checksums of the files that the workers wrote.
-    scratch: Place  # What the workers left for the writers.
-    remarks: list[str] = field(default_factory=list)  # The writers' warnings.
-
-    @property
-    def kept_tiles(self) -> Place:
-        return self.scratch / KEPT_TILES
+    remarks: list[str]  # The writers' warnings.

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import ConfigError, DataError
-from pipeline.kde.arrays import Floats
-from pipeline.kde.points import read_only
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.core.points import read_only
 from pipeline.sources.partition import Partition
 
 WGS84 = "EPSG:4326"

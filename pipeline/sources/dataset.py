@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Ints
-from pipeline.kde.points import Points
-from pipeline.sources.listing import Listing
+from pipeline.kde.compiled.arrays import Ints
+from pipeline.kde.core.points import Points
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Piece, Reader
 from pipeline.sources.rows import is_numeric
-from pipeline.sources.wanted import Wanted
+from pipeline.sources.selection.selection import Selection
+from pipeline.sources.tables.listing import Listing
 
 REMEMBERED_BYTES = 1 << 29  # Twice that for WKB, which takes twenty times as long to decode.
 _SMALL_FILE_ROWS = 50_000
@@ -31,7 +31,7 @@ class RowsRead(NamedTuple):
     from_cache: bool | None  # Whether what was kept stood in for the old files; None with no cache.
 
 
-def check_partitions(partitions: Sequence[Partition], wanted: Wanted) -> None:
+def check_partitions(partitions: Sequence[Partition], wanted: Selection) -> None:
     filled, time = [partition for partition in partitions if partition.rows], wanted.source.time
     for name in wanted.names if filled else ():
         lacking = [partition for partition in filled if name not in partition.types]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.errors import ConfigError, DataError
-from pipeline.kde.arrays import Flags, Ints
+from pipeline.kde.compiled.arrays import Flags, Ints
 from pipeline.sources.partition import Partition
 
 MAX_GROUPS = 250_000

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.points import BATCH_ROWS, Points, batch_rows, read_only
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.core.points import BATCH_ROWS, Points, batch_rows, read_only
 from pipeline.sources.rows import RowCheck
 
 

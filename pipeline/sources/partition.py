@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.errors import DataError
-from pipeline.sources.files import DataFile
+from pipeline.sources.tables.files import DataFile
 
 FieldPath = tuple[str, ...]
 Batch = tuple[int, dict[str, pa.Array]]  # Its length, and its columns by name.

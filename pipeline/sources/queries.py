@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Ints
-from pipeline.kde.points import Points
+from pipeline.kde.compiled.arrays import Ints
+from pipeline.kde.core.points import Points
 from pipeline.sources.dataset import Dataset, pieces_of
 from pipeline.sources.groups import common_type
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
-from pipeline.sources.wanted import Wanted
+from pipeline.sources.selection.selection import Selection
 
 _BYTES_AT_A_TIME = 1 << 27  # Each lot may cost one scan of the input, so lots should be long.
 
@@ -29,7 +29,7 @@ class QueryBatch(NamedTuple):
 
 
 class QueryTable:
-    def __init__(self, partitions: Sequence[Partition], wanted: Wanted, fitted: Dataset) -> None:
+    def __init__(self, partitions: Sequence[Partition], wanted: Selection, fitted: Dataset) -> None:
         self.partitions, self.keep = partitions, wanted.also
         self.rows = sum(partition.rows for partition in partitions)
         self.kept_types = [common_type(partitions, name) for name in self.keep]

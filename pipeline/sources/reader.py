@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from pipeline.config.estimate import Estimate
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.points import Points, batch_rows, order_by_label, read_only
-from pipeline.sources.clock import bucket_starts
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.core.points import Points, batch_rows, order_by_label, read_only
 from pipeline.sources.crs import in_wgs84
-from pipeline.sources.formats import read_batches
-from pipeline.sources.formats.geometry import coordinates_of
 from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_type, merge_counts
 from pipeline.sources.partition import Batch, Partition
+from pipeline.sources.readers import read_batches
+from pipeline.sources.readers.geometry import coordinates_of
 from pipeline.sources.rows import RowCheck
-from pipeline.sources.wanted import Wanted
+from pipeline.sources.selection.selection import Selection
+from pipeline.sources.time.clock import bucket_starts
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,9 @@ class Decoded(NamedTuple):
 class Reader:
     """Reads pieces; small enough to send to every worker."""
 
-    def __init__(self, partitions: Sequence[Partition], wanted: Wanted, estimate: Estimate) -> None:
+    def __init__(
+        self, partitions: Sequence[Partition], wanted: Selection, estimate: Estimate
+    ) -> None:
         self.wanted, self.estimate, source = wanted, estimate, wanted.source
         self.key_types = [key_type(partitions, name) for name in source.group_by]
         if source.time and source.time.bucket:

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from pipeline.config.estimate import Estimate
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.jit import jit
-from pipeline.kde.points import Points, read_only
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.core.points import Points, read_only
 
 _LARGEST = sys.float_info.max
 _SMALLEST = 5e-324

@@ -5,8 +5,8 @@ import secrets
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.kde.arrays import Floats
-from pipeline.kde.kept.facet import Tables
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.summary.cached.cache import Tables
 from pipeline.storage import Place
 
 Blob = str  # Its name, which ends with its checksum.

@@ -18,8 +18,8 @@ import pyarrow as pa
 from pipeline import __version__
 from pipeline.config import Config
 from pipeline.errors import PipelineError
-from pipeline.sources.files import DataFile
 from pipeline.sources.partition import Columns, Partition
+from pipeline.sources.tables.files import DataFile
 from pipeline.storage import Place
 
 # A backfill keeps an index of its own, so that the nightly run still finds what it left.
@@ -37,7 +37,7 @@ def unpacked(text: str) -> bytes:
 def _blobs_named(index: dict[str, Any]) -> set[str]:
     of_files = {blob for file in index.get("files", {}).values() for blob in file["blobs"].values()}
     return of_files | {
-        kept["total"] for kept in index.get("facets", {}).values() if "total" in kept
+        kept["total"] for kept in index.get("reductions", {}).values() if "total" in kept
     }
 
 
@@ -61,7 +61,9 @@ class Index:
             content = max(both, key=lambda index: len(paths & index.get("files", {}).keys()))
         self.layouts: list[dict[str, Any]] = content.get("layouts", [])
         self.files: dict[str, dict[str, Any]] = content.get("files", {})  # By path.
-        self.facets: dict[str, dict[str, Any]] = content.get("facets", {})  # Pins and totals.
+        self.reductions: dict[str, dict[str, Any]] = content.get(
+            "reductions", {}
+        )  # Pins and totals.
         self.keys: str | None = content.get("keys")  # Every group ever seen, in that order.
 
     def _seal(self, body: bytes) -> bytes:
@@ -124,7 +126,7 @@ class Index:
     def save(self) -> None:
         """Blobs that no index names are deleted. A run beside this one may have to remake
         some."""
-        content = {name: getattr(self, name) for name in ("layouts", "files", "facets", "keys")}
+        content = {name: getattr(self, name) for name in ("layouts", "files", "reductions", "keys")}
         body = json.dumps(content, separators=(",", ":")).encode()
         used = _blobs_named(content) | _blobs_named(self._read(self._other))
         with self.cache.failing_as(PipelineError, "write the cache in"):

@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from pipeline.engine.folding import Folder
+from pipeline.engine.incremental.file_cache import FileCache
 from pipeline.engine.incremental.index import Index, packed, unpacked
-from pipeline.engine.incremental.keeper import CacheKeeper
 from pipeline.engine.opening import no_rows_selected
-from pipeline.kde.arrays import Ints
-from pipeline.sources.clock import Window
+from pipeline.engine.task_runner import TaskRunner
+from pipeline.kde.compiled.arrays import Ints
 from pipeline.sources.dataset import Dataset, pieces_of
 from pipeline.sources.groups import MAX_GROUPS, Groups, KeyColumn, merge_counts
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
+from pipeline.sources.time.clock import Window
 
 
-def open_keeper(index: Index, dataset: Dataset, folder: Folder) -> CacheKeeper:
+def open_cache(index: Index, dataset: Dataset, runner: TaskRunner) -> FileCache:
     """Also finds the dataset's groups."""
     reader, filled = dataset.reader, [each for each in dataset.partitions if each.rows]
     for partition in dataset.partitions:
@@ -28,9 +28,9 @@ def open_keeper(index: Index, dataset: Dataset, folder: Folder) -> CacheKeeper:
             record.pop("counts", None)
             record.update(part=part, blobs={})
     if not reader.key_types:
-        return CacheKeeper(index, filled, reader, folder, np.zeros(1, np.int64))
-    lasting, read = _number_groups(index, filled, reader, folder)
-    return CacheKeeper(index, filled, reader, folder, lasting, read=read)
+        return FileCache(index, filled, reader, runner, np.zeros(1, np.int64))
+    lasting, read = _number_groups(index, filled, reader, runner)
+    return FileCache(index, filled, reader, runner, lasting, read=read)
 
 
 def _part_within(partition: Partition, window: Window | None) -> list[int] | None:
@@ -58,7 +58,7 @@ def _stored_keys(index: Index, reader: Reader) -> pa.Table:
         keys = pa.ipc.open_stream(unpacked(index.keys)).read_all()
         if keys.schema == schema and len(keys) < 4 * MAX_GROUPS:
             return keys
-    index.facets.clear()
+    index.reductions.clear()
     for record in index.files.values():
         record.pop("counts", None)
         record["blobs"] = {}
@@ -72,12 +72,12 @@ def _numbers(groups: Groups, keys: pa.Table) -> Ints:
 
 
 def _number_groups(
-    index: Index, partitions: Sequence[Partition], reader: Reader, folder: Folder
+    index: Index, partitions: Sequence[Partition], reader: Reader, runner: TaskRunner
 ) -> tuple[Ints, set[str]]:
     keys = _stored_keys(index, reader)
     new = [each for each in partitions if "counts" not in index.files[each.file.path]]
     lots = [new[k : k + 16] for k in range(0, len(new), 16)]
-    found = folder.each("Listing groups", partial(_count_each, reader), lots)
+    found = runner.each("Listing groups", partial(_count_each, reader), lots)
     rows = np.zeros(len(keys), np.int64)
     for partition in partitions:
         if counts := index.files[partition.file.path].get("counts"):

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.errors import DataError
-from pipeline.kde.arrays import Flags
 from pipeline.kde.bandwidth.cross_validation import Validated
 from pipeline.kde.bandwidth.rules import RULES
-from pipeline.kde.bandwidth.searching import selector_named
-from pipeline.kde.bandwidth.selectors import SELECTORS
-from pipeline.kde.bandwidth.spread import Spread
-from pipeline.kde.kernel import Kernel
+from pipeline.kde.bandwidth.searching import Request, selector_named
+from pipeline.kde.bandwidth.spread import Spread, find_spread
+from pipeline.kde.compiled.arrays import Flags
+from pipeline.kde.kernels.kernel import Kernel
 from pipeline.kde.settings import Settings
-from pipeline.kde.smoothing import Smoothing
-from pipeline.kde.summary import Summary
-from pipeline.kde.warped import Warped
+from pipeline.kde.spaces.smoothing import Smoothing
+from pipeline.kde.summary.scan_plan import pooled_statistics
+from pipeline.kde.summary.source import RowSource
+from pipeline.kde.summary.statistics import Statistics
 
 _COLLINEAR = 1e-12  # A correlation matrix with an eigenvalue below this has lost a dimension.
 
@@ -32,7 +32,7 @@ def given_smoothing(settings: Settings, groups: int) -> Smoothing:
     correlation = (
         None if settings.correlation is None else np.tile(settings.correlation, (groups, 1, 1))
     )
-    return Smoothing(settings.kernel, settings.sphere, bandwidth, correlation)
+    return Smoothing(settings.kernel, settings.space, bandwidth, correlation)
 
 
 def adjusted(smoothing: Smoothing, settings: Settings) -> list[Smoothing]:
@@ -44,10 +44,10 @@ def adjusted(smoothing: Smoothing, settings: Settings) -> list[Smoothing]:
     ]
 
 
-def by_rule(warped: Warped, spread: Spread) -> tuple[Smoothing, Flags]:
+def by_rule(statistics: Statistics, spread: Spread) -> tuple[Smoothing, Flags]:
     """The closed-form rule's Gaussian, and per group and axis where it has none. Selectors start
     from `auto`."""
-    settings, present = warped.survey.settings, warped.survey.census.present[:, None]
+    settings, present = statistics.settings, statistics.moments.present[:, None]
     rule = RULES.get(str(settings.rule), RULES["auto"])
     bandwidth, failed, correlation = rule(spread), spread.constant, None
     if settings.covariance != "diagonal" and spread.dimensions > 1:
@@ -64,34 +64,38 @@ def by_rule(warped: Warped, spread: Spread) -> tuple[Smoothing, Flags]:
         )
         failed = failed | failed.any(axis=1, keepdims=True)
         if settings.covariance == "full":
-            failed |= np.linalg.eigvalsh(warped.correlation)[:, :1] < _COLLINEAR
+            assert statistics.correlation is not None
+            failed |= np.linalg.eigvalsh(statistics.correlation)[:, :1] < _COLLINEAR
             correlation = np.where(
-                failed[:, :, None], np.eye(spread.dimensions), warped.correlation
+                failed[:, :, None], np.eye(spread.dimensions), statistics.correlation
             )
     # A group with no rows needs only some bandwidth that is valid.
     bandwidth = np.where(present, bandwidth, bandwidth[present[:, 0]].max(axis=0))
     gaussian = Kernel.named("gaussian", spread.dimensions)
-    return Smoothing(gaussian, settings.sphere, bandwidth, correlation), failed & present
+    return Smoothing(gaussian, settings.space, bandwidth, correlation), failed & present
 
 
-def choose_smoothing(summary: Summary) -> Choice:
-    settings, present = summary.survey.settings, summary.survey.census.present
+def choose_smoothing(statistics: Statistics, source: RowSource) -> Choice:
+    settings, present = statistics.settings, statistics.moments.present
     if not settings.rule:
         smoothing = given_smoothing(settings, len(present))
         return Choice(smoothing, np.zeros(smoothing.bandwidth.shape, bool), {})
-    own, failed = by_rule(summary.warped, summary.spread)
+    spread = find_spread(statistics, source)
+    own, failed = by_rule(statistics, spread)
     if failed.any() and present.sum() == 1:
-        raise _no_bandwidth(summary.warped, summary.spread)
+        raise _no_bandwidth(statistics, spread)
     if settings.shared_bandwidth and len(present) > 1:
         failed = np.ones_like(failed)
     validated: dict[int, Validated] = {}
-    if settings.rule in SELECTORS:
+    if settings.rule_searches:
         failed = failed | failed.any(axis=1, keepdims=True)  # It judges all columns at once.
         groups = np.flatnonzero(present & ~failed[:, 0]).tolist()
-        own, validated = selector_named(settings.rule)(summary, own, groups)
+        own, validated = selector_named(settings.rule)(
+            Request(statistics, spread, own, groups, source.scanner)
+        )
     if not failed.any():
         return Choice(own, failed, validated)
-    overall, _, shared = choose_smoothing(summary.pooled)
+    overall, _, shared = choose_smoothing(pooled_statistics(source, settings), source.pooled)
     own = replace(
         own,
         bandwidth=np.where(failed | ~present[:, None], overall.bandwidth, own.bandwidth),
@@ -104,21 +108,22 @@ def choose_smoothing(summary: Summary) -> Choice:
     return Choice(own, failed, validated)
 
 
-def _no_bandwidth(warped: Warped, spread: Spread) -> DataError:
-    settings, census = warped.survey.settings, warped.survey.census
-    group = census.present.argmax()
+def _no_bandwidth(statistics: Statistics, spread: Spread) -> DataError:
+    settings, moments = statistics.settings, statistics.moments
+    group = moments.present.argmax()
     constant = spread.constant[group]
-    example = '"10km"' if settings.sphere else "0.5"
+    example = '"10km"' if settings.space.isotropic else "0.5"
     remedy = f"Give one yourself, such as estimate.bandwidth: {example}."
-    if not census.several[group]:
+    if not moments.several[group]:
         cause = "the rows amount to 1 sample or less"
-    elif settings.sphere:
+    elif settings.space.isotropic:
         cause = "every row is at the same place"
     elif constant.any():
         axis = constant.argmax()
-        cause = f"column {settings.names[axis]!r} is constant ({census.min[group, axis]:g})"
+        cause = f"column {settings.names[axis]!r} is constant ({moments.min[group, axis]:g})"
     else:
-        values, vectors = np.linalg.eigh(warped.correlation[group])
+        assert statistics.correlation is not None
+        values, vectors = np.linalg.eigh(statistics.correlation[group])
         involved = np.abs(vectors[:, values < 2 * _COLLINEAR]).max(axis=1) > 1e-4
         names = ", ".join(
             repr(name) for name, used in zip(settings.names, involved, strict=True) if used

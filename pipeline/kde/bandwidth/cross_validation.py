@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats
 from pipeline.kde.bandwidth.likelihood import Likelihood
-from pipeline.kde.reduction import Scanner
-from pipeline.kde.smoothing import Smoothing
-from pipeline.kde.statistics.binning import MAX_COLUMNS, Cells
-from pipeline.kde.statistics.inquiry import Binned, Search, Whole
+from pipeline.kde.compiled.arrays import Flags, Floats
+from pipeline.kde.core.reduction import Scanner
+from pipeline.kde.spaces.smoothing import Smoothing
+from pipeline.kde.summary.reductions.binning import MAX_COLUMNS, Cells
+from pipeline.kde.summary.searches import Binned, Search, Whole
 
 SUBSAMPLE_ROWS = 10_000
 

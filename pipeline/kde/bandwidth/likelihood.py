@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats
 from pipeline.kde.bandwidth.neighbour_sums import neighbour_summer
-from pipeline.kde.points import Points
-from pipeline.kde.reduction import Scanner
-from pipeline.kde.scoring.distances import distance_code
-from pipeline.kde.scoring.tree import build_tree
-from pipeline.kde.scoring.whitening import Whitening
-from pipeline.kde.smoothing import Smoothing
-from pipeline.kde.statistics.binning import Cells
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.reduction import Scanner
+from pipeline.kde.spaces.metrics.distances import distance_code
+from pipeline.kde.spaces.metrics.tree import build_tree
+from pipeline.kde.spaces.metrics.whitening import Whitening
+from pipeline.kde.spaces.smoothing import Smoothing
+from pipeline.kde.summary.reductions.binning import Cells
 
 # No row counts as less likely than this many nats below a lone neighbour's peak in a typical place,
 # so one that lies more than about 14 bandwidths from all others has no pull.
@@ -45,7 +45,9 @@ class Likelihood:
         # A heap of twins that is left out of its own sum must not rule through its neighbours'.
         self._capped = np.minimum(self._shares, 2 * np.quantile(self._shares, 0.98, method="lower"))
         self._capped /= self._capped.sum()
-        self._narrowing = np.cos(np.radians(cells.places[1, order])) if reference.sphere else 1.0
+        self._narrowing = (
+            np.cos(np.radians(cells.places[1, order])) if reference.space.geographic else 1.0
+        )
         self._depth = _FLOOR + math.log(n) + 2 * (len(width) - 1)
         self._sums: dict[tuple[bytes, bool], tuple[Floats, Floats]] = {}
 
@@ -86,10 +88,10 @@ class Likelihood:
         if not slopes and (known := self._sums.get((factors.tobytes(), apart))):
             return known
         reference, axes = self.reference, len(self._places)
-        scale = np.broadcast_to(1 / (factors[0] if reference.sphere else factors), axes)
+        scale = np.broadcast_to(1 / (factors[0] if reference.space.geographic else factors), axes)
         logs, squares = np.full(self.cells, -np.inf), np.zeros((axes * slopes, self.cells))
         summer = partial(
-            neighbour_summer(distance_code(reference.kernel, reference.sphere)),
+            neighbour_summer(distance_code(reference.kernel, reference.space.geographic)),
             np.vstack([self._places * scale[:, None], self._capped if apart else self._shares]),
             self._nodes,
             self._boxes * scale,

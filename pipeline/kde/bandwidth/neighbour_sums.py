@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.elementary import exp_of_minus
-from pipeline.kde.jit import jit
-from pipeline.kde.scoring.distances import measure
-from pipeline.kde.simd import smaller
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.elementary import exp_of_minus
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.compiled.simd import smaller
+from pipeline.kde.spaces.metrics.distances import measure
 
 _APART = 1e300
 _USUAL_REACH = 7.0  # Enough for a row whose nearest neighbour's squared distance is under this:

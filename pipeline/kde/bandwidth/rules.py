@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pipeline.kde.arrays import Floats
     from pipeline.kde.bandwidth.spread import Spread
+    from pipeline.kde.compiled.arrays import Floats
 
 
 def scott(spread: "Spread") -> "Floats":

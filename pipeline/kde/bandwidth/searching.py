@@ -1,33 +1,42 @@
-"""What the selectors share. All groups search in the same scans."""
+"""What the selectors share. A selector is a rule that searches the rows for a bandwidth."""
 
 import importlib
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from pipeline.kde.bandwidth.cross_validation import Validated
 from pipeline.kde.bandwidth.spread import Spread
-from pipeline.kde.smoothing import Smoothing
-from pipeline.kde.statistics.inquiry import Inquiry
-from pipeline.kde.summary import Summary
+from pipeline.kde.core.points import Chained
+from pipeline.kde.core.reduction import Scanner, ViewedScanner
+from pipeline.kde.spaces.smoothing import Smoothing
+from pipeline.kde.summary.searches import SearchRounds
+from pipeline.kde.summary.statistics import Statistics
 
 Selected = tuple[Smoothing, dict[int, Validated]]
-# It is given `auto`'s bandwidths, and replaces those of some groups.
-Selector = Callable[[Summary, Smoothing, Sequence[int]], Selected]
 
 
-def selector_named(name: str) -> Selector:
-    select: Selector = importlib.import_module(f"{__package__}.selectors.{name}").select
-    return select
+class Request(NamedTuple):
+    """A selector's `select` takes this, and replaces the `reference` of the `groups`."""
+
+    statistics: Statistics
+    spread: Spread
+    reference: Smoothing  # By the rule `auto`.
+    groups: Sequence[int]
+    scanner: Scanner
+
+    @property
+    def rounds(self) -> SearchRounds:
+        """The means by which all groups' searches share their scans."""
+        statistics, settings = self.statistics, self.statistics.settings
+        origin, view = statistics.kernel_quartiles[..., 1].copy(), statistics.kernel_view
+        if settings.space.isotropic:  # Its distances are taken between the coordinates themselves.
+            origin, view = np.zeros(statistics.moments.mean.shape), Chained(())
+        scanner, rows = ViewedScanner(self.scanner, view), statistics.moments.rows
+        label = "Choosing the bandwidth"
+        return SearchRounds(scanner, label, origin, rows, settings.weights_are_counts)
 
 
-def prepare(summary: Summary) -> tuple[Inquiry, Spread]:
-    warped, quartiles, survey = summary.warped, summary.warped_quartiles, summary.survey
-    assert quartiles is not None
-    origin = 0 * warped.mean if survey.settings.sphere else quartiles[..., 1].copy()
-    inquiry = Inquiry(
-        warped.scanner,
-        "Choosing the bandwidth",
-        origin,
-        survey.census.rows,
-        survey.settings.weights_are_counts,
-    )
-    return inquiry, summary.spread
+def selector_named(name: str) -> Callable[[Request], Selected]:
+    return importlib.import_module(f"{__package__}.selectors.{name}").select

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.compiled.arrays import Flags, Floats
+from pipeline.kde.summary.source import RowSource
+from pipeline.kde.summary.statistics import Statistics
 
 _NOISE = 16 * np.finfo(np.float64).eps  # A spread below this share of the values is rounding.
+_STRAY = 64  # A stray lies so many times as far out as the upper quartile of the untied rows.
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,63 @@ class Spread:
 
     def robust_scale(self, normal_iqr: float) -> Floats:
         return np.where(self.tied, self.std, np.minimum(self.std, self.iqr / normal_iqr))
+
+
+def spread_between(
+    statistics: Statistics, q1: Floats, q3: Floats, std: Floats | None = None
+) -> Spread:
+    """Return the spread for these quartiles, and this deviation in place of that of all rows."""
+    settings, space = statistics.settings, statistics.settings.space
+    n, iqr = statistics.moments.effective_rows[:, None], np.maximum(q3 - q1, 0)
+    std = statistics.std if std is None else std
+    steps = statistics.rounding[0] if settings.mends_ties else np.zeros((len(n), statistics.axes))
+    if not space.isotropic:
+        return Spread(n, std, iqr, np.maximum(np.abs(q1), np.abs(q3)), steps)
+
+    def over_all_axes(lengths: Floats) -> Floats:
+        squares = lengths[:, space.spread_columns] ** 2
+        return np.repeat(np.sqrt(np.mean(squares, axis=1, keepdims=True)), statistics.axes, axis=1)
+
+    circumference = np.full(statistics.axes, space.period(0) * space.length_per_unit)
+    return Spread(n, over_all_axes(std), over_all_axes(iqr), circumference, steps)
+
+
+def find_spread(statistics: Statistics, source: RowSource) -> Spread:
+    """Return the spread that a rule for the bandwidth, or for the width of bins, goes by.
+
+    Where the quartiles coincide, a rule has only the standard deviation, which one stray row can
+    rule. So there it is measured again without such rows, which takes a scan.
+    """
+    q1, q3 = statistics.kernel_quartiles[..., 0], statistics.kernel_quartiles[..., 2]
+    spread, tied = spread_between(statistics, q1, q3), np.zeros(q1.shape, bool)
+    tied[:, statistics.settings.space.spread_columns] = spread.tied & ~spread.constant
+    if not (statistics.settings.mends_ties and tied.any()):
+        return spread
+    low, high = _stray_limits(statistics, q1, tied)
+    moments = statistics.frame_moments
+    if not (
+        (statistics.forward(moments.min) < low) | (statistics.forward(moments.max) > high)
+    ).any():
+        return spread
+    trimmed = source.moments_within(statistics, low, high).std
+    return spread_between(
+        statistics, q1, q3, np.where(tied & (trimmed > 0), trimmed, statistics.std)
+    )
+
+
+def _stray_limits(statistics: Statistics, middle: Floats, tied: Flags) -> tuple[Floats, Floats]:
+    """Return limits far beyond most of the sampled rows that differ from the `middle`.
+
+    They are multiples of a power of two, so that they seldom depend on which rows were drawn.
+    """
+    low, high = np.full(tied.shape, -np.inf), np.full(tied.shape, np.inf)
+    for group, column in np.argwhere(tied).tolist():
+        (values, _), centre = statistics.draws(group, column), middle[group, column]
+        if statistics.transform:
+            values = statistics.transform.of(np.array([group])).along(column, values)[0][0]
+        distances = np.abs(values - centre)
+        if len(distances := distances[distances > 1e-9 * abs(centre)]):
+            reach = 2.0 ** np.ceil(np.log2(_STRAY * np.quantile(distances, 0.75, method="lower")))
+            centre = np.round(4 * centre / reach) * reach / 4
+            low[group, column], high[group, column] = centre - reach, centre + reach
+    return low, high

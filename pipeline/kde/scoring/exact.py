@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.points import Points
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.reduction import Reduction
 from pipeline.kde.scoring.pairs import COINCIDENT, NO_SHIFT, SHIFT, TOTAL, pair_summer
-from pipeline.kde.scoring.whitening import Whitening
+from pipeline.kde.spaces.metrics.whitening import Whitening
 
 
 @dataclass(frozen=True)
-class ExactSums:
+class ExactSums(Reduction[Floats]):
     whitening: Whitening
     queries: Floats  # Whitened, a row each, by group.
     starts: Ints
@@ -19,10 +20,6 @@ class ExactSums:
     leave_out: bool
     twins: Floats  # If queries are mirror images of rows left out, those rows; otherwise empty.
     long_batches = True
-
-    @property
-    def size(self) -> int:
-        return 0  # The work per row dwarfs the state, so it is no reason for longer tasks.
 
     def start(self) -> Floats:
         state = np.zeros((len(self.queries), 3))
@@ -32,7 +29,7 @@ class ExactSums:
     def add(self, state: Floats, points: Points) -> None:
         smoothing, columns = self.whitening.smoothing, self.whitening(points).columns
         weights = np.ones(len(columns[0])) if points.weights is None else points.weights
-        pair_summer(smoothing.kernel, smoothing.sphere)(
+        pair_summer(smoothing.kernel, smoothing.space.geographic)(
             self.queries,
             self.starts,
             np.array([*columns, weights]),

@@ -10,14 +10,14 @@ from functools import cache
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.compiled_profiles import shape_at, value_at
-from pipeline.kde.elementary import exp_of_minus
-from pipeline.kde.jit import jit
-from pipeline.kde.kernel import Kernel
-from pipeline.kde.scoring.distances import PRODUCT, distance_code, measure, squared_to_box
-from pipeline.kde.scoring.tree import LEAF_ROWS, build_tree
-from pipeline.kde.simd import smaller
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.elementary import exp_of_minus
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.compiled.simd import smaller
+from pipeline.kde.kernels.compiled_profiles import shape_at, value_at
+from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.spaces.metrics.distances import PRODUCT, distance_code, measure, squared_to_box
+from pipeline.kde.spaces.metrics.tree import LEAF_ROWS, build_tree
 
 SHIFT, TOTAL, COINCIDENT = range(3)  # The last is the weight of the rows on the query itself.
 NO_SHIFT = 1e305

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats, Ints
-from pipeline.kde.points import Points
-from pipeline.kde.reduction import spare_tasks
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.reduction import spare_tasks
 
 QUERY_VALUES = 1 << 20  # Numbers held for the queries of one task.
 _PAIRS_PER_TASK = 2e7

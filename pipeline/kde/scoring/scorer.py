@@ -6,18 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.costs import map_cost, pairs_cost, spline_cost
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.core.points import Points, join
+from pipeline.kde.core.reduction import Scanner, ViewedScanner
 from pipeline.kde.fit import Fit
-from pipeline.kde.model import FINEST_LATTICE
-from pipeline.kde.points import Points, join
-from pipeline.kde.reduction import Scanner, ViewedScanner
 from pipeline.kde.scoring.exact import ExactSums, log_sums
 from pipeline.kde.scoring.queries import QUERY_VALUES, chunks_of_queries, weight_left_out
 from pipeline.kde.scoring.sphere_spline import SphereSpline, map_for
 from pipeline.kde.scoring.spline import ORDER, SplineSums
-from pipeline.kde.scoring.whitening import Whitening
-from pipeline.kde.transforms.warp import Warp
+from pipeline.kde.spaces.metrics.whitening import Whitening
+from pipeline.kde.spaces.transforms.transformation import Transformation
+from pipeline.kde.summation.costs import map_cost, pairs_cost, spline_cost
+from pipeline.kde.summation.problem import FINEST_LATTICE
 
 _EXACT = 1e-12  # The share of a sum that may be skipped when the tolerance is 0.
 
@@ -29,15 +29,21 @@ class Scorer:
         self, scanner: Scanner, fit: Fit, queries: int, leave_one_out: bool = False
     ) -> None:
         """`queries` is about how many points will be scored in all."""
-        warped, smoothing = fit.summary.warped, fit.smoothing
-        self.warp, self.settings, self.census = warped.warp, fit.settings, fit.census
-        self.scanner: Scanner = ViewedScanner(scanner, self.warp) if self.warp else scanner
+        statistics, smoothing = fit.statistics, fit.smoothing
+        self.transform, self.settings, self.moments = (
+            statistics.transform,
+            fit.settings,
+            fit.moments,
+        )
+        self.scanner: Scanner = (
+            ViewedScanner(scanner, self.transform) if self.transform else scanner
+        )
         reach = smoothing.kernel.reach(self.settings.tolerance) * smoothing.h
         endless = not smoothing.kernel.profile.compact
-        self.mirrors = self.warp.mirrors(reach, endless) if self.warp else None
+        self.images = self.transform.images(reach, endless) if self.transform else None
         self.smoothing, self.leave_one_out = smoothing, leave_one_out
-        self.whitening = Whitening(smoothing, np.clip(0.0, warped.min, warped.max))
-        self.weight = self.census.divisor
+        self.whitening = Whitening(smoothing, np.clip(0.0, statistics.min, statistics.max))
+        self.weight = self.moments.divisor
         self.by_spline = self.by_exact_sums = 0
         self._ahead = np.empty(0)  # The exact sums of the next unsure points, in order.
         self.spline: SplineSums | SphereSpline | None = None
@@ -63,12 +69,14 @@ class Scorer:
         self.by_exact_sums += sum(counts)
         self.by_spline += sum(map(len, scores)) - sum(counts)
 
-        def add_jacobian(warp: Warp, k: int) -> None:
+        def add_jacobian(transform: Transformation, k: int) -> None:
             reached = scores[k] > -np.inf  # Elsewhere even an infinite slope changes nothing.
-            np.add(scores[k], warp.log_jacobian(batches[k]), out=scores[k], where=reached)
+            np.add(scores[k], transform.log_jacobian(batches[k]), out=scores[k], where=reached)
 
-        if self.warp and self.warp.transformed:
-            self.scanner.run("", [partial(add_jacobian, self.warp, k) for k in range(len(batches))])
+        if self.transform and self.transform.transformed:
+            self.scanner.run(
+                "", [partial(add_jacobian, self.transform, k) for k in range(len(batches))]
+            )
         return scores
 
     def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
@@ -89,13 +97,15 @@ class Scorer:
         self, batches: Sequence[Points]
     ) -> tuple[list[Floats], list[tuple[Ints, Points]]]:
         if self.reason is None and any(batch.starts[-1] for batch in batches):
-            self.reason = self._try_map(batches) if self.settings.sphere else self._try_spline()
+            self.reason = (
+                self._try_map(batches) if self.settings.space.geographic else self._try_spline()
+            )
         scores = [np.empty(batch.starts[-1]) for batch in batches]
         unsure: list[tuple[Ints, Points]] = [(np.empty(0, np.int64), batch) for batch in batches]
 
         def interpolate(k: int) -> None:
-            warped = self.warp(batches[k]) if self.warp else batches[k]
-            unsure[k] = self._interpolate(warped, scores[k])
+            transformed = self.transform(batches[k]) if self.transform else batches[k]
+            unsure[k] = self._interpolate(transformed, scores[k])
 
         self.scanner.run("Scoring", [partial(interpolate, k) for k in range(len(batches))])
         return scores, unsure
@@ -110,30 +120,32 @@ class Scorer:
 
     def _try_spline(self) -> str:
         fit, queries = self._fit, self._queries
-        warped, quartiles, rows = fit.summary.warped, fit.summary.warped_quartiles, self.census.rows
-        groups, axes = warped.mean.shape
+        statistics, rows = fit.statistics, self.moments.rows
+        groups, axes = statistics.mean.shape
 
         def whitened(places: Floats) -> Floats:
             points = Points(tuple(places.T), None, np.arange(groups + 1), 0)
             return np.column_stack(self.whitening(points).columns)
 
         corners = [
-            whitened(np.where(up, warped.max, warped.min))
+            whitened(np.where(up, statistics.max, statistics.min))
             for up in itertools.product((0, 1), repeat=axes)
         ]
-        middle = whitened(warped.mean if quartiles is None else quartiles[..., 1])
+        middle = whitened(
+            statistics.kernel_quartiles[..., 1] if statistics.quartile_ranks else statistics.mean
+        )
         spline = SplineSums(
             np.min(corners, axis=0),
             middle,
             np.max(corners, axis=0),
             rows,
             self.settings.tolerance,
-            self.mirrors,
+            self.images,
         )
         asked = queries * rows / rows.sum()
         exactly = pairs_cost(rows, asked, axes)
         interpolated = spline_cost(rows, asked, spline.layout, ORDER)
-        chosen: Flags = spline.fits & self.census.present & (interpolated < exactly)
+        chosen: Flags = spline.fits & self.moments.present & (interpolated < exactly)
         if not chosen.any():
             return _NOT_WORTH_IT
         spline.gather(self.scanner, self.whitening, self.weight, chosen)
@@ -146,7 +158,7 @@ class Scorer:
 
     def _try_map(self, batches: Sequence[Points]) -> str:
         """The map is laid over the first lot of queries, as the rows may have far outliers."""
-        rows, tolerance = self.census.rows, self.settings.tolerance
+        rows, tolerance = self.moments.rows, self.settings.tolerance
         columns = [
             np.concatenate([batch.columns[axis][::8] for batch in batches]) for axis in (0, 1)
         ]
@@ -164,7 +176,7 @@ class Scorer:
         Returns the rest: their places, and their points with the weight to leave out.
         """
         left_out = weight_left_out(queries, self.leave_one_out, self.settings.weights_are_counts)
-        weight = queries.per_row(self.census.weight) - left_out
+        weight = queries.per_row(self.moments.weight) - left_out
         with np.errstate(divide="ignore", invalid="ignore"):
             scores[:] = np.where(weight > 0, -np.log(weight), np.nan) - queries.per_row(
                 self.smoothing.log_mass
@@ -183,7 +195,7 @@ class Scorer:
         """Reflecting the queries gives the same sums as reflecting the rows."""
         queries, order = join(batches)
         logs = np.full(len(order), -np.inf)
-        images = self.mirrors.images(queries) if self.mirrors else ()
+        images = self.images.of(queries) if self.images else ()
         lot, held = [], 0
         for image, rows in itertools.chain([(queries, np.arange(len(order)))], images):
             lot.append((image, rows))
@@ -201,13 +213,13 @@ class Scorer:
         rows = np.concatenate([rows for _, rows in lot])[order]
         at, starts = np.column_stack(self.whitening(images).columns), images.starts
         twins, log_kernel = at[:0], np.zeros(1)
-        if self.leave_one_out and self.mirrors:
+        if self.leave_one_out and self.images:
             twins = np.column_stack(self.whitening(queries).columns)[rows]
             log_kernel = self.smoothing.kernel.log_at(at - twins)
         negligible = max(self.settings.tolerance, _EXACT) / self.weight
         reductions = [
             ExactSums(self.whitening, at[own], part, negligible, self.leave_one_out, twins[own])
-            for own, part in chunks_of_queries(starts, at.shape[1], self.census.rows)
+            for own, part in chunks_of_queries(starts, at.shape[1], self.moments.rows)
         ]
         state = np.concatenate(self.scanner.scan_each("Summing exactly", reductions))
         assert images.weights is not None

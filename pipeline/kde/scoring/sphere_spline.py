@@ -8,26 +8,27 @@ import math
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats
+from pipeline.kde.compiled.arrays import Flags, Floats
+from pipeline.kde.core.points import Points, read_only
+from pipeline.kde.core.reduction import Scanner
 from pipeline.kde.fit import Fit
-from pipeline.kde.grid import Grid
-from pipeline.kde.methods.antipode import corner_matters
-from pipeline.kde.methods.spline import sharpen, sharpening_taps, step_for
-from pipeline.kde.model import FINEST_LATTICE, Model
-from pipeline.kde.planner import make_plan
-from pipeline.kde.points import Points, read_only
-from pipeline.kde.reduction import Scanner
 from pipeline.kde.scoring.spline import ORDER, interpolate
-from pipeline.kde.sphere import widest_cosine, wrap_longitude
+from pipeline.kde.spaces.great_circles import widest_cosine, wrap_longitude
+from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.sphere import SPHERE
+from pipeline.kde.summation.planner import make_plan
+from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
+from pipeline.kde.summation.shared.spline import sharpen, sharpening_taps, step_for
+from pipeline.kde.summation.sphere.antipode import corner_matters
 
 MAX_CELLS = 1 << 23  # Over all groups.
 
 _SPARE = len(sharpening_taps(ORDER)) // 2  # Cells that the prefilter uses up at each end.
 
 
-def map_for(queries: Points, fit: Fit) -> Model | None:
+def map_for(queries: Points, fit: Fit) -> Problem | None:
     """A map of as many of the queries as fits, or None if there is no accurate one."""
-    census, h = fit.census, fit.smoothing.h[:, 1]
+    moments, h = fit.moments, fit.smoothing.h[:, 1]
     if corner_matters(np.radians(h), FINEST_LATTICE).any():
         return None
     ratio = step_for(ORDER, FINEST_LATTICE / 2)
@@ -50,11 +51,9 @@ def map_for(queries: Points, fit: Fit) -> Model | None:
         south, north = max(south - spare * height, -90.0), min(north + spare * height, 90.0)
         size = math.ceil((east - west) / width), math.ceil((north - south) / height)
         if math.prod(size) * len(h) <= MAX_CELLS and min(size) > 2 * _SPARE + ORDER:
-            grid = Grid(
-                ((float(west), float(east)), (float(south), float(north))), size, sphere=True
-            )
-            return Model(
-                grid, fit.smoothing, False, FINEST_LATTICE, census.rows, census.min, census.max
+            grid = Grid(((float(west), float(east)), (float(south), float(north))), size, SPHERE)
+            return Problem(
+                grid, fit.smoothing, False, FINEST_LATTICE, moments.rows, moments.min, moments.max
             )
     return None
 
@@ -62,7 +61,7 @@ def map_for(queries: Points, fit: Fit) -> Model | None:
 class SphereSpline:
     """Sums with the kernel's peak at 1."""
 
-    def __init__(self, scanner: Scanner, model: Model, weight: Floats, tolerance: float) -> None:
+    def __init__(self, scanner: Scanner, model: Problem, weight: Floats, tolerance: float) -> None:
         plan, self.grid, taps = make_plan(model), model.grid, sharpening_taps(ORDER)
         sums = plan.finish(scanner.scan("Summing kernels for scores", plan), model, scanner)
         sums *= np.exp(model.smoothing.log_mass)[:, None, None]

@@ -11,17 +11,17 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.jit import jit
-from pipeline.kde.methods.flat_lattice import FlatLattice, contract
-from pipeline.kde.methods.lattice import Layout
-from pipeline.kde.methods.spline import pieces
-from pipeline.kde.methods.spread import locate
-from pipeline.kde.points import Points
-from pipeline.kde.reduction import Scanner, Viewed
-from pipeline.kde.scoring.whitening import Whitening
-from pipeline.kde.simd import plus_row, polynomials_at
-from pipeline.kde.transforms.mirrors import Mirrors
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.compiled.simd import plus_row, polynomials_at
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.reduction import Combined, Scanner
+from pipeline.kde.spaces.images import Images
+from pipeline.kde.spaces.metrics.whitening import Whitening
+from pipeline.kde.summation.flat.gaussian_lattice import FlatLattice, contract
+from pipeline.kde.summation.shared.lattice import Layout
+from pipeline.kde.summation.shared.spline import pieces
+from pipeline.kde.summation.shared.spread import locate
 
 ORDER = 8
 MAX_NODES = 1 << 22  # Over all groups. Rows beyond such a lattice are few, and are summed exactly.
@@ -109,7 +109,7 @@ class SplineSums:
         high: Floats,
         rows: Ints,
         tolerance: float,
-        mirrors: Mirrors | None,
+        mirrors: Images | None,
     ) -> None:
         """Lays out a lattice for each group's box of rows, or for as much round the middle as
         fits."""
@@ -146,7 +146,7 @@ class SplineSums:
         self.whitening, self.weight = whitening, weight
         self.lattice = FlatLattice(self.layout, ORDER, chosen)
         (self.splines,) = scanner.scan(
-            "Summing kernels for scores", Viewed(whitening, self.lattice)
+            "Summing kernels for scores", Combined(self.lattice, view=whitening)
         )
         reach = math.ceil(self.reach / self.step)
         kernel = _unblurred_kernel(self.step, reach)
@@ -172,7 +172,7 @@ class SplineSums:
         if self.mirrors:
             own, copies = left_out, self.mirrors.most_images
             left_out = np.broadcast_to(own, len(sums)).copy()
-            for image, rows in self.mirrors.images(queries):
+            for image, rows in self.mirrors.of(queries):
                 image = self.whitening(image)
                 more, known = self._at(image)
                 sums[rows] += more

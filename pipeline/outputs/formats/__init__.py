@@ -1,4 +1,1 @@
-"""A module for each format of the grid, named as in the config.
-
-Each has a `write` function. A plain dict `FORMAT` may set the fields of `config.formats.Format`.
-"""
+"""The files of a run. Each entry of `config.formats.FORMATS` has a module here, with a `write`."""

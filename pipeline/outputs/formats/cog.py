@@ -10,14 +10,11 @@ import rasterio
 import rasterio.shutil
 from rasterio.windows import Window
 
-from pipeline.kde.fit import GridValues
+from pipeline.kde.fields.field import Field
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.georeference import geotransform, reference_system, units_of
-from pipeline.outputs.labels import file_stem, keys_of
-from pipeline.outputs.layout import GROUP_RASTERS, RASTER
-from pipeline.outputs.surfaces import Surfaces
-
-FORMAT = {"library": "rasterio", "reads_tiles": True, "for_maps": True}
+from pipeline.outputs.geo.georeference import geotransform, reference_system, units_of
+from pipeline.outputs.runs.layout import GROUP_RASTERS, RASTER
+from pipeline.outputs.text.labels import file_stem, keys_of
 
 # Deflate is what every reader has. Averages keep a small town in sight from afar.
 COG = {"compress": "deflate", "level": 1, "predictor": "yes", "overview_resampling": "average"}
@@ -25,17 +22,17 @@ _ON_DISK = {"driver": "GTiff", "tiled": True, "blockxsize": 512, "blockysize": 5
 _ON_DISK |= {"sparse_ok": True, "compress": "zstd", "zstd_level": 1, "bigtiff": "yes"}
 
 
-def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    config, grid, (width, height) = run.config, on_grid.grid, on_grid.grid.size
+def write(run: FinishedRun, field: Field, folder: Path) -> None:
+    config, grid, (width, height) = run.config, field.grid, field.grid.size
     profile: dict[str, Any] = {
         **{"width": width, "height": height, "count": 1, "dtype": "float64"},
-        **(_ON_DISK if run.tiling else {"driver": "MEM"}),
+        **({"driver": "MEM"} if field.in_memory else _ON_DISK),
         "crs": rasterio.CRS.from_user_input(reference_system(config)),
         "transform": rasterio.Affine.from_gdal(*geotransform(grid, north_up=True)),
     }
     options = COG | {
         "bigtiff": "if_safer",
-        "sparse_ok": bool(run.tiling),
+        "sparse_ok": not field.in_memory,
         "num_threads": "all_cpus",
     }
     if run.keys:
@@ -44,14 +41,14 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
         tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
         rasterio.Env(GDAL_CACHEMAX=2**28),
     ):
-        for number, surface in enumerate(Surfaces(run, on_grid), start=1):
+        for number, surface in enumerate(field.surfaces(), start=1):
             name = f"{GROUP_RASTERS}/{file_stem(run, surface.estimate, number)}.tif"
             with rasterio.open(Path(scratch, "plain.tif"), "w+", **profile) as raster:
                 for (columns, rows), values in surface.parts():
                     window = Window(columns.start, height - rows.stop, *values.shape)
                     raster.write(np.ascontiguousarray(values.T[::-1]), 1, window=window)
                 raster.descriptions, raster.units = [config.estimate.quantity], [units_of(config)]
-                raster.update_tags(cell_value="mean" if on_grid.cell_means else "center")
+                raster.update_tags(cell_value="mean" if field.cell_means else "center")
                 if run.keys:
                     raster.update_tags(group=json.dumps(keys_of(run, surface.estimate)))
                 path = folder / (name if run.keys else RASTER)

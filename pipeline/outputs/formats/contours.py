@@ -7,20 +7,14 @@ from typing import Any
 
 import shapely
 
-from pipeline.kde.fit import GridValues
-from pipeline.outputs import world_polygons
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fields.surface import Surface
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.georeference import projection_of
-from pipeline.outputs.labels import in_groups, keys_of
-from pipeline.outputs.layout import CONTOURS
-from pipeline.outputs.outlines import outlines
-from pipeline.outputs.surfaces import Surface, Surfaces
-
-FORMAT = {
-    "reads_tiles": True,
-    "for_maps": True,
-    "mass_columns": ("level", "mass", "threshold", "area_km2", "status"),
-}
+from pipeline.outputs.geo import world_polygons
+from pipeline.outputs.geo.georeference import projection_of
+from pipeline.outputs.geo.outlines import outlines
+from pipeline.outputs.runs.layout import CONTOURS
+from pipeline.outputs.text.labels import in_groups, keys_of
 
 _REMARKS = {
     "beyond_grid": "ask for more mass than the grid holds, and have no geometry. Widen grid.bounds",
@@ -29,7 +23,7 @@ _REMARKS = {
 }
 
 
-def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, field: Field, folder: Path) -> None:
     to_degrees = projection_of(run.config, inverse=True)
     missed: dict[str, list[int]] = {
         status: [] for status in _REMARKS
@@ -37,8 +31,8 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     with (folder / CONTOURS).open("w") as file:
         file.write('{"type": "FeatureCollection", "features": [')
         comma = ""
-        for surface in Surfaces(run, on_grid):
-            for own, shape in _regions(run, on_grid, surface, to_degrees):
+        for surface in field.surfaces():
+            for own, shape in _regions(run, field, surface, to_degrees):
                 properties = json.dumps(keys_of(run, surface.estimate) | own, allow_nan=False)
                 geometry = "null" if shape is None else shapely.to_geojson(shape)
                 file.write(f'{comma}\n{{"type": "Feature", "properties": {properties}, ')
@@ -54,13 +48,13 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
 
 
 def _regions(
-    run: FinishedRun, on_grid: GridValues, surface: Surface, to_degrees: Any
+    run: FinishedRun, field: Field, surface: Surface, to_degrees: Any
 ) -> Iterator[tuple[dict[str, Any], Any]]:
     """The widest first, so that a GIS draws the others over it."""
-    held, levels = on_grid.mass_in_grid[surface.estimate], sorted(set(run.config.output.levels))
+    held, levels = field.mass_in_grid[surface.estimate], sorted(set(run.config.output.levels))
     longest_edge = max(surface.grid.cell.min(), surface.grid.cell.max() / 100)
     possible = [level for level in levels if level <= held]
-    found = outlines(surface, possible, on_grid.cell_means) if possible else []
+    found = outlines(surface, possible, field.cell_means) if possible else []
     for level in reversed(levels[len(possible) :]):
         nothing = dict.fromkeys(("mass", "threshold", "area_km2"))
         yield {"level": level, **nothing, "status": "beyond_grid"}, None

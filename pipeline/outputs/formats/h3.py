@@ -10,25 +10,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.errors import ConfigError
-from pipeline.kde.arrays import Flags, Floats, Ints
-from pipeline.kde.fit import GridValues
-from pipeline.kde.grid import Grid
-from pipeline.kde.regions.integrals import CellMasses, areas_km2
-from pipeline.outputs import hexagons
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fields.regions.integrals import CellMasses, areas_km2
+from pipeline.kde.fields.surface import Surface
+from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.sphere import SPHERE
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.georeference import box_in_degrees, projection_of
-from pipeline.outputs.labels import in_groups
-from pipeline.outputs.layout import HEXAGONS
-from pipeline.outputs.surfaces import Surface, Surfaces
-
-FORMAT = {"library": "h3", "reads_tiles": True, "for_maps": True, "mass_columns": ("h3", "mass")}
+from pipeline.outputs.geo import hexagons
+from pipeline.outputs.geo.georeference import box_in_degrees, projection_of
+from pipeline.outputs.runs.layout import HEXAGONS
+from pipeline.outputs.text.labels import in_groups
 
 MAX_HEXAGONS = 1 << 25  # For one group.
 _NEGLIGIBLE = 1e-4  # Of the mean density. What is left out is at most twice this share of the mass.
 _ROW_GROUP = 1 << 20
 
 
-def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, field: Field, folder: Path) -> None:
     config, keys = run.config, list(zip(run.config.key_names, run.keys, strict=True))
     schema = pa.schema(
         [(name, own.type) for name, own in keys]
@@ -37,8 +36,8 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     to_plane, resolution = projection_of(config), config.output.h3_resolution
     off_the_earth = []
     with pq.ParquetWriter(folder / HEXAGONS, schema, use_dictionary=config.key_names) as writer:
-        for surface in Surfaces(run, on_grid):
-            held = float(np.nan_to_num(on_grid.mass_in_grid[surface.estimate], posinf=1.0))
+        for surface in field.surfaces():
+            held = float(np.nan_to_num(field.mass_in_grid[surface.estimate], posinf=1.0))
             cells, masses, areas = _measure(surface, held, resolution, to_plane)
             if masses.sum() < held - 0.01:
                 off_the_earth.append(surface.estimate)
@@ -71,7 +70,7 @@ def _in_degrees(grid: Grid, wanted: Flags, to_plane: Any) -> tuple[Grid, Flags, 
     if to_plane is None:
         return grid, wanted, float(wanted.sum(axis=0) @ grid.cell_volumes())
     part = grid.part([slice(own.min(), own.max() + 1) for own in wanted.nonzero()])
-    box = Grid(box_in_degrees(part.bounds, to_plane), (1, 1), sphere=True)
+    box = Grid(box_in_degrees(part.bounds, to_plane), (1, 1), SPHERE)
     return box, np.ones((1, 1), bool), float(box.cell_volumes()[0])
 
 

@@ -1,6 +1,7 @@
 """density.parquet: one file, or a folder of parts for a tiled grid whose cells the user gave."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.kde.arrays import Ints
-from pipeline.kde.fit import GridValues
-from pipeline.kde.grid import Grid, mass_of
-from pipeline.kde.tiling.layout import Block
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fields.tiling import Block
+from pipeline.kde.spaces.grid import Grid
 from pipeline.outputs.finished import Estimates, FinishedRun
-from pipeline.outputs.layout import DENSITY
+from pipeline.outputs.runs.layout import DENSITY
 
 WHOLE_UP_TO_CELLS = 4_000_000  # By default, a larger table leaves out its negligible cells.
 _ROW_GROUP = 1 << 20
@@ -28,11 +28,13 @@ def is_sparse(run: Estimates, grid: Grid) -> bool:
     return run.fit.tiled or grid.cells * len(run.published) > WHOLE_UP_TO_CELLS
 
 
-def is_one_file(run: Estimates) -> bool:
-    """Return whether a tiled grid's parts are joined. A query must not break on the night when the
-    data happens to call for more cells."""
+def is_in_parts(run: Estimates) -> bool:
+    """Return whether the table is a folder of parts, which the workers write.
+
+    Automatic cells never give parts. A query must not break on a night that calls for more cells.
+    """
     grid = run.fit.settings.grid
-    return not (grid and grid.has_cells)
+    return bool(run.fit.tiled and grid and grid.has_cells)
 
 
 @dataclass(frozen=True)
@@ -50,35 +52,37 @@ class DensityTable:
             [pa.field(name, own.type) for name, own in zip(config.key_names, run.keys, strict=True)]
             + [pa.field(name, pa.float64(), nullable=False) for name in numbers]
         )
-        whole = not is_sparse(run, grid)
-        exact = config.estimate.method != "kde"
-        return cls(
-            grid,
-            schema,
-            run.keys,
-            None if whole else 0.0 if exact else config.estimate.tolerance / 20,
-        )
+        negligible = config.estimate.tolerance / 20 if run.estimator.has_kernel else 0.0
+        return cls(grid, schema, run.keys, negligible if is_sparse(run, grid) else None)
 
-    def writer(self, sink: Any) -> pq.ParquetWriter:
-        return pq.ParquetWriter(
+    def write(self, blocks: Iterable[Block], sink: Any) -> None:
+        """Write the blocks as one Parquet file. Those with few rows share a row group."""
+        waiting: list[pa.Table] = []
+        with pq.ParquetWriter(
             sink, self.schema, use_dictionary=self.schema.names[: len(self.keys)]
-        )
+        ) as writer:
+            for rows in itertools.chain.from_iterable(map(self._rows, blocks)):
+                waiting.append(rows)
+                if sum(map(len, waiting)) >= _ROW_GROUP // 2:
+                    writer.write_table(pa.concat_tables(waiting), 2 * _ROW_GROUP)
+                    waiting.clear()
+            if waiting:
+                writer.write_table(pa.concat_tables(waiting))
 
-    def rows(self, block: Block, chosen: Ints) -> Iterator[pa.Table]:
-        """Of the chosen estimates, by estimate and then by the axes, a row group at a time."""
+    def _rows(self, block: Block) -> Iterator[pa.Table]:
+        """Yield a block's rows by estimate and then by the axes, a row group at a time."""
         *leading, last = (self.grid.coordinates(axis, own) for axis, own in enumerate(block.window))
-        line_shape = (len(chosen), *block.values.shape[1:-1])
+        line_shape = block.values.shape[:-1]
         lines, lines_at_a_time = int(np.prod(line_shape)), max(1, _ROW_GROUP // len(last))
         floor = None
         if self.negligible is not None:
             part = self.grid.part(block.window)
-            mass = np.nan_to_num(mass_of(block.values, part), posinf=0)
+            mass = np.nan_to_num(part.integrals(block.values), posinf=0)
             floor = self.negligible * mass / (part.cell_volumes().mean() * part.cells)
         for first in range(0, lines, lines_at_a_time):
-            place, *places = np.unravel_index(
+            own, *places = np.unravel_index(
                 np.arange(first, min(first + lines_at_a_time, lines)), line_shape
             )
-            own = chosen[place]
             values = block.values[(own, *places)]
             if floor is None:
                 kept, inner = np.full(len(own), len(last)), np.tile(last, len(own))
@@ -92,22 +96,6 @@ class DensityTable:
             yield pa.table([*columns, inner, values.ravel()], schema=self.schema)
 
 
-def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
-    table = DensityTable.of(run, on_grid.grid)
-    if run.tiling and not is_one_file(run):
-        return  # The workers have written its parts.
-    with table.writer(folder / DENSITY) as writer:
-        for rows in _parts(run) if run.tiling else _all_rows(table, run, on_grid):
-            writer.write_table(rows, _ROW_GROUP)
-
-
-def _all_rows(table: DensityTable, run: FinishedRun, on_grid: GridValues) -> Iterator[pa.Table]:
-    whole = Block(np.arange(len(on_grid.values)), 0, on_grid.grid.whole, on_grid.values)
-    return table.rows(whole, run.published)
-
-
-def _parts(run: FinishedRun) -> Iterator[pa.Table]:
-    """Yield what the workers have left in the scratch folder, in order."""
-    parts = run.scratch / DENSITY
-    for name in (name for name in parts.names() if name.endswith(".arrow")):
-        yield pa.ipc.open_stream((parts / name).read()).read_all()
+def write(run: FinishedRun, field: Field, folder: Path) -> None:
+    if not is_in_parts(run):
+        DensityTable.of(run, field.grid).write(field.blocks(), folder / DENSITY)

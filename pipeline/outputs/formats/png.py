@@ -5,24 +5,24 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.kde.arrays import Ints
-from pipeline.kde.fit import GridValues
-from pipeline.kde.shape import Sampled
-from pipeline.outputs.curves import NAMED_CURVES
+from pipeline.kde.compiled.arrays import Ints
+from pipeline.kde.fields.field import Field
+from pipeline.kde.summary.sampled_column import Sampled
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.georeference import projection_of
-from pipeline.outputs.labels import file_stem, label_of
-from pipeline.outputs.layout import GROUP_PICTURES, PICTURE
-from pipeline.outputs.slide import Slide, draw_slide
-from pipeline.outputs.wording import caption
-from pipeline.outputs.writers import WARNING_FILTERS
+from pipeline.outputs.formats.writers import WARNING_FILTERS
+from pipeline.outputs.geo.georeference import projection_of
+from pipeline.outputs.plots.curves import NAMED_CURVES
+from pipeline.outputs.plots.picture import Picture, draw_picture
+from pipeline.outputs.runs.layout import GROUP_PICTURES, PICTURE
+from pipeline.outputs.text.labels import file_stem, label_of
+from pipeline.outputs.text.wording import caption
 
 MAX_CURVES = 200  # These limits keep the groups with the most weight.
 MAX_PANELS = 12
 MAX_GROUP_PICTURES = 24
 
 
-def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, field: Field, folder: Path) -> None:
     heaviest = run.heaviest
     axes = len(run.config.axis_names)
     shown = heaviest[: (MAX_CURVES, MAX_PANELS, MAX_PANELS // 3)[axes - 1]]
@@ -31,29 +31,23 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
         if len(shown) < len(heaviest)
         else ""
     )
-    _save(run, on_grid, shown if axes == 1 else np.sort(shown), note, folder / PICTURE)
+    _save(run, field, shown if axes == 1 else np.sort(shown), note, folder / PICTURE)
     if axes > 1 and run.keys:
         (folder / GROUP_PICTURES).mkdir(exist_ok=True)
         for rank, group in enumerate(heaviest[:MAX_GROUP_PICTURES, None], start=1):
             path = folder / GROUP_PICTURES / f"{file_stem(run, group[0], rank)}.png"
-            _save(run, on_grid, group, "", path)
+            _save(run, field, group, "", path)
 
 
-def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: Path) -> None:
-    views, grid = on_grid.drawn(groups), on_grid.grid
+def _save(run: FinishedRun, field: Field, groups: Ints, note: str, path: Path) -> None:
+    views, grid = [*map(field.view, groups.tolist())], field.grid
     averaged = any((shown.cell > 1.001 * grid.cell).any() for shown, _ in views)
-    config, fit, warp = run.config, run.fit, run.fit.summary.warped.warp
+    config, fit = run.config, run.fit
     owners = list(dict.fromkeys(fit.group_of[groups].tolist()))
-    words = caption(
-        config.estimate,
-        int(fit.census.rows[owners].sum()),
-        fit.bandwidth[groups],
-        config.axis_names,
-        grid.sphere,
-        warp.describe() if warp else None,
-    )
+    rows = int(fit.moments.rows[owners].sum())
+    words = caption(fit, rows, fit.bandwidth[groups])
     shown = owners if len(owners) == 1 else fit.group_of[groups[:NAMED_CURVES]].tolist()
-    slide = Slide(
+    slide = Picture(
         views,
         config.axis_names,
         config.estimate.quantity,
@@ -62,10 +56,10 @@ def _save(run: FinishedRun, on_grid: GridValues, groups: Ints, note: str, path: 
         weight=config.input.weight,
         by=", ".join(config.key_names),
         labels=[label_of(run, group) if run.keys else "" for group in groups],
-        rows=[Sampled.of(fit, group) for group in shown] if len(grid.size) == 1 else [],
-        stepped=config.estimate.method == "histogram",
+        rows=[Sampled.of(fit.statistics, group) for group in shown] if len(grid.size) == 1 else [],
+        stepped=run.estimator.stepped,
         to_plane=projection_of(config),
     )
     with WARNING_FILTERS, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        draw_slide(slide, path)
+        draw_picture(slide, path)

@@ -12,41 +12,38 @@ import matplotlib as mpl
 import numpy as np
 from ruamel.yaml import YAML
 
-from pipeline.kde.arrays import Floats
-from pipeline.kde.fit import GridValues
-from pipeline.kde.grid import Grid
-from pipeline.kde.shape import Sampled
-from pipeline.outputs.advice import warnings
-from pipeline.outputs.coastlines import coastlines
-from pipeline.outputs.colours import COLOURS, colour_scale
-from pipeline.outputs.curves import visible_cells
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.fields.field import Field
+from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.summary.sampled_column import Sampled
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.framing import finite, occupied, planes, turned
-from pipeline.outputs.georeference import projection_of
-from pipeline.outputs.hints import hints
-from pipeline.outputs.labels import label_of
-from pipeline.outputs.layout import REPORT
-from pipeline.outputs.manifest import versions
+from pipeline.outputs.formats.summary_table import summary_table
+from pipeline.outputs.geo.georeference import projection_of
+from pipeline.outputs.plots.coastlines import coastlines
+from pipeline.outputs.plots.colours import COLOURS, colour_scale
+from pipeline.outputs.plots.curves import visible_cells
+from pipeline.outputs.plots.framing import finite, occupied, planes, turned
 from pipeline.outputs.report.facts import group_facts, run_facts, summary_rows
-from pipeline.outputs.report.packing import FAINTEST, STEPS, held, packed
-from pipeline.outputs.summary_table import summary_table
-from pipeline.outputs.surfaces import Surfaces
-from pipeline.outputs.wording import title, unit
-
-FORMAT = {"reads_tiles": True, "last": True}  # It shows the other formats' warnings.
+from pipeline.outputs.report.packing import FAINTEST, STEPS, packed
+from pipeline.outputs.runs.layout import REPORT
+from pipeline.outputs.runs.manifest import versions
+from pipeline.outputs.text.hints import hints
+from pipeline.outputs.text.labels import label_of
+from pipeline.outputs.text.run_warnings import warnings
+from pipeline.outputs.text.wording import title, unit
 
 MAX_GROUPS = 1000  # The heaviest.
 _DENSITY_BYTES, _CONFIG_LETTERS = 5_000_000, 50_000
 _SCRIPTS = ("drawing.js", "image.js", "curve.js", "main.js")
 
 
-def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, field: Field, folder: Path) -> None:
     files = resources.files("pipeline.outputs.report")
     script = "".join((files / name).read_text("utf-8") for name in _SCRIPTS)
     parts = {
         "hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "script": script,
-        "data": json.dumps(_contents(run, on_grid), separators=(",", ":"), allow_nan=False).replace(
+        "data": json.dumps(_contents(run, field), separators=(",", ":"), allow_nan=False).replace(
             "<", "\\u003c"
         ),
     }
@@ -56,16 +53,13 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     (folder / REPORT).write_text(page, "utf-8")
 
 
-def _contents(run: FinishedRun, on_grid: GridValues) -> dict[str, Any]:
-    config, grid, shown = run.config, on_grid.grid, np.sort(run.heaviest[:MAX_GROUPS])
-    words = config.axis_names, config.estimate.quantity, grid.sphere, config.input.weight
+def _contents(run: FinishedRun, field: Field) -> dict[str, Any]:
+    config, grid, shown = run.config, field.grid, np.sort(run.heaviest[:MAX_GROUPS])
+    words = config.axis_names, config.estimate.quantity, grid.space.geographic, config.input.weight
     columns, by_estimate = summary_rows(run, summary_table(run), shown)
-    surfaces, groups = Surfaces(run, on_grid), []
+    groups = []
     for estimate, rows in zip(shown.tolist(), by_estimate, strict=True):
-        if on_grid.overview is None or estimate in on_grid.overview.views:
-            ((own, values),) = on_grid.drawn(np.array([estimate]))
-        else:
-            own, values = held(surfaces.of(estimate), 1 << 20)
+        own, values = field.view(estimate)
         views = _views(run, estimate, own, finite(values), _DENSITY_BYTES // len(shown))
         for view in views:
             view["averaged"] |= bool((own.cell > 1.001 * grid.cell).any())
@@ -74,9 +68,9 @@ def _contents(run: FinishedRun, on_grid: GridValues) -> dict[str, Any]:
     return {
         "title": title(*words, ", ".join(config.key_names)),
         "unit": unit(*words),
-        "sphere": grid.sphere,
+        "sphere": grid.space.geographic,
         "isMap": config.is_map,
-        "stepped": config.estimate.method == "histogram",
+        "stepped": run.estimator.stepped,
         "scale": {"steps": STEPS, "faintest": FAINTEST},
         "colours": mpl.colormaps[COLOURS](np.arange(256), bytes=True).ravel().tolist(),
         "coast": _coast(run, grid),
@@ -84,7 +78,7 @@ def _contents(run: FinishedRun, on_grid: GridValues) -> dict[str, Any]:
         "first": int(shown.searchsorted(run.heaviest[0])),
         "keys": ", ".join(config.key_names),
         "columns": columns,
-        "facts": run_facts(run, on_grid, len(shown)),
+        "facts": run_facts(run, field, len(shown)),
         "warnings": [*warnings(run), *hints(run)],
         "config": _config_text(run),
         "version": versions()["kde-pipeline"],
@@ -99,9 +93,9 @@ def _views(
         cells = visible_cells(values[None]) if crop else grid.whole[0]
         # The page has no use for a tail that is off its axis.
         view, _ = packed(grid.part([cells]), values[cells], min(most_bytes // 2, 8000))
-        rows = Sampled.of(run.fit, int(run.fit.group_of[estimate]))
+        rows = Sampled.of(run.fit.statistics, int(run.fit.group_of[estimate]))
         home = grid.part([cells]).bounds
-        bars = None if run.config.estimate.method == "histogram" else rows.histogram(*home[0])
+        bars = None if run.estimator.stepped else rows.histogram(*home[0])
         view["bars"] = bars and {
             "heights": [float(f"{own:.3g}") for own in bars[0]],
             "ends": bars[1][[0, -1]].tolist(),
@@ -111,7 +105,7 @@ def _views(
         grid, (values,) = turned(grid, values[None])
     views, pairs = [], list(planes(grid, values))
     for x, y, image in pairs:
-        plane = Grid((grid.bounds[x], grid.bounds[y]), image.shape, grid.sphere)
+        plane = Grid((grid.bounds[x], grid.bounds[y]), image.shape, grid.space)
         view, means = packed(plane, image, most_bytes // len(pairs))
         mass = [occupied(image.sum(axis=1 - axis), 0.002) for axis in range(2)]
         view["home"] = plane.part(mass).bounds if crop else plane.bounds

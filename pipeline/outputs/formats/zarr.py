@@ -11,16 +11,14 @@ import pyarrow as pa
 import zarr
 from zarr.codecs import ZstdCodec
 
-from pipeline.kde.fit import GridValues
-from pipeline.kde.tiling.layout import Block, Tiling
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fields.tiling import Block, Tiling
 from pipeline.outputs.finished import Estimates, FinishedRun
-from pipeline.outputs.georeference import geotransform, reference_system, units_of
-from pipeline.outputs.labels import python_value
-from pipeline.outputs.layout import ZARR
-from pipeline.outputs.writers import WARNING_FILTERS
+from pipeline.outputs.formats.writers import WARNING_FILTERS
+from pipeline.outputs.geo.georeference import geotransform, reference_system, units_of
+from pipeline.outputs.runs.layout import ZARR
+from pipeline.outputs.text.labels import python_value
 from pipeline.storage import Place
-
-FORMAT = {"library": "zarr"}
 
 
 @dataclass(frozen=True)
@@ -76,14 +74,16 @@ def _labels(keys: pa.Array) -> tuple[Any, dict[str, Any]]:
     return np.array(texts, np.dtypes.StringDType()), {}
 
 
-def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
+def write(run: FinishedRun, field: Field, folder: Path) -> None:
     """A tiled grid's chunks are there already."""
-    config, grid, keys = run.config, on_grid.grid, run.config.key_names
-    tiling = run.tiling or Tiling.of(grid, run.fit.census.groups, len(run.fit.settings.adjust))
+    config, grid, keys = run.config, field.grid, run.config.key_names
+    tiling = field.tiling
+    if field.in_memory:
+        tiling = Tiling.of(grid, tiling.groups, tiling.adjusts)
     array, place = ZarrArray.of(run, tiling), Place(str(folder))
-    for tile in () if on_grid.overview else range(tiling.tiles):
-        (estimates, first), (_, window) = tiling.estimates(tile), tiling.locate(tile)
-        block = Block(estimates, first, window, on_grid.values[(slice(None), *window)][estimates])
+    for tile in range(tiling.tiles) if field.in_memory else ():
+        block = tiling.block_of(tile)
+        block.values[:] = field.values[block.first : block.first + len(block.values), *block.window]
         for name, content in array.chunk(block).items():
             (place / name).write(content)
 
@@ -109,7 +109,7 @@ def write(run: FinishedRun, on_grid: GridValues, folder: Path) -> None:
     others = [names[key] for key in keys if names[key] != along] + ["spatial_ref"] * bool(crs)
     described = {
         "units": units_of(config),
-        "cell_value": "mean" if on_grid.cell_means else "center",
+        "cell_value": "mean" if field.cell_means else "center",
     }
     described |= {"coordinates": " ".join(others)} if others else {}
     if crs:

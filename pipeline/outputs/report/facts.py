@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.kde.arrays import Ints
-from pipeline.kde.fit import GridValues
+from pipeline.kde.compiled.arrays import Ints
+from pipeline.kde.fields.field import Field
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.wording import bandwidth_text, dropped_text, transform_text
+from pipeline.outputs.text.wording import bandwidth_text, dropped_text, method_text
 
 _HOW = {
     "given": "as given in the config",
@@ -49,16 +49,13 @@ def _cell(value: Any) -> str:
 
 
 def group_facts(run: FinishedRun, estimate: int, rows: list[Row]) -> dict[str, Any]:
-    config, own, facts = run.config, run.config.estimate, [("Rows", f"{rows[0]['rows']:,}")]
-    if own.method == "knn":
-        facts.append(("Neighbours", f"{own.neighbors:,}"))
-    else:
+    config, facts = run.config, [("Rows", f"{rows[0]['rows']:,}")]
+    if name := run.estimator.width_name:
         widths = run.fit.bandwidth[estimate, :, None].tolist()
         sources = [row["bandwidth_from"] for row in rows]
         how = " and ".join(dict.fromkeys(_HOW.get(own, f"by the rule {own}") for own in sources))
         factor = run.fit.settings.adjust[estimate % len(run.fit.settings.adjust)]
         text = f"{bandwidth_text(widths, config.axis_names, config.input.sphere)}, {how}"
-        name = "Bandwidth" if own.method == "kde" else "Bin width"
         facts.append((name, text + f", times {factor:g}" * (factor != 1)))
         facts.append(("Mass outside the grid", f"{max(1 - rows[0]['mass_in_grid'], 0):.2%}"))
     curve = [p for p in rows[0].get("cv_curve") or () if np.isfinite(p["log_likelihood"])]
@@ -70,15 +67,11 @@ def group_facts(run: FinishedRun, estimate: int, rows: list[Row]) -> dict[str, A
     }
 
 
-def run_facts(run: FinishedRun, on_grid: GridValues, shown: int) -> list[tuple[str, str]]:
-    estimate, used = run.config.estimate, int(run.fit.census.rows.sum())
-    method = f"{estimate.kernel} kernel" if estimate.method == "kde" else estimate.method
-    if warp := run.fit.summary.warped.warp:
-        method += f", after {', '.join(map(transform_text, warp.describe() or ()))}"
-    method += ", reflected at the limits" * bool(estimate.support)
-    size, values = " x ".join(f"{n:,}" for n in on_grid.grid.size), on_grid.cell_means
+def run_facts(run: FinishedRun, field: Field, shown: int) -> list[tuple[str, str]]:
+    used = int(run.fit.moments.rows.sum())
+    size, values = " x ".join(f"{n:,}" for n in field.grid.size), field.cell_means
     facts = [
-        ("Method", method),
+        ("Method", method_text(run.fit)),
         ("Grid", f"{size} cells, {'means over them' if values else 'values at their centres'}"),
         ("All rows", f"{used:,} used, {dropped_text(run.reading.dropped)}"),
     ]

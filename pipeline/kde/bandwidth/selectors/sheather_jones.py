@@ -1,20 +1,17 @@
 """Sheather and Jones's solve-the-equation bandwidth, with the constants of R's `bw.SJ`."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from pipeline.kde.arrays import Floats
-from pipeline.kde.bandwidth.searching import Selected, prepare
-from pipeline.kde.elementary import exp_of_minus
-from pipeline.kde.jit import jit
-from pipeline.kde.smoothing import Smoothing
-from pipeline.kde.statistics.binning import Cells
-from pipeline.kde.statistics.inquiry import Binned, Search
-from pipeline.kde.summary import Summary
+from pipeline.kde.bandwidth.searching import Request, Selected
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.compiled.elementary import exp_of_minus
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.summary.reductions.binning import Cells
+from pipeline.kde.summary.searches import Binned, Search
 
 _REACH = 9.0  # In pilot bandwidths. The sums cancel to a tiny share of their terms.
 _RESOLVED = 6.0  # Cells to a pilot bandwidth, from which binning moves the answer under 0.1%.
@@ -45,11 +42,11 @@ def _roughness(cells: Cells, scale: float, n: float, pilot: float, derivative: i
     return total * n / (n - 1) / (pilot ** (2 * derivative + 1) * math.sqrt(2 * math.pi))
 
 
-def select(summary: Summary, reference: Smoothing, groups: Sequence[int]) -> Selected:
-    inquiry, spread = prepare(summary)
-    scale, rows = spread.robust_scale(1.349)[:, 0], summary.survey.census.rows
+def select(request: Request) -> Selected:
+    statistics, spread, reference, groups, _ = request
+    scale, rows = spread.robust_scale(1.349)[:, 0], statistics.moments.rows
     least = spread.least_bandwidth[:, 0]
-    found = inquiry.answer(
+    found = request.rounds.answer(
         {g: _search(scale[g], spread.n[g, 0], rows[g], least[g]) for g in groups}
     )
     bandwidth = reference.bandwidth.copy()

@@ -1,0 +1,181 @@
+"""Reducing all rows from what is stored for each file, reading only the files that lack it."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.engine.incremental import blobs
+from pipeline.engine.incremental.blobs import Blob
+from pipeline.engine.incremental.index import Index, packed, unpacked
+from pipeline.engine.scanner import nothing_left
+from pipeline.engine.task_runner import TaskRunner
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.core.points import Points
+from pipeline.kde.summary.cached.cache import StoredReduction, Tables, by_group
+from pipeline.sources.dataset import pieces_of
+from pipeline.sources.partition import Partition
+from pipeline.sources.reader import Reader
+from pipeline.storage import Place
+
+_FILES_BESIDE_A_TOTAL = 8  # With more, the total is written again.
+_ROWS_PER_TASK = 1 << 22
+
+
+def _renumbered(tables: Tables, numbers: Ints) -> Tables:
+    if (numbers == np.arange(len(numbers))).all():
+        return tables
+    return [by_group(np.vstack([numbers[own[0].astype(np.int64)], own[1:]])) for own in tables]
+
+
+class _Reduced(NamedTuple):
+    tables: Tables
+    read: dict[str, tuple[Blob, Counter[str]]]  # By path: the new blob, and the rows dropped.
+
+
+@dataclass(frozen=True)
+class _Work:
+    """Runs on the workers. Blobs number the groups for good; a run numbers them in key order."""
+
+    reduction: StoredReduction
+    reader: Reader
+    cache: Place
+    lasting: Ints
+    current: Ints
+    pooled: bool
+
+    def load(self, blob: Blob | None) -> Tables | None:
+        tables = blob and blobs.load(self.cache, blob)
+        return _renumbered(tables, self.current) if tables else None
+
+    def save(self, tables: Tables) -> Blob:
+        return blobs.save(self.cache, _renumbered(tables, self.lasting))
+
+    def __call__(self, files: Sequence[tuple[Partition, Blob | None]]) -> _Reduced:
+        read: dict[str, tuple[Blob, Counter[str]]] = {}
+
+        reduction, total = self.reduction, self.reduction.start()
+        for partition, blob in files:
+            if (tables := self.load(blob)) is None:
+                dropped, state = Counter[str](), reduction.start()
+                for points in self._points(partition, dropped):
+                    reduction.add(state, points)
+                tables = reduction.compact(reduction.joined(state))
+                read[partition.file.path] = self.save(tables), dropped
+            reduction.add_tables(total, reduction.for_total(tables))
+        return _Reduced(reduction.joined(total), read)
+
+    def _points(self, partition: Partition, dropped: Counter[str]) -> Iterator[Points]:
+        nothing = True
+        for points in self.reader.points(pieces_of([partition]), dropped):
+            nothing = False
+            yield points.pooled() if self.pooled else points
+        if nothing:
+            columns = [np.empty(0)] * len(self.reader.wanted.source.coordinates)
+            yield Points.of(columns, np.zeros(len(self.lasting) + 1, np.int64))
+
+    def merge(self, first: _Reduced, second: _Reduced) -> _Reduced:
+        tables = self.reduction.compact(self.reduction.join(first.tables, second.tables))
+        return _Reduced(tables, first.read | second.read)
+
+
+@dataclass(frozen=True)
+class FileCache:
+    index: Index
+    partitions: Sequence[Partition]  # Those with rows.
+    reader: Reader
+    runner: TaskRunner
+    lasting: Ints  # Each group's number in the cache.
+    prefix: str = ""
+    read: set[str] = field(default_factory=set)  # The files that were opened for their rows.
+    passes: list[str] = field(default_factory=list)
+
+    @property
+    def pooled(self) -> "FileCache":
+        return replace(self, lasting=np.zeros(1, np.int64), prefix="pooled ")
+
+    def _stored_parameters(self, name: str) -> Floats | None:
+        record = self.index.reductions.get(self.prefix + name, {})
+        if "parameters" not in record:
+            return None
+        parameters = np.frombuffer(unpacked(record["parameters"])).reshape(-1, record["width"])
+        missing = max(self.lasting.max() + 1 - len(parameters), 0)
+        return np.pad(parameters, [(0, missing), (0, 0)], constant_values=np.nan)
+
+    def parameters(self, name: str) -> Floats | None:
+        stored = self._stored_parameters(name)
+        return None if stored is None else stored[self.lasting]
+
+    def set_parameters(self, name: str, parameters: Floats, changed: Flags) -> None:
+        if not changed.any():
+            return
+        stored, name = self._stored_parameters(name), self.prefix + name
+        if stored is None or stored.shape[1] != parameters.shape[1]:
+            stored = np.full((self.lasting.max() + 1, parameters.shape[1]), np.nan)
+        stored[self.lasting] = parameters
+        self.index.reductions.setdefault(name, {}).update(
+            parameters=packed(stored), width=parameters.shape[1]
+        )
+        stale = np.bincount(self.lasting[changed]) > 0
+        mask = int.from_bytes(np.packbits(stale, bitorder="little").tobytes(), "little")
+        for own in self.index.files.values():
+            if name in own["blobs"] and (self.prefix or int(own.get("groups", "1"), 16) & mask):
+                del own["blobs"][name]
+
+    def forget_total(self, name: str) -> None:
+        self.index.reductions.get(self.prefix + name, {}).pop("total", None)
+
+    def reduce(self, name: str, reduction: StoredReduction) -> Tables:
+        return reduction.join(*self.reduce_apart(name, reduction))
+
+    def reduce_apart(self, name: str, reduction: StoredReduction) -> tuple[Tables, Tables]:
+        name, records = self.prefix + name, [self.index.files[p.file.path] for p in self.partitions]
+        current = np.zeros(self.lasting.max() + 1, np.int64)
+        current[self.lasting] = np.arange(len(self.lasting))
+        work = _Work(
+            reduction, self.reader, self.index.cache, self.lasting, current, bool(self.prefix)
+        )
+        kept: list[Blob | None] = [own["blobs"].get(name) for own in records]
+        record = self.index.reductions.setdefault(name, {})
+        members = set(record.get("members", ()))
+        total = work.load(record.get("total")) if members <= set(kept) else None
+        rest = [
+            (partition, blob)
+            for partition, blob in zip(self.partitions, kept, strict=True)
+            if total is None or blob not in members
+        ]
+        more = self._reduce_files(name, work, rest) if rest else None
+        if total and more and len(rest) <= _FILES_BESIDE_A_TOTAL:
+            return total, more
+        if more:
+            total = reduction.compact(reduction.join(total, more) if total else more)
+            record.update(total=work.save(total), members=[own["blobs"][name] for own in records])
+        assert total is not None
+        return total, [table[:, :0].copy() for table in total]
+
+    def _reduce_files(
+        self, name: str, work: _Work, files: list[tuple[Partition, Blob | None]]
+    ) -> Tables:
+        tasks = np.cumsum([partition.rows for partition, _ in files]) // _ROWS_PER_TASK
+        cuts = [0, *(np.flatnonzero(np.diff(tasks)) + 1).tolist(), len(files)]
+        lots = [files[a:b] for a, b in itertools.pairwise(cuts)]
+        tables, read = self.runner.fold(f"Updating the {name}", work, lots, work.merge)
+        for path, (blob, dropped) in read.items():
+            record = self.index.files[path]
+            record["blobs"][name], record["dropped"] = blob, dict(dropped)
+        self.read.update(read)
+        self.passes.extend([name] * bool(read))
+        if read and self.dropped.total() == sum(p.rows for p in self.partitions):
+            raise nothing_left(self.dropped)
+        return tables
+
+    @property
+    def dropped(self) -> Counter[str]:
+        total: Counter[str] = Counter()
+        for partition in self.partitions:
+            if counts := self.index.files[partition.file.path].get("dropped"):
+                total.update(counts)
+        return total

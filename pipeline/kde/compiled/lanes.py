@@ -1,0 +1,120 @@
+"""Eight floats in one vector register, with the arithmetic of a float.
+
+Numba vectorises only an innermost loop. With these, the vector can run along one axis while the
+loop runs along another. The functions below also take plain floats, so one formula serves both.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, overload, register_model
+
+from pipeline.kde.compiled.simd import address_of, intrinsic, vector_of
+
+Real = Any  # A float, or lanes of them.
+
+LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(name="lanes")
+
+
+_lanes = _Lanes()
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _elementwise(emit: Callable[..., Any], *kinds: Any) -> Any:
+    """An intrinsic's signature and code. A float beside a vector is repeated in every lane."""
+    wide = _lanes in kinds
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        repeated = (
+            vector_of(builder, [arg] * LANES) if wide and arg.type != _VECTOR else arg
+            for arg in args
+        )
+        return emit(builder, *repeated)
+
+    result = _lanes if wide else types.float64
+    return result(*(kind if kind == _lanes else types.float64 for kind in kinds)), generate
+
+
+def _call(builder: Any, name: str, value: Any) -> Any:
+    suffix = f"v{LANES}f64" if value.type == _VECTOR else "f64"
+    kind = ir.FunctionType(value.type, [value.type])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    return builder.call(function, [value])
+
+
+def _define(symbol: Callable[[Any, Any], Any], emit: Callable[..., Any]) -> None:
+    operation = intrinsic(lambda typing, first, second: _elementwise(emit, first, second))
+
+    def typed(first: Any, second: Any) -> Any:
+        if _lanes in (first, second):
+            return lambda first, second: operation(first, second)
+        return None
+
+    overload(symbol, jit_options={"forceinline": True}, strict=False)(typed)
+
+
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=("contract",)))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=("contract",)))
+# The only power that a kernel's shape may take is 0.5.
+_define(operator.pow, lambda builder, a, _: _call(builder, "sqrt", a))
+
+
+@intrinsic
+def floor(typing: Any, x: Any) -> Any:
+    return _elementwise(lambda builder, x: _call(builder, "floor", x), x)
+
+
+@intrinsic
+def if_below(typing: Any, x: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+    def emit(builder: Any, x: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", x, limit), then, otherwise)
+
+    return _elementwise(emit, x, limit, then, otherwise)
+
+
+@intrinsic
+def two_to_the(typing: Any, whole: Any) -> Any:
+    """For whole numbers from -1022 to 1023."""
+
+    def emit(builder: Any, whole: Any) -> Any:
+        bits = ir.VectorType(ir.IntType(64), LANES) if whole.type == _VECTOR else ir.IntType(64)
+        # Beside 2^52, a whole number is the low bits of the float.
+        biased = builder.fadd(whole, ir.Constant(whole.type, 2.0**52 + 1023))
+        shifted = builder.shl(builder.bitcast(biased, bits), ir.Constant(bits, 52))
+        return builder.bitcast(shifted, whole.type)
+
+    return _elementwise(emit, whole)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    address = address_of(context, builder, signature.args[0], *args[:2])
+    return builder.bitcast(address, _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, at: Any) -> Any:
+    """From so many numbers past the array's first. Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, args), align=8)
+
+    return _lanes(array, types.int64), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, signature, args), align=8)
+
+    return types.void(array, types.int64, _lanes), generate

@@ -1,0 +1,146 @@
+"""A batch of checked rows, as every reduction sees it."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.jit import jit
+
+Number = TypeVar("Number", np.float64, np.int64)
+
+BATCH_ROWS = 1 << 17  # Long enough to hide Python's overhead, short enough to stay in the cache.
+
+
+def batch_rows(columns: int) -> int:
+    """Fewer rows to a batch when they are wide."""
+    return BATCH_ROWS // min(columns, 2) // (columns // 16 + 1)
+
+
+class Points(NamedTuple):
+    """Finite coordinates and positive weights; group g has the rows `starts[g]:starts[g + 1]`."""
+
+    columns: tuple[Floats, ...]
+    weights: Floats | None
+    starts: Ints
+    seed: int  # The batch's place in the input, so that sampling repeats.
+
+    @classmethod
+    def of(cls, columns: Sequence[Floats], starts: Ints) -> "Points":
+        return cls(tuple(map(read_only, columns)), None, starts, 0)
+
+    @property
+    def groups(self) -> Ints:
+        """Each row's."""
+        return np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+
+    def with_columns(self, columns: Sequence[Floats]) -> "Points":
+        return self._replace(columns=tuple(read_only(column) for column in columns))
+
+    def with_weights(self, weights: Floats) -> "Points":
+        return self._replace(weights=read_only(weights))
+
+    def take(self, rows: Ints) -> "Points":
+        """These rows, which must still be in the order of their groups."""
+        weights = None if self.weights is None else read_only(self.weights[rows])
+        chosen = self.with_columns([column[rows] for column in self.columns])
+        return chosen._replace(weights=weights, starts=rows.searchsorted(self.starts))
+
+    def between(self, first: int, last: int) -> "Points":
+        weights = None if self.weights is None else self.weights[first:last]
+        columns = tuple(column[first:last] for column in self.columns)
+        return Points(columns, weights, self.starts.clip(first, last) - first, self.seed + first)
+
+    def runs(self) -> Iterator[tuple[int, slice]]:
+        """Each group that has rows here, and where they are."""
+        for group in np.flatnonzero(self.starts[1:] > self.starts[:-1]).tolist():
+            yield group, slice(self.starts[group], self.starts[group + 1])
+
+    def per_row(self, values: NDArray[Number]) -> NDArray[Number]:
+        """Each group's entry, repeated for its rows; a lone group's is left to broadcast."""
+        return values if len(values) == 1 else values.repeat(np.diff(self.starts), axis=0)
+
+    def pooled(self) -> "Points":
+        """The same rows as a single group."""
+        return self._replace(starts=self.starts[[0, -1]])
+
+
+View = Callable[[Points], Points]  # Shows a batch through a change of columns, rows or groups.
+
+
+@dataclass(frozen=True)
+class Within:
+    """The view that keeps only the rows between limits, which are per group and column."""
+
+    low: Floats
+    high: Floats
+
+    def __call__(self, points: Points) -> Points:
+        inside = [
+            (x >= points.per_row(low)) & (x <= points.per_row(high))
+            for x, low, high in zip(points.columns, self.low.T, self.high.T, strict=True)
+        ]
+        return points.take(np.flatnonzero(np.all(inside, axis=0)))
+
+
+@dataclass(frozen=True)
+class Chained:
+    """The view that applies others in turn, passing over any that is None."""
+
+    views: Sequence[View | None]
+
+    def __call__(self, points: Points) -> Points:
+        for view in filter(None, self.views):
+            points = view(points)
+        return points
+
+
+def join(batches: Sequence[Points]) -> tuple[Points, Ints]:
+    """As one batch, and each of its rows' place among the batches laid end to end."""
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    starts = np.sum([batch.starts for batch in batches], axis=0)
+    whole = Points.of([*map(np.concatenate, columns)], starts)
+    if weights := [batch.weights for batch in batches if batch.weights is not None]:
+        whole = whole.with_weights(np.concatenate(weights))
+    if len(starts) == 2:
+        return whole, np.arange(starts[-1])
+    order, _ = order_by_label(np.concatenate([batch.groups for batch in batches]), len(starts) - 1)
+    return whole.take(order)._replace(starts=starts), order
+
+
+def joined(batches: Iterator[Points]) -> Iterator[Points]:
+    """The same rows, in batches about eight times as long."""
+    while some := list(itertools.islice(batches, 8)):
+        yield join(some)[0]._replace(seed=some[0].seed) if len(some) > 1 else some[0]
+
+
+def read_only(values: Floats) -> Floats:
+    """Arrow's arrays are read-only; making all of them so spares Numba a second compilation."""
+    view = np.ascontiguousarray(values, dtype=np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+@jit()
+def order_by_label(labels: Ints, count: int) -> tuple[Ints, Ints]:
+    """A stable counting sort: the order of the rows, and where each label's rows start.
+
+    Rows labelled -1 are left out.
+    """
+    starts = np.zeros(count + 1, np.int64)
+    for label in labels:
+        starts[label + 1] += 1
+    starts[0] = 0
+    for label in range(count):
+        starts[label + 1] += starts[label]
+    free = starts.copy()
+    order = np.empty(starts[-1], np.int64)
+    for row, label in enumerate(labels):
+        if label >= 0:
+            order[free[label]] = row
+            free[label] += 1
+    return order, starts

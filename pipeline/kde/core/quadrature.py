@@ -1,0 +1,65 @@
+"""Gauss-Legendre rules, and functions tabulated for compiled loops."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from scipy.special import roots_legendre
+
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.compiled.jit import jit
+
+PANEL = 1.5  # The widest stretch, in bandwidths, that one rule covers.
+
+_PIECE_PLACES = np.array([0.0, 0.25, 0.75, 1.0])
+
+
+@cache
+def gauss_legendre(nodes: int) -> Floats:
+    """Two rows: nodes on [0, 1], and weights that sum to 1."""
+    places, weights = roots_legendre(nodes)
+    return np.array([(places + 1) / 2, weights / 2])
+
+
+def chebyshev_nodes(count: int) -> Floats:
+    """On [0, 1]."""
+    return (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
+
+
+def nodes_for_gaussian(width: float, tolerance: float) -> int:
+    """Nodes that average a Gaussian over `width` standard deviations to within the tolerance."""
+    for n in range(1, 8):
+        derivative = math.prod(range(1, 2 * n, 2))
+        constant = math.factorial(n) ** 4 / ((2 * n + 1) * math.factorial(2 * n) ** 3)
+        if width ** (2 * n) * derivative * constant <= tolerance:
+            return n
+    return 8
+
+
+def nodes_for_corners(tolerance: float) -> int:
+    """With a corner at or just past a panel's end, the error falls only as nodes^-6."""
+    return max(4, math.ceil(1.1 * tolerance ** (-1 / 6)))
+
+
+def integral(function: Callable[[Floats], Floats], ends: Floats) -> Floats:
+    """The integral from 0 to each end. The ends must ascend, in steps that are small for it."""
+    places, weights = gauss_legendre(4)
+    widths = np.diff(ends.ravel(), prepend=0.0)
+    values = function(ends.reshape(-1, 1) - widths[:, None] * places)
+    return np.cumsum(values @ weights * widths).reshape(ends.shape)
+
+
+def tabulate(function: Callable[[Floats], Floats], end: float, pieces: int) -> Floats:
+    """Cubic pieces that follow the function over [0, end], for `look_up`."""
+    values = function((np.arange(pieces)[:, None] + _PIECE_PLACES) * (end / pieces))
+    return np.ascontiguousarray(values @ np.linalg.inv(np.vander(_PIECE_PLACES)).T)
+
+
+@jit(inline=True)
+def look_up(table: Floats, share: float) -> float:
+    """The tabulated function at this share of its range; past the end, its last value."""
+    place = min(share, 1.0) * len(table)
+    piece = np.uint64(min(int(place), len(table) - 1))
+    u = place - piece
+    return ((table[piece, 0] * u + table[piece, 1]) * u + table[piece, 2]) * u + table[piece, 3]

@@ -1,0 +1,1 @@
+"""Choosing the bounds and cells that the user left open."""

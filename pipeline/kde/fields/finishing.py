@@ -1,0 +1,86 @@
+"""Finishing blocks of sums, and gathering what is known of them into a field."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.fields.coarsening import Overview
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fields.modes import ModeFinder
+from pipeline.kde.fields.steps import steps_for
+from pipeline.kde.fields.tiling import Block, Tiling
+from pipeline.kde.fit import Fit
+from pipeline.kde.spaces.grid import Window
+
+
+class Digest(NamedTuple):
+    """The little that is remembered of a block, once it has been written."""
+
+    estimates: Ints
+    integrals: Floats
+    modes: tuple[Ints, Floats]  # The estimate of each mode, and its place.
+    coarse_sums: list[tuple[int, tuple[Window, Floats]]]  # For the estimates with an overview.
+
+
+class Finisher:
+    """Applies the steps to a block, wherever that was summed, and returns its digest."""
+
+    def __init__(
+        self, fit: Fit, tiling: Tiling, overviews: Mapping[int, Overview], has_modes: bool
+    ) -> None:
+        self.tiling, self.overviews, self.steps = tiling, overviews, steps_for(fit)
+        self.cell_means, self.totals, self.find_modes = fit.cell_means, fit.totals, None
+        wanted = fit.settings.described and fit.statistics.quartiles is not None
+        if has_modes and wanted and len(tiling.shape) == 1 and tiling.shape == tiling.grid.size:
+            self.find_modes = ModeFinder.of(fit, tiling.grid)
+
+    def __call__(self, block: Block) -> Digest:
+        for step in self.steps:
+            step(block)
+        integrals = self.tiling.grid.part(block.window).integrals(block.values)
+        modes = self.find_modes(block) if self.find_modes else (block.estimates[:0], integrals[:0])
+        coarse_sums = []
+        for index in np.flatnonzero(np.isin(block.estimates, list(self.overviews))).tolist():
+            estimate = int(block.estimates[index])
+            if sums := self.overviews[estimate].block_sums(block.window, block.values[index]):
+                coarse_sums.append((estimate, sums))
+        return Digest(block.estimates, integrals, modes, coarse_sums)
+
+    def field(
+        self,
+        digests: Sequence[Digest],
+        tiles: Sequence[int],
+        load: Callable[[int], Block],
+        parts: list[dict[str, object]],
+        reason: str,
+    ) -> Field:
+        """Return the field whose blocks had these digests, in the order of their tiles."""
+        integrals, coarse_sums, modes = np.zeros(len(self.totals)), defaultdict(list), None
+        for digest in digests:
+            integrals[digest.estimates] += digest.integrals
+            for estimate, sums in digest.coarse_sums:
+                coarse_sums[estimate].append(sums)
+        if self.find_modes:
+            owners = np.concatenate([np.empty(0, int), *(digest.modes[0] for digest in digests)])
+            places = np.concatenate([np.empty(0), *(digest.modes[1] for digest in digests)])
+            modes = np.append(owners.searchsorted(self.tiling.published), len(places)), places
+        overviews = {
+            estimate: overview.averaged(self.tiling.grid, coarse_sums[estimate])
+            for estimate, overview in self.overviews.items()
+        }
+        mass = integrals / self.totals
+        return Field(
+            self.tiling,
+            tiles,
+            load,
+            self.cell_means,
+            self.totals,
+            mass,
+            modes,
+            overviews,
+            parts,
+            reason,
+        )

@@ -1,0 +1,98 @@
+"""Where a one-column density peaks, ripples aside."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.fields.tiling import Block
+from pipeline.kde.fit import Fit
+from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.transforms.transformation import Transformation
+
+# A peak must rise above the pass to any higher ground by all of these.
+_OF_THE_TOP, _OF_ITSELF, _STANDARD_ERRORS = 0.02, 0.1, 2.5
+_ROUGHNESS = 0.28  # The integral of a kernel's square, times its deviation: much alike for all.
+_BIN_CAUTION = 2.5  # Bins vary independently, so chance makes more peaks among them.
+
+
+@jit(inline=True)
+def _pass(values: Floats, cell: int, step: int) -> float:
+    """The lowest point on the way to higher ground; 0 if there is none. Of equals, the last
+    wins."""
+    lowest, at = values[cell], cell + step
+    while 0 <= at < len(values):
+        if values[at] > values[cell] or (values[at] == values[cell] and step > 0):
+            return lowest
+        lowest, at = min(lowest, values[at]), at + step
+    return 0.0
+
+
+@jit()
+def _mark_modes(curves: Floats, noise: Floats, closed: Flags) -> Flags:
+    """Mark the cells where each curve peaks.
+
+    The density times `noise`, which is per curve and either per cell or for all cells, is its
+    sampling variance. An end can hold a peak only if it is `closed`, with nothing beyond it.
+    """
+    last = curves.shape[1] - 1
+    modes = np.zeros(curves.shape, np.bool_)
+    for k in range(len(curves)):
+        values = np.minimum(curves[k], 1e300)
+        top = values.max()
+        for cell in range(1 - closed[k, 0], last + closed[k, 1]):
+            value = values[cell]
+            if value <= _OF_THE_TOP * top or value < max(
+                values[max(cell - 1, 0)], values[min(cell + 1, last)]
+            ):
+                continue
+            saddle = max(_pass(values, cell, -1), _pass(values, cell, 1))
+            variance = noise[k, min(cell, noise.shape[1] - 1)] * (value + saddle)
+            # A rise of a quarter of the top is no ripple, however few the rows.
+            chance = min(_STANDARD_ERRORS * math.sqrt(variance), top / 4)
+            modes[k, cell] = value - saddle > max(_OF_THE_TOP * top, _OF_ITSELF * value, chance)
+    return modes
+
+
+@dataclass(frozen=True)
+class ModeFinder:
+    """Finds the modes in blocks that span a one-column grid. Its arrays are per estimate."""
+
+    grid: Grid
+    transform: Transformation | None
+    groups: Ints
+    widths: Floats | None  # Of the kernel, in its own units, as a bin of the same variance.
+    least_width: float
+    row_share: Floats  # What one row adds to the curve's integral.
+    closed: Flags
+
+    @classmethod
+    def of(cls, fit: Fit, grid: Grid) -> "ModeFinder":
+        moments, transform, groups = fit.moments, fit.statistics.transform, fit.group_of
+        low, high = grid.bounds[0]
+        least, most = transform.domain[:, 0] if transform else (-np.inf, np.inf)
+        closed = [low <= np.maximum(least, moments.min), high >= np.minimum(most, moments.max)]
+        widths, least_width = None, grid.cell[0] / _BIN_CAUTION
+        if fit.smoothings:
+            widths = fit.bandwidth * (fit.settings.kernel.deviation / _ROUGHNESS)
+            least_width = grid.cell[0] if fit.cell_means else 0.0
+        row_share = fit.totals / moments.effective_rows.clip(1e-300)[groups]
+        bent = transform if transform and transform.transformed else None
+        return cls(
+            grid, bent, groups, widths, least_width, row_share[:, None], np.hstack(closed)[groups]
+        )
+
+    def __call__(self, block: Block) -> tuple[Ints, Floats]:
+        """Return the estimate that each mode belongs to, and the mode's place."""
+        centres, estimates = self.grid.centres(0), block.estimates
+        width = np.full((1, 1), self.least_width)
+        if self.widths is not None:
+            slopes = np.ones(1)
+            if self.transform:
+                _, slopes = self.transform.of(self.groups[estimates]).along(0, centres)
+            width = np.maximum(self.widths[estimates] / np.clip(slopes, 1e-100, 1e100), width)
+        noise = self.row_share[estimates] / width
+        curves, cells = _mark_modes(block.values, noise, self.closed[estimates]).nonzero()
+        return estimates[curves], centres[cells]

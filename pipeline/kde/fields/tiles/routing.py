@@ -1,0 +1,78 @@
+"""Which tiles each row reaches."""
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.core.points import Points
+from pipeline.kde.fields.summand import Summand
+from pipeline.kde.fields.tiling import Tiling
+
+
+@jit()
+def _locate(
+    low: Floats,
+    high: Floats,
+    origin: float,
+    side: float,
+    count: int,
+    length: float,
+    period: float,
+    out: Ints,
+) -> None:
+    """The first tile along one axis and how many follow, going on from the last to the first.
+
+    `length` is the grid's own, which may be less than that of its tiles.
+    """
+    for i in range(len(low)):
+        start, width = low[i] - origin, high[i] - low[i]
+        if period:
+            start -= period * np.floor(start / period)
+            start -= period * (start > length)
+        first = min(max(np.floor(start / side), 0.0), count - 1)
+        last = (
+            min(max(np.floor((start + width) / side), -1.0), count - 1) if start <= length else -1
+        )
+        if period and start + width >= period:
+            last = count + np.floor((start + width - period) / side)
+        out[0, i], out[1, i] = first, min(max(last - first + 1, 0), count)
+
+
+@jit()
+def _pair_up(blocks: Ints, reached: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """`reached` always has three axes."""
+    total = 0
+    for i in range(len(blocks)):
+        total += reached[0, 1, i] * reached[1, 1, i] * reached[2, 1, i]
+    tiles, rows, done = np.empty(total, np.int64), np.empty(total, np.int64), 0
+    for i in range(len(blocks)):
+        for a in range(reached[0, 0, i], reached[0, 0, i] + reached[0, 1, i]):
+            plane = blocks[i] * counts[0] + a - counts[0] * (a >= counts[0])
+            for b in range(reached[1, 0, i], reached[1, 0, i] + reached[1, 1, i]):
+                for c in range(reached[2, 0, i], reached[2, 0, i] + reached[2, 1, i]):
+                    tiles[done], rows[done] = (plane * counts[1] + b) * counts[2] + c, i
+                    done += 1
+    return tiles, rows
+
+
+def route(points: Points, summand: Summand, tiling: Tiling) -> tuple[Ints, Ints]:
+    """Pairs of a tile and a row that reaches it."""
+    grid, rows = tiling.grid, int(points.starts[-1])
+    places = tiling.groups.searchsorted(np.arange(len(points.starts) - 1))
+    blocks = (places // tiling.block).repeat(np.diff(points.starts))
+    if tiling.shape == grid.size:
+        return blocks, np.arange(rows)
+    reached = np.zeros((3, 2, rows), np.int64)
+    reached[:, 1] = 1
+    for axis, (low, high) in enumerate(summand.spans(points)):
+        _locate(
+            np.ascontiguousarray(low),
+            np.ascontiguousarray(high),
+            grid.low[axis],
+            grid.cell[axis] * tiling.shape[axis],
+            tiling.counts[axis + 1],
+            grid.high[axis] - grid.low[axis],
+            grid.space.period(axis),
+            reached[axis],
+        )
+    return _pair_up(blocks, reached, np.array([*tiling.counts[1:], 1, 1][:3]))

@@ -1,0 +1,21 @@
+"""What the lattice methods need of the Gaussian, beyond its profile."""
+
+import math
+
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.kernels.compiled_profiles import value_at
+from pipeline.kde.kernels.profiles import gaussian
+
+_PROFILE = gaussian.index
+
+
+@jit(inline=True)
+def bell(z: float) -> float:
+    """The standard normal density."""
+    return value_at(_PROFILE, z * z) * (1 / math.sqrt(2 * math.pi))
+
+
+@jit(inline=True)
+def share_below(z: float) -> float:
+    """The standard normal distribution function."""
+    return 0.5 * math.erfc(-z / math.sqrt(2))

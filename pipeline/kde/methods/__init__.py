@@ -1,1 +1,0 @@
-"""The ways to evaluate a kernel sum on a grid."""

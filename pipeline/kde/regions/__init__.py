@@ -1,1 +1,0 @@
-"""The mass of a grid inside polygons."""

@@ -1,0 +1,157 @@
+"""Seeded draws from the estimate: a row chosen by weight, moved by a draw from the kernel."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.errors import ConfigError
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.core.points import Points, order_by_label
+from pipeline.kde.core.reduction import Reduction, Scanner
+from pipeline.kde.fit import Fit
+from pipeline.kde.kernels.kernel import Kernel, outer_radius
+from pipeline.kde.spaces.great_circles import wrap_longitude
+from pipeline.kde.spaces.images import fold
+from pipeline.kde.spaces.smoothing import Smoothing
+
+MAX_VALUES = 1 << 27  # Draws times columns, over all groups. They are held in memory.
+
+_RADII = 1 << 14  # Steps in the table of distances; its distribution is then good to 1e-6.
+
+
+class _Picks(NamedTuple):
+    groups: Ints
+    ranks: Floats
+    rows: Floats
+
+
+@jit()
+def _rows_at(marks: Floats, ends: Floats) -> Ints:
+    """The row in which each mark falls. Both ascend."""
+    rows, row = np.empty(len(marks), np.int64), 0
+    for k, mark in enumerate(marks):
+        while row < len(ends) - 1 and ends[row] <= mark:
+            row += 1
+        rows[k] = row
+    return rows
+
+
+@dataclass(frozen=True)
+class _PickRows(Reduction[list[_Picks]]):
+    """Each row is picked a Poisson number of times, in proportion to its weight, and each pick gets
+    a random rank. Batches need not know of each other, and a group's lowest ranks are independent
+    draws with replacement."""
+
+    rate: Floats  # Per group: expected picks for each unit of weight.
+    seed: tuple[int, ...]
+
+    def start(self) -> list[_Picks]:
+        return []
+
+    def add(self, state: list[_Picks], points: Points) -> None:
+        rows = int(points.starts[-1])
+        weights = np.ones(rows) if points.weights is None else points.weights
+        expected = np.cumsum(weights * points.per_row(self.rate))
+        rng = np.random.default_rng([*self.seed, points.seed])
+        if rows:
+            marks = np.sort(rng.random(rng.poisson(expected[-1]))) * expected[-1]
+            picked = _rows_at(marks, expected)
+            groups = points._replace(starts=picked.searchsorted(points.starts)).groups
+            state.append(
+                _Picks(
+                    groups,
+                    rng.random(len(picked)),
+                    np.column_stack([c.take(picked) for c in points.columns]),
+                )
+            )
+
+    def merge(self, first: list[_Picks], second: list[_Picks]) -> list[_Picks]:
+        return first + second
+
+
+def check_draws(count: int, groups: int, columns: int) -> None:
+    if count * groups * columns > MAX_VALUES:
+        raise ConfigError(
+            f"{count:,} draws of {columns} column(s) for {groups:,} group(s) is past the limit of "
+            f"{MAX_VALUES:,} values. Lower sample.rows."
+        )
+
+
+def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
+    """`count` points for each estimate that has rows: by estimate, draw and column."""
+    moments, transform = fit.moments, fit.statistics.transform
+    present = moments.groups
+    check_draws(count, len(present) * len(fit.smoothings), fit.smoothing.kernel.dimensions)
+    rate = (count + 7 * np.sqrt(count) + 25) / np.where(moments.present, moments.weight, np.inf)
+    for attempt in range(1, 100):  # Too few picks happen about once in 1e11 groups.
+        parts = scanner.scan("Sampling", _PickRows(rate * attempt, (seed, attempt)))
+        groups, ranks, rows = (np.concatenate(field) for field in zip(*parts, strict=True))
+        by_rank = ranks.argsort()
+        order, starts = order_by_label(groups.take(by_rank), len(rate))
+        if (np.diff(starts)[present] >= count).all():
+            break
+    centres = rows.take(by_rank.take(order.take(starts[present, None] + np.arange(count))), axis=0)
+
+    centres = transform.forward(centres, present) if transform else centres
+    rng = np.random.default_rng([seed, 0])
+    draws = np.stack([_scatter(centres, each, present, rng) for each in fit.smoothings], axis=1)
+    if transform:
+        low, high = (limit[present, None, None] for limit in transform.limits)
+        draws = transform.inverse(fold(draws, low, high), present)
+    return draws.reshape(len(present) * len(fit.smoothings), *centres.shape[1:])
+
+
+def _scatter(
+    centres: Floats, smoothing: Smoothing, present: Ints, rng: np.random.Generator
+) -> Floats:
+    if smoothing.space.geographic:
+        centres = centres.copy()
+        for own, h in zip(centres, np.radians(smoothing.h[present, 1]), strict=True):
+            own[:] = _travel(
+                own, h * _distances(smoothing.kernel, rng.random(centres.shape[1:2]), h), rng
+            )
+        return centres
+    noise = _unit_noise(smoothing.kernel, centres.shape, rng)
+    if smoothing.correlation is None:
+        return centres + noise * smoothing.h[present, None]
+    return centres + noise @ smoothing.root[present].transpose(0, 2, 1)
+
+
+def _distances(kernel: Kernel, shares: Floats, arc_h: float | None = None) -> Floats:
+    """The distances, in bandwidths, that hold these shares of the mass."""
+    end = outer_radius(kernel.profile, kernel.dimensions)
+    edges = np.linspace(0, end if arc_h is None else min(end, np.pi / arc_h), _RADII + 1)
+    r = (edges[1:] + edges[:-1]) / 2
+    shell = np.log(r if arc_h is None else np.sin(r * arc_h)) * (
+        kernel.dimensions - 1
+    ) + kernel.profile.log_at(r)
+    mass = np.concatenate([[0], np.exp(shell - shell.max()).cumsum()])
+    return np.interp(shares * mass[-1], mass, edges)
+
+
+def _unit_noise(kernel: Kernel, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    if kernel.is_gaussian and kernel.factors:
+        return rng.standard_normal(shape)
+    if kernel.factors:
+        return _distances(kernel.along_axis, rng.random(shape)) * rng.choice([-1.0, 1.0], shape)
+    # Any distribution that depends only on the norm gives directions spread as that norm needs.
+    direction, norm = {
+        "euclidean": (rng.normal, 2),
+        "manhattan": (rng.laplace, 1),
+        "chebyshev": (lambda size: rng.uniform(-1, 1, size), np.inf),
+    }[kernel.metric]
+    noise: Floats = direction(size=shape)  # type: ignore[operator]
+    noise /= np.linalg.norm(noise, norm, axis=-1, keepdims=True)
+    return noise * _distances(kernel, rng.random((*shape[:-1], 1)))
+
+
+def _travel(places: Floats, angle: Floats, rng: np.random.Generator) -> Floats:
+    """Go so far from each (lon, lat), on a random bearing."""
+    lat, bearing = np.radians(places[:, 1]), rng.uniform(0, 2 * np.pi, len(places))
+    north, east = np.sin(angle) * np.cos(bearing), np.sin(angle) * np.sin(bearing)
+    outward = np.cos(angle) * np.cos(lat) - north * np.sin(lat)
+    upward = np.cos(angle) * np.sin(lat) + north * np.cos(lat)
+    lon = wrap_longitude(places[:, 0] + np.degrees(np.arctan2(east, outward)))
+    return np.column_stack([lon, np.degrees(np.arctan2(upward, np.hypot(outward, east)))])

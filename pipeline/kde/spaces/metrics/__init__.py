@@ -1,0 +1,1 @@
+"""Distances between points, and a tree for finding the near ones."""

@@ -1,0 +1,1 @@
+"""Changes of variable that are applied to a column before its kernels are summed."""

@@ -1,0 +1,1 @@
+"""The statistics of the rows, and the plan of scans that finds them."""

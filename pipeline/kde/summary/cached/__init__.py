@@ -1,0 +1,1 @@
+"""The same statistics for an incremental run, from states that are stored for each file."""

@@ -1,0 +1,189 @@
+"""Repeatable samples of values, which guide the search for exact quantiles."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.reduction import Reduction
+
+_BLOCK = 512
+
+
+class Draws(NamedTuple):
+    """Sampled values from several slots: slot `slots[k]` has the next `counts[k]` of them.
+
+    With weights, `stands_for` is the weight of the rows that a draw represents; it is negative for
+    a row that was certain to be drawn, which adds no uncertainty. Without weights it is empty.
+    """
+
+    values: Floats
+    stands_for: Floats
+    slots: Ints
+    counts: Ints
+
+
+class SortedDraws(NamedTuple):
+    """Slot s has the ascending values `starts[s]:starts[s + 1]`."""
+
+    values: Floats
+    stands_for: Floats
+    starts: Ints
+
+    def of(self, slot: int) -> tuple[Floats, Floats | None]:
+        """One slot's values and, if rows have weights, the weight that each stands for."""
+        run = slice(self.starts[slot], self.starts[slot + 1])
+        return self.values[run], np.abs(self.stands_for[run]) if len(self.stands_for) else None
+
+
+@jit(inline=True)
+def _uniform(counter: int) -> float:
+    """A hash of the counter, spread over [0, 1): the SplitMix64 finaliser."""
+    bits = np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(bits >> np.uint64(11)) * 2.0**-53
+
+
+@jit(inline=True)
+def _draw_evenly(values: Floats, rate: float, salt: int, drawn: Floats) -> int:
+    """One draw from a random place in each stretch of 1 / rate rows."""
+    stretches, per_rate = math.ceil(len(values) * rate), 1 / rate
+    for k in range(stretches):
+        row = int((k + _uniform(salt + k)) * per_rate) if rate < 1 else k
+        drawn[k] = values[np.uint64(min(row, len(values) - 1))]
+    past_the_end = stretches - 1 + _uniform(salt + stretches - 1) >= len(values) * rate
+    return stretches - int(rate < 1 and past_the_end)
+
+
+@jit(inline=True)
+def _draw_by_weight(
+    values: Floats,
+    weights: Floats,
+    rate: float,
+    typical: float,
+    salt: int,
+    drawn: Floats,
+    stands_for: Floats,
+) -> int:
+    """Each row by its own chance, half of which follows its weight."""
+    least, per_weight, total = (1.0 if rate >= 1 else rate / 2), rate / 2 / typical, 0
+    lucky, rows = np.empty(_BLOCK, np.bool_), np.empty(_BLOCK, np.uint64)
+    for first in range(0, len(values), _BLOCK):
+        count, found = min(_BLOCK, len(values) - first), 0
+        for k in range(count):
+            lucky[k] = (
+                _uniform(salt + first + k) < least + per_weight * weights[np.uint64(first + k)]
+            )
+        for k in range(count):  # With no branch to mispredict.
+            rows[np.uint64(found)] = first + k
+            found += lucky[k]
+        for row in rows[:found]:
+            chance = least + per_weight * weights[row]
+            drawn[total] = values[row]
+            stands_for[total] = weights[row] / chance if chance < 1 else -weights[row]
+            total += 1
+    return total
+
+
+@jit(reorder=True)
+def _mean(values: Floats) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += values[k]
+    return total / len(values)
+
+
+@jit()
+def thin(
+    values: Floats,
+    weights: Floats | None,
+    starts: Ints,
+    rates: Floats,
+    typical_weights: Floats,
+    seed: int,
+    first_slot: int,
+) -> Draws:
+    """Sample each slot's values at its rate; a rate of 1 keeps them all.
+
+    Where the typical weight is 0, the mean weight in this batch serves.
+    """
+    room = len(values)
+    if weights is None:
+        room = min(room, int(room * rates.max()) + len(rates) + 1)
+    drawn, stands_for = np.empty(room), np.empty(0 if weights is None else room)
+    counts, total = np.zeros(len(rates), np.int64), 0
+    for slot in range(len(starts) - 1):
+        begin, end, rate = starts[slot], starts[slot + 1], min(rates[slot], 1.0)
+        if begin == end:
+            continue
+        own, salt = values[begin:end], (seed << 24) + begin
+        if weights is None:
+            counts[slot] = _draw_evenly(own, rate, salt, drawn[total:])
+        else:
+            typical = typical_weights[slot] or _mean(weights[begin:end])
+            counts[slot] = _draw_by_weight(
+                own, weights[begin:end], rate, typical, salt, drawn[total:], stands_for[total:]
+            )
+        total += counts[slot]
+    slots = np.flatnonzero(counts)
+    return Draws(drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots])
+
+
+@jit()
+def _file_under_slots(
+    source: Floats | Ints, slots: Ints, counts: Ints, free: Ints, target: Floats
+) -> None:
+    done = 0
+    for k, slot in enumerate(slots):
+        for i in range(counts[k]):
+            target[free[slot] + i] = source[done + i]
+        free[slot] += counts[k]
+        done += counts[k]
+
+
+def sort_draws(parts: Sequence[Draws], slots: int) -> SortedDraws:
+    starts = np.zeros(slots + 1, np.int64)
+    for part in parts:
+        starts[part.slots + 1] += part.counts
+    starts = starts.cumsum()
+    values, stands_for = np.empty(starts[-1]), np.empty(sum(len(p.stands_for) for p in parts))
+    for field, target in enumerate((values, stands_for)):
+        free = starts.copy()
+        for part in parts if len(target) else ():
+            _file_under_slots(part[field], part.slots, part.counts, free, target)
+    for slot in (starts[1:] - starts[:-1] > 1).nonzero()[0]:
+        run = slice(starts[slot], starts[slot + 1])
+        if len(stands_for):
+            ascending = values[run].argsort()
+            values[run], stands_for[run] = values[run][ascending], stands_for[run][ascending]
+        else:
+            values[run].sort()
+    return SortedDraws(values, stands_for, starts)
+
+
+@dataclass(frozen=True)
+class DrawSample(Reduction[list[Draws]]):
+    """The reduction that samples every column; column c of group g is slot `c * groups + g`."""
+
+    rates: Floats  # Per group.
+
+    def start(self) -> list[Draws]:
+        return []
+
+    def add(self, state: list[Draws], points: Points) -> None:
+        groups, unknown = len(self.rates), np.zeros(len(self.rates))
+        state.extend(
+            thin(
+                values, points.weights, points.starts, self.rates, unknown, points.seed, c * groups
+            )
+            for c, values in enumerate(points.columns)
+        )
+
+    def merge(self, first: list[Draws], second: list[Draws]) -> list[Draws]:
+        return first + second

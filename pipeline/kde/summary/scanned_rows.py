@@ -1,0 +1,135 @@
+"""Statistics from fresh scans of the rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.core.points import Chained, Within
+from pipeline.kde.core.reduction import Combined, PooledScanner, Reduction, ViewedScanner
+from pipeline.kde.settings import Settings
+from pipeline.kde.summary.reductions.correlation import CountProducts
+from pipeline.kde.summary.reductions.moments import CountMoments, Moments
+from pipeline.kde.summary.reductions.outliers import CountOutliers, outliers_among
+from pipeline.kde.summary.reductions.quantiles import QuantileSearch, sample_rates
+from pipeline.kde.summary.reductions.sample import DrawSample, sort_draws
+from pipeline.kde.summary.source import EarlySums, Findings, RowSource, SumsOffer
+from pipeline.kde.summary.statistics import QUARTILES, Statistics
+
+
+class ScannedRows(RowSource):
+    def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
+        groups, axes, grid = len(self.scanner.group_rows), len(settings.names), settings.grid
+        locating, sampling, counting = None, None, CountMoments(groups, axes)
+        # The picture of one column shows a histogram of the sample.
+        if settings.wants_quartiles or (grid and (grid.bounds is None or axes == 1)):
+            locating = settings.space.locating(groups)
+            sampling = None if locating else DrawSample(self._rates(settings))
+        counted, located, draws, transformed, summed = self.scanner.scan(
+            "Reading rows",
+            Combined(counting, locating, sampling, self._kernel_moments(settings, counting), sums),
+        )
+        statistics = Statistics.of(settings, Moments(counted, settings.weights_are_counts), located)
+        statistics = _with_kernel_moments(statistics, transformed)
+        if sampling:
+            statistics = replace(statistics, sample=sort_draws(draws, groups * axes))
+        return statistics, EarlySums(sums, summed) if sums else None
+
+    def measure_in_frame(self, statistics: Statistics) -> Statistics:
+        settings, weight = statistics.settings, statistics.moments.weight
+        locating, columns = settings.space.locating(len(weight)), settings.frame_columns
+        assert locating is not None and statistics.located is not None
+        frame = locating.frame(locating.centres(statistics.located, weight))
+        counting, sampling = CountMoments(len(weight), columns), DrawSample(self._rates(settings))
+        counted, draws, transformed = self.scanner.scan(
+            "Measuring the spread",
+            Combined(counting, sampling, self._kernel_moments(settings, counting), view=frame),
+        )
+        moments, sample = (
+            Moments(counted, settings.weights_are_counts),
+            sort_draws(draws, len(weight) * columns),
+        )
+        statistics = replace(statistics, frame=frame, frame_moments=moments, sample=sample)
+        return _with_kernel_moments(statistics, transformed)
+
+    def products(self, statistics: Statistics) -> Floats:
+        scanner = ViewedScanner(self.scanner, statistics.kernel_view)
+        return scanner.scan("Correlating columns", CountProducts(statistics.mean))
+
+    def find_quartiles(self, statistics: Statistics, offer: SumsOffer | None) -> Findings:
+        search, axes = self._search(statistics, QUARTILES), statistics.axes
+        described, sums, counting = statistics.settings.described, None, None
+        if not search.done:
+            sums = offer(statistics, search) if offer else None
+            if described:
+                counting = CountOutliers(*(ends[:, :axes] for ends in search.brackets()))
+        tally, summed = self._finish(search, statistics, counting, sums)
+        quartiles, outliers = search.result.quantiles()[:, :axes], None
+        if described and statistics.sample and statistics.sample_is_whole:
+            outliers = outliers_among(statistics.sample, quartiles)
+        elif described:
+            outliers = counting.read(tally, quartiles) if counting else None
+            if outliers is None:  # A fence lies outside the brackets that the scan allowed for.
+                counting = CountOutliers(quartiles, quartiles)
+                in_frame = ViewedScanner(self.scanner, statistics.frame)
+                outliers = counting.read(in_frame.scan("Counting outliers", counting), quartiles)
+        statistics = replace(statistics, quartile_ranks=search.result, outliers=outliers)
+        return statistics, EarlySums(sums, summed) if sums else None
+
+    def rows_at_shares(self, statistics: Statistics, shares: Sequence[float]) -> Floats:
+        search = self._search(statistics, shares, interpolated=False)
+        self._finish(search, statistics)
+        return search.result.quantiles()
+
+    def moments_within(self, statistics: Statistics, low: Floats, high: Floats) -> Moments:
+        scanner = ViewedScanner(self.scanner, Chained((statistics.kernel_view, Within(low, high))))
+        state = scanner.scan("Measuring the spread without strays", CountMoments(*low.shape))
+        return Moments(state, statistics.settings.weights_are_counts)
+
+    def _as_one_group(self) -> RowSource:
+        return ScannedRows(PooledScanner(self.scanner))
+
+    def _rates(self, settings: Settings) -> Floats:
+        return sample_rates(self.scanner.group_rows, settings.frame_columns)
+
+    def _kernel_moments(self, settings: Settings, counting: CountMoments) -> Combined | None:
+        """Return the reduction for the moments of the transformed rows, if they differ."""
+        transform = settings.given_transform(counting.groups)
+        return Combined(counting, view=transform) if transform and transform.transformed else None
+
+    def _search(
+        self, statistics: Statistics, shares: Sequence[float], interpolated: bool = True
+    ) -> QuantileSearch:
+        assert statistics.sample is not None
+        rates = self._rates(statistics.settings)
+        return QuantileSearch(
+            shares, statistics.frame_moments, statistics.sample, rates, interpolated
+        )
+
+    def _finish(
+        self,
+        search: QuantileSearch,
+        statistics: Statistics,
+        framed: Reduction[Any] | None = None,
+        sums: Reduction[Any] | None = None,
+    ) -> list[Any]:
+        """Scan until the search is done, and return the states of two more reductions.
+
+        Those share the first of the scans. One sees the frame's columns, and one the coordinates.
+        """
+        states: list[Any] = []
+        while not search.done:
+            sift = search.next_scan()
+            (sifted, seen), summed = self.scanner.scan(
+                "Finding quantiles and summing kernels" if sums else "Finding quantiles",
+                Combined(Combined(sift, framed, view=statistics.frame), sums),
+            )
+            search.absorb(sift, sifted)
+            states, framed, sums = states or [seen, summed], None, None
+        return states or [None, None]
+
+
+def _with_kernel_moments(statistics: Statistics, transformed: list[Floats] | None) -> Statistics:
+    counts = statistics.settings.weights_are_counts
+    moments = Moments(transformed[0], counts) if transformed else statistics.frame_moments
+    return statistics.with_kernel_moments(moments)

@@ -1,0 +1,65 @@
+"""Where statistics come from: fresh scans of the rows, or what an incremental run has stored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.core.reduction import Reduction, Scanner
+from pipeline.kde.settings import Settings
+from pipeline.kde.summary.reductions.moments import Moments
+from pipeline.kde.summary.reductions.quantiles import QuantileSearch
+from pipeline.kde.summary.statistics import Statistics
+
+
+class EarlySums(NamedTuple):
+    """Sums for the grid that shared a scan with the statistics, and so need none of their own."""
+
+    reduction: Reduction[Any]
+    state: Any
+
+
+# Given the brackets that the quartiles lie in, it offers sums that suit any quartiles in them.
+SumsOffer = Callable[[Statistics, QuantileSearch], Reduction[Any] | None]
+Findings = tuple[Statistics, EarlySums | None]
+
+
+class RowSource(ABC):
+    """Each method may read rows. A source that reads none of them passes over the sums offered."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self.scanner = scanner  # For the work that needs the rows themselves.
+        self.statistics: Statistics | None = None  # Kept only by a `pooled` source, to share them.
+
+    @abstractmethod
+    def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
+        """Find the moments, and with them either a sample or what leads to a frame."""
+
+    @abstractmethod
+    def measure_in_frame(self, statistics: Statistics) -> Statistics:
+        """Add the frame, with the moments and a sample of its columns."""
+
+    @abstractmethod
+    def products(self, statistics: Statistics) -> Floats:
+        """Return the weighted products of the columns' deviations, in the kernel's units."""
+
+    @abstractmethod
+    def find_quartiles(self, statistics: Statistics, offer: SumsOffer | None) -> Findings:
+        """Add the exact quartiles and, if they are wanted, the number of outliers."""
+
+    @abstractmethod
+    def rows_at_shares(self, statistics: Statistics, shares: Sequence[float]) -> Floats:
+        """Return, per group and column, the value of the row at each share of the weight."""
+
+    @abstractmethod
+    def moments_within(self, statistics: Statistics, low: Floats, high: Floats) -> Moments:
+        """Return the moments of the rows that lie between limits, all in the kernel's units."""
+
+    @cached_property
+    def pooled(self) -> "RowSource":
+        """The same rows as one group."""
+        return self._as_one_group()
+
+    @abstractmethod
+    def _as_one_group(self) -> "RowSource": ...

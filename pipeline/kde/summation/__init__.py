@@ -1,0 +1,1 @@
+"""Summing kernels on a grid: the problem, the methods that solve it, and the planner."""

@@ -1,0 +1,165 @@
+"""Weighted points that stand in for the rows in any Gaussian sum, down to some bandwidth.
+
+Interpolating a kernel between the nodes of a lattice is the same as moving each row's weight onto
+those nodes with Lagrange's weights, some of them negative. So where rows outnumber the nodes round
+them, the nodes take their place. A point on a node stays as it is, so doing it again adds no error.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.core.points import Points, order_by_label, read_only
+from pipeline.kde.spaces.transforms.transformation import Transformation
+from pipeline.kde.summary.cached.cache import (
+    Cache,
+    StoredReduction,
+    Tables,
+    by_group,
+    lasting_parameters,
+)
+from pipeline.kde.summary.statistics import Statistics
+from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
+from pipeline.kde.summation.shared.spline import lagrange_pieces
+from pipeline.kde.summation.shared.spread import spreader
+from pipeline.kde.summation.sphere.antipode import corner_matters
+
+MAX_ROWS = 1 << 22  # Where no nodes can stand in, the rows themselves are kept up to this many.
+
+_ORDER = 8
+_ERROR = 0.113  # Times (step / h)^8: the interpolation's remainder, with the Gaussian's derivative.
+_TILE = (256, 32, 16)  # Intervals along each axis, by dimension.
+_WORTH_TIDYING = (1 << 10, 1 << 18, 1 << 18)  # Entries. Fewer seldom crowd many tiles.
+_SHRINKING = (2.5, 1.3, 1.25)  # The bandwidth may fall by this much before the step must.
+
+
+@dataclass(frozen=True)
+class Coreset(StoredReduction):
+    """Fields: the group, the weight, and the columns in the kernel's units."""
+
+    step: Floats  # Per group and axis; 0 keeps the rows themselves.
+    transform: Transformation | None
+
+    def tables_of(self, points: Points) -> Tables:
+        columns = (self.transform(points) if self.transform else points).columns
+        weights = np.ones(len(columns[0])) if points.weights is None else points.weights
+        return [np.array([points.groups, weights, *columns])]
+
+    def compact(self, tables: Tables) -> Tables:
+        (table,), axes = tables, self.step.shape[1]
+        side = _TILE[axes - 1]
+        if not self.step.all() or table.shape[1] <= _WORTH_TIDYING[axes - 1]:
+            return tables
+        step = self.step[table[0].astype(np.int64)].T if len(self.step) > 1 else self.step.T
+        corners = np.floor(table[2:] / (step * side))
+        labels, firsts = _label_tiles(table[0], corners)
+        # Far from 0, the nodes would not be evenly spaced.
+        crowded = (np.bincount(labels) > 1.2 * side**axes) & (
+            np.abs(corners[:, firsts]) < 2.0**40
+        ).all(axis=0)
+        if not crowded.any():
+            return tables
+        numbers = (crowded.cumsum() * crowded - 1)[labels]
+        order, starts = order_by_label(numbers, int(crowded.sum()))
+        groups = table[0, firsts[crowded]]
+        steps = self.step[groups.astype(np.int64)]
+        nodes = _spread(
+            table.take(order, axis=1), starts, corners[:, firsts[crowded]].T * side, steps, groups
+        )
+        return [np.concatenate([table[:, numbers < 0], nodes], axis=1)]
+
+
+def _label_tiles(groups: Floats, corners: Floats) -> tuple[Ints, Ints]:
+    """Each entry's tile, and one entry of each tile."""
+    labels = groups.astype(np.int64)
+    for corner in corners:
+        low, span = corner.min(), np.ptp(corner) + 1
+        if span * (labels.max() + 1) > 8 * len(labels):
+            corner, low = np.unique(corner, return_inverse=True)[1], 0
+            labels = np.unique(labels * len(labels) + corner, return_inverse=True)[1]
+        else:
+            labels = labels * int(span) + (corner - low).astype(np.int64)
+    firsts = np.zeros(labels.max() + 1, np.int64)
+    firsts[labels] = np.arange(len(labels))
+    return labels, firsts
+
+
+def _spread(table: Floats, starts: Ints, corners: Floats, steps: Floats, groups: Floats) -> Floats:
+    """Each tile is a group to the spreading loop, with an interval to spare on either side."""
+    tiles, axes = steps.shape
+    intervals, origin = _TILE[axes - 1] + 2, corners - 1
+    width = intervals + _ORDER - 1
+    size = width**axes * (_ORDER if axes == 1 else 1)
+    sums = np.zeros((tiles, size))
+    spreader(lagrange_pieces(tuple(range(1 - _ORDER // 2, _ORDER // 2 + 1))))(
+        tuple(map(read_only, table[2:])),
+        read_only(table[1]),
+        starts,
+        origin * steps,
+        steps,
+        np.full((tiles, axes), intervals),
+        np.zeros(axes),
+        np.arange(tiles + 1) * size,
+        sums.ravel(),
+    )
+    if axes == 1:  # Each interval has kept its own share of its nodes.
+        shares, sums = sums.reshape(tiles, width, _ORDER), np.zeros((tiles, width))
+        for k in range(_ORDER):
+            sums[:, k:] += shares[:, : width - k, k]
+    tile, node = (np.abs(sums) > 1e-14 * np.abs(sums).max(axis=1, keepdims=True)).nonzero()
+    places = np.array(np.unravel_index(node, (width,) * axes)) - (_ORDER // 2 - 1) + origin[tile].T
+    return np.vstack([groups[tile], sums[tile, node], places * steps[tile].T])
+
+
+def _widest_step(problems: Sequence[Problem], shape: tuple[int, ...]) -> Floats:
+    """Return the step for an eighth of the tolerance, or 0 where the kernel is not smooth."""
+    if not problems or not problems[0].kernel.is_gaussian:
+        return np.zeros(shape)
+    tolerance, on_sphere = problems[0].tolerance, problems[0].grid.space.geographic
+    h = np.min([problem.smoothing.thinnest for problem in problems], axis=0)
+    widest = np.radians(np.max([problem.bandwidth for problem in problems]))
+    if tolerance < 2 * FINEST_LATTICE or (on_sphere and corner_matters(widest, tolerance / 8)):
+        return np.zeros(shape)
+    return np.asarray(h * min((tolerance / 8 / h.shape[1] / _ERROR) ** (1 / _ORDER), 0.4))
+
+
+def cached_coreset(
+    cache: Cache, statistics: Statistics, problems: Sequence[Problem]
+) -> Points | None:
+    """Return points to sum in place of the rows, or None if that takes too many of the rows."""
+    moments, name = statistics.moments, "points that stand for the rows"
+    widest = _widest_step(problems, moments.mean.shape)
+    if not widest.all() and moments.rows.sum() > MAX_ROWS:
+        return None
+    # With three bits to a step, every node's place is exact.
+    fraction, power = np.frexp(widest / _SHRINKING[widest.shape[1] - 1])
+    step = lasting_parameters(
+        cache,
+        name,
+        np.ldexp(np.floor(fraction * 8) / 8, power),
+        lambda stored: np.all((stored <= widest) & (stored >= widest / 8), axis=1),
+        moments.present,
+    )
+    table = by_group(cache.reduce(name, Coreset(step, statistics.transform))[0])
+    columns = list(table[2:])
+    if statistics.settings.space.geographic and (past_pole := np.abs(columns[1]) > 90).any():
+        lon, lat = columns
+        columns = [lon + 180 * past_pole, np.where(past_pole, np.copysign(180, lat) - lat, lat)]
+    starts = table[0].searchsorted(np.arange(len(moments.rows) + 1.0))
+    return Points.of(columns, starts).with_weights(table[1])
+
+
+def on_coreset(problem: Problem, points: Points) -> Problem:
+    """Restate a problem for a coreset, which reaches past the rows and has used some tolerance."""
+    rows = np.diff(points.starts)
+    firsts, nonempty = points.starts[:-1][rows > 0], np.maximum((rows > 0).cumsum() - 1, 0)
+    low, high = (
+        np.column_stack([extreme.reduceat(column, firsts) for column in points.columns])[nonempty]
+        for extreme in (np.minimum, np.maximum)
+    )
+    tolerance = max(problem.tolerance / 2, min(problem.tolerance, 1e-8))
+    return replace(
+        problem, tolerance=tolerance, rows=rows, low=low, high=high, rows_are_transformed=True
+    )

@@ -1,0 +1,165 @@
+"""Gaussian sums from a lattice in flat space. The kernel factors, so it is applied axis by axis."""
+
+import math
+
+import numpy as np
+import scipy.fft
+
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.kernels.gaussian import bell, share_below
+from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Lattice, Layout
+from pipeline.kde.summation.shared.spline import sharpen, sharpening_taps, step_for
+
+
+def flat_layout(problem: Problem, order: int) -> Layout:
+    margin = problem.reach * problem.bandwidth
+    axes = len(problem.grid.size)
+    (low, high), (least, most) = problem.coordinates.ends, problem.extent
+    return Layout(
+        np.maximum(low - margin, least),
+        np.minimum(high + margin, most),
+        problem.smoothing.thinnest * step_for(order, SPLINE_SHARE * problem.tolerance / axes),
+    )
+
+
+@jit()
+def _kernel_rows(
+    lows: Floats, highs: Floats, h: float, reach: float, nodes: int, spare: int
+) -> tuple[Ints, Floats]:
+    """For each cell, its first node in reach, and the kernel at the nodes from `spare` before it.
+
+    Lengths are in steps from node 0. A cell whose ends coincide is a point; others are averaged.
+    """
+    band = min(nodes, math.ceil(min((highs - lows).max(), nodes) + 2 * reach * h) + 2)
+    first = np.empty(len(lows), np.int64)
+    rows = np.empty((len(lows), band + 2 * spare))
+    for cell in range(len(lows)):
+        low, high = lows[cell], highs[cell]
+        first[cell] = int(min(max(np.floor(low - reach * h), 0.0), nodes - band))
+        start = first[cell] - spare
+        if high - low < 0.03 * h:  # Here a short series is good to 1e-9, and safe from cancelling.
+            bend = ((high - low) / h) ** 2 / 24
+            for k in range(rows.shape[1]):
+                z = min(abs((low + high) / 2 - (start + k)) / h, 100.0)
+                rows[cell, k] = bell(z) * (1 + bend * (z * z - 1)) / h
+        else:
+            for k in range(rows.shape[1]):
+                a, b = (low - (start + k)) / h, (high - (start + k)) / h
+                a, b = (-b, -a) if a > 0 else (a, b)  # The lower tail keeps its digits.
+                rows[cell, k] = (share_below(b) - share_below(a)) / (high - low)
+    return first, rows
+
+
+@jit(reorder=True)
+def contract(source: Floats, first: Ints, rows: Floats) -> Floats:
+    """Replace the middle axis of `source`, nodes, by cells."""
+    outer, inner, band = source.shape[0], source.shape[2], rows.shape[1]
+    result = np.zeros((outer, len(first), inner))
+    flat = source.reshape(-1)
+    for a in range(outer):
+        for cell in range(len(first)):
+            at = (a * source.shape[1] + first[cell]) * inner
+            if inner == 1:
+                total = 0.0
+                for k in range(band):
+                    total += rows[cell, k] * flat[np.uint64(at + k)]
+                result[a, cell, 0] = total
+            else:
+                for k in range(band):
+                    weight = rows[cell, k]
+                    for b in range(inner):
+                        result[a, cell, b] += weight * flat[np.uint64(at + k * inner + b)]
+    return result
+
+
+def _runs_of_like_width(widths: Floats) -> list[slice]:
+    """So that one vast cell does not lengthen every other's row."""
+    cuts = (np.flatnonzero(np.diff(np.log2(widths + 8).astype(int))) + 1).tolist()
+    return list(map(slice, [0, *cuts], [*cuts, None]))
+
+
+def _blur_by_the_rest(
+    nodes: Floats, problem: Problem, group: int, step: Floats
+) -> tuple[Floats, Ints]:
+    """Variances add, so a correlated Gaussian is the widest uncorrelated one that fits inside it,
+    convolved with the rest. This applies the rest, and returns the margins that it spreads into."""
+    smoothing = problem.smoothing
+    rest = smoothing.root[group] @ smoothing.root[group].T - np.diag(smoothing.thinnest[group] ** 2)
+    rest /= np.outer(step, step)
+    margins = np.ceil(problem.reach * smoothing.h[group] / step).astype(np.int64)
+    shape = [scipy.fft.next_fast_len(int(n), real=True) for n in nodes.shape + 2 * margins]
+    waves = np.ix_(*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1]))
+    exponent = sum(rest[i, j] * waves[i] * waves[j] for i, j in np.ndindex(rest.shape))
+    spectrum = scipy.fft.rfftn(np.pad(nodes, [(margin, 0) for margin in margins]), shape)
+    spectrum *= np.exp(-2 * np.pi**2 * exponent)
+    return scipy.fft.irfftn(spectrum, shape, overwrite_x=True), margins
+
+
+def _continued(
+    nodes: Floats, axis: int, lows: Floats, highs: Floats, reach: int
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Prepare one axis of an FFT's result for the kernel that is applied to it next.
+
+    A blur narrower than a step rings from node to node, all round the FFT's period. The next
+    kernel cancels the ringing only where it sees it on both sides. So the period is continued by
+    that kernel's `reach`, and the cells are cut back to the period itself, beyond which no row
+    reaches. Returns the nodes, the cells' new ends, and the share of each cell that is left.
+    """
+    last = nodes.shape[axis] - 1
+    padding = [(reach, reach) if k == axis else (0, 0) for k in range(nodes.ndim)]
+    cut_lows, cut_highs = lows.clip(0, last), highs.clip(0, last)
+    shares = np.divide(
+        cut_highs - cut_lows, highs - lows, out=1.0 * (cut_lows == lows), where=highs > lows
+    )
+    return np.pad(nodes, padding, mode="wrap"), cut_lows + reach, cut_highs + reach, shares
+
+
+class FlatLattice(Lattice):
+    banded_axis = 0
+
+    def bands(self, problem: Problem) -> int:
+        """A slanted kernel takes an FFT of the whole lattice."""
+        return super().bands(problem) if problem.smoothing.correlation is None else 1
+
+    def serves(self, problem: Problem) -> bool:
+        return self.covers(flat_layout(problem, self.order))
+
+    def convolve(
+        self, state: Floats, problem: Problem, group: int, band: slice, out: Floats
+    ) -> None:
+        sums, grid, taps = self.nodes(state, group), problem.grid, sharpening_taps(self.order)
+        before = np.full(sums.ndim, self.order // 2 - 1)
+        slanted = problem.smoothing.correlation is not None
+        if slanted:
+            sums, margins = _blur_by_the_rest(sums, problem, group, self.layout.step[group])
+            before += margins
+        for axis in range(sums.ndim):
+            places = (
+                problem.coordinates.edges if problem.cell_means else problem.coordinates.centres
+            )(axis)
+            places = places[min(group, len(places) - 1)]
+            lows, highs = (places[:-1], places[1:]) if problem.cell_means else (places, places)
+            cells = band if axis == 0 else slice(None)
+            origin, step = self.layout.low[group, axis], self.layout.step[group, axis]
+            lows, highs = ((end[cells] - origin) / step + before[axis] for end in (lows, highs))
+            h, widths = problem.smoothing.thinnest[group, axis] / step, highs - lows
+            if slanted:
+                reach = math.ceil(problem.reach * h) + 2
+                sums, lows, highs, shares = _continued(sums, axis, lows, highs, reach)
+            shape = sums.shape
+            source, parts = sums.reshape(math.prod(shape[:axis]), shape[axis], -1), []
+            uneven = problem.cell_means and not problem.coordinates.even
+            for run in _runs_of_like_width(widths / h) if uneven else [slice(None)]:
+                first, rows = _kernel_rows(
+                    lows[run], highs[run], h, problem.reach, shape[axis], len(taps) // 2
+                )
+                if uneven:  # The same mass, over the cell's width in the data's units.
+                    rows *= widths[run, None] * (step / grid.cell[axis])
+                if slanted:
+                    rows *= shares[run, None]
+                parts.append(contract(source, first, sharpen(rows, taps / step)))
+            sums = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+            sums = sums.reshape(*shape[:axis], -1, *shape[axis + 1 :])
+        out[band] += sums

@@ -1,0 +1,131 @@
+"""Kernels with corners that factor by axis, at a constant cost for each row.
+
+As a row moves through a cell, the cells' values are smooth until the kernel's centre or one of its
+ends crosses a mark. That cuts every cell into the same few pieces. Within a piece, Lagrange's
+weights move the row onto a few nodes, with no error at all if the kernel is a polynomial.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.quadrature import chebyshev_nodes
+from pipeline.kde.kernels.profiles import Profile
+from pipeline.kde.summation.flat.repeating_lattice import RepeatingLattice, cells_spanned
+from pipeline.kde.summation.flat.responses import window_of
+from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.shared.far_rows import drawn_to_grid
+from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Layout
+from pipeline.kde.summation.shared.spline import lagrange_pieces
+
+NODE_COUNTS = (1, 2, 3, 4, 8)  # In a piece, along each axis.
+_SHRUNK = 0.5  # A piece fills this much of a lattice interval, so rounding never leaves it.
+
+
+def pieces_per_cell(profile: Profile) -> int:
+    return 2 * profile.compact + profile.pointed
+
+
+@cache
+def _steepest(profile: Profile) -> Floats:
+    """The greatest size of each derivative, from the 0th."""
+    end = min(profile.support, 1.0)
+    series = np.polynomial.Chebyshev.interpolate(
+        lambda r: np.exp(profile.log_at(r)), 16, [0, end]
+    ).trim(1e-13)
+    ends = np.linspace(0, end, 9)
+    return np.array([np.abs(series.deriv(k)(ends)).max() for k in range(max(NODE_COUNTS) + 1)])
+
+
+def nodes_needed(problem: Problem) -> Floats:
+    """Per group, the fewest of `NODE_COUNTS` that meet the tolerance; infinite if none does."""
+    profile, cell = problem.kernel.profile, problem.grid.cell / problem.bandwidth
+    steepest, length = _steepest(profile), np.minimum(cell, min(2 * profile.support, 100))
+    needed = np.full(len(cell), np.inf)
+    for count in reversed(NODE_COUNTS):
+        # A mean's slope is the difference of two values, and its peak is at least a half.
+        slope = 4 * steepest[count - 1] / np.minimum(cell, 1) / 10
+        slope = slope if problem.cell_means else steepest[count]
+        error = 2 * (length / 4) ** count / math.factorial(count) * slope  # At Chebyshev's nodes.
+        needed[error.sum(axis=1) < SPLINE_SHARE * problem.tolerance / 4] = count
+    return needed
+
+
+def pieces_spanned(problem: Problem) -> tuple[Floats, Floats]:
+    """As `cells_spanned`. Rows of a heavy tail are drawn onto the grid."""
+    return cells_spanned(problem, 0.0 if problem.kernel.heavy_tailed else problem.reach)
+
+
+@jit()
+def _place(
+    values: Floats, starts: Ints, mark: float, cell: float, cuts: Floats, pieces: int, stride: int
+) -> Floats:
+    """On the lattice. Per group, `cuts` holds the lattice's first cell, how far past a mark its
+    cells start, where in them the second and third piece do, and the three pieces' scales."""
+    places, per_cell = np.empty(len(values)), 1 / cell
+    for group in range(len(starts) - 1):
+        first_cell, late, second, third, a, b, c = cuts[group]
+        for row in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
+            along = (values[row] - mark) * per_cell - late
+            share = along - np.floor(along)
+            within = stride + (share - second) * b if share >= second else share * a
+            within = 2 * stride + (share - third) * c if share >= third else within
+            places[row] = (np.floor(along) - first_cell) * (pieces * stride) + within
+    return places
+
+
+class PiecewiseLattice(RepeatingLattice):
+    name = "piecewise lattice"
+    late = 2
+
+    def __init__(self, problem: Problem, chosen: Flags, count: int) -> None:
+        profile, axes = problem.kernel.profile, len(problem.grid.size)
+        self.pieces, self.stride = pieces_per_cell(profile), count if axes > 1 else 1
+        self.mark = 0.0 if problem.cell_means else 0.5  # Its place in a cell.
+        end = math.sqrt(profile.edge) * problem.bandwidth / problem.grid.cell
+        corners = np.stack([end, -end, 0 * end] if profile.compact else [np.zeros(end.shape)], -1)
+        corners = np.sort(corners[..., : self.pieces] % 1)
+        self.ends = np.concatenate([corners, corners[..., :1] + 1], axis=-1)  # Of the pieces.
+
+        first, cells = (np.where(chosen[:, None], own, 0) for own in pieces_spanned(problem))
+        first, cells = first - self.late, cells + self.late
+        cuts = np.full((*first.shape, 7), 2.0)  # No row reaches an unused piece.
+        cuts[..., 0], cuts[..., 1] = first, corners[..., 0]
+        cuts[..., 2 : self.pieces + 1] = corners[..., 1:] - corners[..., :1]
+        cuts[..., 4 : self.pieces + 4] = _SHRUNK / np.maximum(np.diff(self.ends), 1e-15)
+        self.cuts = cuts.transpose(1, 0, 2).copy()
+
+        high = (cells * self.pieces - 1) * self.stride
+        super().__init__(problem, Layout(0 * high, high, np.ones(high.shape)), count, chosen)
+        self.stencil = lagrange_pieces(tuple(_SHRUNK * chebyshev_nodes(count)))
+        self.per_cell = np.full(high.shape, self.pieces * count)
+        self.node_0 = first.astype(np.int64) * self.per_cell
+
+    def add(self, state: Floats, points: Points) -> None:
+        points, grid = drawn_to_grid(points, self.problem), self.problem.grid
+        coordinates = grid.low + self.mark * grid.cell
+        places = [
+            _place(values, points.starts, mark, cell, cuts, self.pieces, self.stride)
+            for values, mark, cell, cuts in zip(
+                points.columns, coordinates, grid.cell, self.cuts, strict=True
+            )
+        ]
+        super().add(state, points.with_columns(places))
+
+    def nodes(self, state: Floats, group: int) -> Floats:
+        if self.intervals.shape[1] > 1:
+            return super().nodes(state, group)
+        return state[self.first_node[group] :][: self.intervals[group, 0] * self.order]
+
+    def window(self, unit: Problem, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
+        places = [
+            (
+                self.mark + ends[:-1, None] + np.diff(ends)[:, None] * chebyshev_nodes(self.order)
+            ).ravel()
+            for ends in self.ends[group]
+        ]
+        return window_of(unit, places, first, last), 0

@@ -1,0 +1,76 @@
+"""Lattices whose nodes repeat from cell to cell of an even flat grid, for any kernel."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.summation.flat.responses import cells_in_reach, in_cells
+from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.shared.correlation import add_correlation
+from pipeline.kde.summation.shared.lattice import Lattice, Layout
+
+_NODES_PER_JOB = 1 << 21
+
+
+def cells_spanned(problem: Problem, margin: float) -> tuple[Floats, Floats]:
+    """Per group and axis, the first cell and the count that hold the rows within so many bandwidths
+    of the grid. A spare one on each side allows for rounding."""
+    grid, (least, most) = problem.grid, problem.extent
+    with np.errstate(over="ignore", invalid="ignore"):
+        room = margin * problem.bandwidth / grid.cell
+        low, high = -room, grid.size + room
+        if not (problem.images and problem.kernel.heavy_tailed):  # Those images have no end.
+            low, high = (((own - grid.low) / grid.cell).clip(low, high) for own in (least, most))
+        return np.floor(low) - 1, np.maximum(np.floor(high) - np.floor(low), 0) + 3
+
+
+class RepeatingLattice(Lattice):
+    """Arrays are per group and axis."""
+
+    banded_axis = 0
+    late = 0  # Whole cells by which a cell's nodes may lie past it.
+    per_cell: Ints  # Nodes.
+    node_0: Ints  # Where the first node is, counted from the first one in cell 0.
+
+    def __init__(self, problem: Problem, layout: Layout, order: int, chosen: Flags) -> None:
+        super().__init__(layout, order, chosen)
+        self.problem = problem
+
+    def serves(self, problem: Problem) -> bool:
+        return self.problem.stamps_alike(problem)
+
+    def bands(self, problem: Problem) -> int:
+        """Each also works through the nodes in reach on either side."""
+        reach = (problem.reach * problem.bandwidth[self.chosen, 0]).max() / problem.grid.cell[0]
+        wanted = max(
+            super().bands(problem), -(-self.size // int(self.chosen.sum()) // _NODES_PER_JOB)
+        )
+        return max(min(wanted, int(problem.grid.size[0] / (4 * reach + 1))), 1)
+
+    def further(self, first: Ints, last: Ints, group: int) -> float:
+        """How far past its usual reach the kernel must go, for rows between these cells."""
+        return 0.0
+
+    @abstractmethod
+    def window(self, unit: Problem, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
+        """Each node's part in cell 0's value, for the cells from `first` to `last` and so many
+        more nodes on either side."""
+
+    def convolve(
+        self, state: Floats, problem: Problem, group: int, band: slice, out: Floats
+    ) -> None:
+        nodes, per_cell, grid = self.nodes(state, group), self.per_cell[group], problem.grid
+        low = self.node_0[group] // per_cell
+        high = (self.node_0[group] + nodes.shape) // per_cell
+        unit = in_cells(self.problem, group, self.further(low, high, group))
+        # No cell lies further from a node than this, however wide the kernel.
+        reach, spare = cells_in_reach(unit), 2 * self.order
+        first = np.maximum(-reach - self.late, low - grid.size - spare)
+        last = np.minimum(reach, high + spare)
+        if (first > last).any():
+            return
+        window, before = self.window(unit, group, first, last)
+        start = first * per_cell - before - self.node_0[group]
+        start[0] += band.start * per_cell[0]
+        add_correlation(nodes, window / grid.cell.prod(), per_cell, start, out[band])

@@ -1,0 +1,118 @@
+"""Radial kernels with corners, from a lattice of B-splines a fraction of a cell apart.
+
+That serves wherever a cell's value changes smoothly enough as a row moves: cell means, which
+average the corners away, a kernel whose rim is smooth, and the exponential without its tip. How
+many nodes it takes is found by trying them against the stamp.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.spaces.smoothing import Smoothing
+from pipeline.kde.spaces.space import FLAT
+from pipeline.kde.summation.flat.repeating_lattice import RepeatingLattice, cells_spanned
+from pipeline.kde.summation.flat.responses import cells_in_reach, in_cells, unit_problem, window_of
+from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.shared import tip
+from pipeline.kde.summation.shared.far_rows import lattice_margin
+from pipeline.kde.summation.shared.lattice import Layout
+from pipeline.kde.summation.shared.spline import pieces, sharpen, sharpening_taps
+
+ORDER = 4  # A higher one follows a corner no better.
+_MOST_CELLS = {2: 64, 3: 16}  # In reach. A wider kernel is tried at this, where it does no better.
+_TRIED = 4  # Places between two nodes.
+# Rows all round a cell can each have the worst error, and a far lower peak than if they were
+# heaped.
+_SHARE = 1 / 5
+
+
+def _sharpened(window: Floats, axis: int, order: int) -> Floats:
+    """Longer by half the taps at each end."""
+    taps, lines = sharpening_taps(order), np.moveaxis(window, axis, -1)
+    padded = np.zeros((lines.size // lines.shape[-1], lines.shape[-1] + 2 * len(taps) - 2))
+    padded[:, len(taps) - 1 : 1 - len(taps)] = lines.reshape(len(padded), -1)
+    return np.moveaxis(sharpen(padded, taps).reshape(*lines.shape[:-1], -1), -1, axis)
+
+
+@lru_cache(maxsize=4096)  # Tiles ask again and again.
+def _error(
+    kernel: Kernel,
+    shape: tuple[float, ...],
+    cell_means: bool,
+    tolerance: float,
+    axis: int,
+    nodes: int,
+) -> float:
+    """Over the peak, for one row that moves along an axis with so many nodes to a cell. The
+    `shape` is the bandwidths, and then any correlations."""
+    axes = kernel.dimensions
+    correlation = np.reshape(shape[axes:], (1, axes, axes)) if shape[axes:] else None
+    smoothing = Smoothing(kernel, FLAT, np.array([shape[:axes]]), correlation)
+    unit = unit_problem(smoothing, cell_means, tolerance)
+    places, reach = [np.array([0.07, 0.5])] * axes, cells_in_reach(unit)
+    places[axis] = np.arange(nodes * _TRIED) / (nodes * _TRIED)
+    true = np.moveaxis(window_of(unit, places, -reach - 1, reach + 1), axis, -1)
+    at_nodes = _sharpened(true[..., ::_TRIED], true.ndim - 1, ORDER)
+    before = len(sharpening_taps(ORDER)) // 2 - (ORDER // 2 - 1)
+    stencils = np.lib.stride_tricks.sliding_window_view(at_nodes[..., before:], ORDER, axis=-1)
+    weights = np.vander(np.arange(_TRIED) / _TRIED, ORDER) @ pieces(ORDER)
+    found = stencils[..., : true.shape[-1] // _TRIED, :] @ weights.T
+    return float(np.abs(found.reshape(true.shape) - true).max() / true.max())
+
+
+def nodes_per_cell(problem: Problem, group: int, affordable: Callable[[Ints], bool]) -> Ints | None:
+    """Along each axis, about the fewest that meet the tolerance."""
+    unit, axes = in_cells(problem, group), len(problem.grid.size)
+    correlation = () if unit.smoothing.correlation is None else unit.smoothing.correlation.ravel()
+    tried = np.minimum(unit.bandwidth[0], _MOST_CELLS[axes] / unit.reach)
+    shape = (*(float(f"{h:.6e}") for h in tried), *correlation)
+    error = partial(_error, problem.kernel, shape, problem.cell_means, problem.tolerance)
+    allowed = _SHARE * problem.tolerance * (10 if problem.cell_means else 1) * 2 / axes
+    nodes = np.ceil(np.minimum(2 / problem.kernel.deviation / unit.smoothing.thinnest[0], 1e6))
+    while affordable(counts := nodes.astype(np.int64)):
+        excess = np.array([error(axis, int(counts[axis])) for axis in range(axes)]) / allowed
+        if (excess <= 1).all():
+            return counts
+        nodes = np.where(excess > 1, np.ceil(nodes * np.clip(excess ** (1 / 3), 1.15, 4)), nodes)
+    return None
+
+
+class SampledLattice(RepeatingLattice):
+    name = "sampled lattice"
+    near_only = True
+
+    def __init__(
+        self, problem: Problem, chosen: Flags, per_cell: Ints, tips: tip.TipStamp | None
+    ) -> None:
+        """It adds whatever the `tips` leave of the kernel."""
+        grid, order = problem.grid, tip.ORDER if tips else ORDER
+        spans = cells_spanned(problem, lattice_margin(problem))
+        first, cells = (np.where(chosen[:, None], own, 0) for own in spans)
+        low = grid.low + first * grid.cell
+        layout = Layout(low, low + cells * grid.cell, grid.cell / per_cell)
+        super().__init__(problem, layout, order, chosen)
+        self.per_cell, self.tips = per_cell, tips
+        self.node_0 = first.astype(np.int64) * per_cell + 1 - order // 2
+
+    def further(self, first: Ints, last: Ints, group: int) -> float:
+        problem = self.problem
+        if not problem.kernel.heavy_tailed:
+            return 0.0
+        outside = (
+            np.maximum(np.maximum(-first, last + 1 - problem.grid.size), 0) * problem.grid.cell
+        )
+        distance = float(np.linalg.norm(outside / problem.smoothing.thinnest[group]))
+        return min(distance, lattice_margin(problem))
+
+    def window(self, unit: Problem, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
+        places = [np.arange(nodes) / nodes for nodes in self.per_cell[group]]
+        window = window_of(unit, places, first, last)
+        if self.tips:
+            window -= window_of(unit, places, first, last, partial(self.tips.like, group))
+        for axis in range(window.ndim):
+            window = _sharpened(window, axis, self.order)
+        return window, len(sharpening_taps(self.order)) // 2

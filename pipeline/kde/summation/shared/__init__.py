@@ -1,0 +1,1 @@
+"""What the summation methods of every space are built from."""

@@ -1,0 +1,102 @@
+"""The grid as the stamping loops see it."""
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.compiled.lanes import LANES
+from pipeline.kde.summation.cell_coordinates import CellCoordinates
+
+# Each axis's lower edge, cell width (0 if uneven) and cell count, and the edges or centres by group
+# and axis, with one entry if all groups share them. There are always three axes: a grid with fewer
+# gets leading ones of a single cell round 0, so one loop nest serves all.
+FlatCells = tuple[Floats, Floats, Ints, Floats]
+
+
+@jit(inline=True)
+def padded_line(cells: int) -> int:
+    """Room for a vector that starts at the last cell. The number of vectors is odd, so that the
+    lines of a grid 512 wide do not all fall in the same few sets of the cache."""
+    return (cells + 2 * (LANES - 1)) & -LANES | LANES
+
+
+@jit(inline=True)
+def strips_start(first: int, count: int) -> int:
+    """Where vectors should start to cover these cells: aligned, unless they are few."""
+    return first if count <= 2 * LANES else first & -LANES
+
+
+def flat_cells(coordinates: CellCoordinates, edges: bool) -> FlatCells:
+    grid, pad = coordinates.grid, 3 - len(coordinates.grid.size)
+    origin, cell = np.full(3, -0.5), np.ones(3)
+    origin[pad:], cell[pad:] = grid.low, grid.cell * coordinates.even
+    places = [
+        (coordinates.edges if edges else coordinates.centres)(axis) for axis in range(3 - pad)
+    ]
+    table = np.zeros((max(map(len, places)), 3, max(grid.size) + LANES + 1))
+    for axis, own in enumerate(places):
+        table[:, pad + axis, : own.shape[1]] = own
+    return origin, cell, np.array((1, 1, *grid.size)[-3:]), table
+
+
+def table_pieces(tolerance: float) -> int:
+    """Cell means are differences of a table's values, so it is the slope that must be this good."""
+    return 512 if tolerance >= 1e-4 else 1 << 14 if tolerance >= 1e-7 else 1 << 16
+
+
+@jit(inline=True)
+def cells_touched(
+    low: float, high: float, origin: float, cell: float, size: int
+) -> tuple[int, int]:
+    """The first cell that [low, high] touches, and how many it does."""
+    first = min(max(np.floor((low - origin) * (1 / cell)), 0.0), size)
+    last = min(max(np.floor((high - origin) * (1 / cell)) + 1, 0.0), size)
+    return int(first), int(last - first)
+
+
+@jit(inline=True)
+def _marks_below(coordinates: Floats, axis: int, first: int, count: int, value: float) -> int:
+    below = 0
+    while count:
+        half = count >> 1
+        passed = coordinates[np.uint64(axis), np.uint64(first + below + half)] < value
+        below, count = (below + half + 1, count - half - 1) if passed else (below, half)
+    return below
+
+
+@jit(inline=True)
+def marks_touched(
+    low: float,
+    high: float,
+    origin: float,
+    cell: float,
+    size: int,
+    coordinates: Floats,
+    axis: int,
+    edges: bool,
+) -> tuple[int, int]:
+    """As `cells_touched`, for an axis of `FlatCells`, which may be uneven."""
+    if cell:
+        return cells_touched(low, high, origin, cell, size)
+    slack = 1e-9 * (high - low)  # A centre on the kernel's very edge may count.
+    first = _marks_below(coordinates, axis, int(edges), size, low - slack)
+    return first, _marks_below(coordinates, axis, first, size - first, high + slack)
+
+
+@jit(inline=True)
+def centres_between(
+    low: float, high: float, origin: float, cell: float, size: int, coordinates: Floats, axis: int
+) -> tuple[int, int]:
+    """The first centre in [low, high], and how many there are. One just outside may count."""
+    trim = 0.4 * cell  # The rest allows for rounding, in cells as fine as a grid may have.
+    first, count = marks_touched(
+        low + trim, high - trim, origin, cell, size, coordinates, axis, False
+    )
+    return first, max(count, 0)
+
+
+def padded_matrices(matrices: Floats) -> Floats:
+    """Each group's matrix, extended to the three axes."""
+    padded, pad = np.tile(np.eye(3), (len(matrices), 1, 1)), 3 - matrices.shape[1]
+    padded[:, pad:, pad:] = matrices
+    return padded

@@ -1,0 +1,1 @@
+"""The summation methods of the sphere."""

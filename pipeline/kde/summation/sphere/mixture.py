@@ -1,0 +1,86 @@
+"""The exponential kernel on the sphere, as a sum of Gaussians that each take their own method.
+
+`tip` gives the mixture. Centre values leave its narrow end to a stamp of the tip. Cell means hardly
+feel that end, so one Gaussian of the same mass stands for it.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.quadrature import gauss_legendre
+from pipeline.kde.core.reduction import Job
+from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
+from pipeline.kde.summation.shared import tip
+from pipeline.kde.summation.shared.method import Method
+
+FINEST = 2 * FINEST_LATTICE  # Half of the tolerance goes to the Gaussians.
+
+
+def softening_of(problem: Problem) -> float:
+    """The narrowest deviation, in bandwidths."""
+    cell = problem.grid.cell[1] / problem.bandwidth[problem.rows > 0, 1].max()
+    if problem.cell_means:  # Near a pole, a cell averages along one axis alone.
+        return math.sqrt(3 * problem.tolerance * min(cell, 1.0))
+    return float(np.clip(0.8 * cell, problem.tolerance, tip.WIDEST))
+
+
+def _terms(softening: float, tolerance: float) -> tuple[Floats, Floats]:
+    """Deviations and heights: the shortest rule that is good enough for a ring of rows too."""
+    r, widest = np.geomspace(softening / 10, 40, 200), math.sqrt(2 * math.log(100 / tolerance))
+    wanted = np.exp(-r) - tip.values_at(r, np.array(softening))
+    length = math.log(widest / softening)
+    for count in range(3, 100):
+        places, shares = gauss_legendre(count)
+        deviations = softening * np.exp(length * places)
+        heights = length * shares * deviations * tip.PEAK * np.exp(-0.5 * deviations**2)
+        found = np.exp(-0.5 * (r[:, None] / deviations) ** 2) @ heights
+        if (np.abs(found - wanted) * (1 + r * r / 2)).max() < tolerance / 6:
+            break
+    return deviations, heights
+
+
+def gaussians(problem: Problem) -> Iterator[tuple[Problem, Floats]]:
+    """Each one, and per group its share of the mass."""
+    softening, kernel = softening_of(problem), Kernel.named("gaussian", 2)
+    deviations, heights = _terms(softening, problem.tolerance * (5 if problem.cell_means else 1))
+    if problem.cell_means:
+        deviations = np.append(0.75 * softening, deviations)
+        heights = np.append(tip.PEAK * softening / 3 / 0.75**2, heights)
+    for deviation, height in zip(deviations.tolist(), heights.tolist(), strict=True):
+        own = replace(
+            problem.smoothing, kernel=kernel, bandwidth=problem.smoothing.bandwidth * deviation
+        )
+        # One that adds little to both the peak and the mass may be less exact.
+        minor = max(1 / (2 * len(heights) * height * max(deviation**2, 1)), 1)
+        tolerance = min(problem.tolerance / 2 * minor, max(problem.tolerance / 2, 1e-3))
+        share = height * np.exp(own.log_mass - problem.smoothing.log_mass)
+        yield replace(problem, smoothing=own, tolerance=tolerance), share
+
+
+class Component(Method):
+    """A method for one of the Gaussians."""
+
+    near_only = True
+
+    def __init__(self, part: Method, problem: Problem, share: Floats) -> None:
+        self.part, self.problem, self.share = part, problem, share
+        self.name, self.chosen, self.size = part.name, part.chosen, part.size
+
+    def add(self, state: Floats, points: Points) -> None:
+        weights = np.ones(points.starts[-1]) if points.weights is None else points.weights
+        self.part.add(state, points.with_weights(weights * points.per_row(self.share)))
+
+    def serves(self, problem: Problem) -> bool:
+        return False  # It is only ever planned once the rows are known.
+
+    def jobs(self, state: Floats, problem: Problem, values: Floats) -> Iterator[Job]:
+        return self.part.jobs(state, self.problem, values)
+
+    def describe(self) -> dict[str, object]:
+        return self.part.describe()

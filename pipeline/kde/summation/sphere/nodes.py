@@ -1,0 +1,101 @@
+"""Where a stamp on the sphere takes the kernel: at cell centres, or at quadrature nodes.
+
+Lengths are in degrees. A list of nodes has three rows: the cell, the place, and the length in
+radians that the node stands for.
+"""
+
+import math
+
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.compiled.elementary import cosine_of_degrees, sine_of_degrees
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.summation.shared.cells import cells_touched
+
+# West, cell width and columns; then south, cell height and rows.
+SphereCells = tuple[float, float, int, float, float, int]
+
+
+def sphere_cells(grid: Grid) -> SphereCells:
+    (west, south), (width, height) = grid.low.tolist(), grid.cell.tolist()
+    return float(west), width, grid.size[0], float(south), height, grid.size[1]
+
+
+@jit()
+def add_nodes(
+    low: float,
+    high: float,
+    breaks: Floats,
+    origin: float,
+    cell: float,
+    size: int,
+    panel: float,
+    rule: Floats,
+    nodes: Floats,
+    used: int,
+) -> int:
+    """Append the nodes in [low, high] along one axis, and return how many there now are.
+
+    With an empty rule they are the cell centres. Otherwise panels end at each cell edge and at each
+    of the ascending `breaks`, where the kernel may have a corner.
+    """
+    first, count = cells_touched(low, high, origin, cell, size)
+    passed = 0
+    for index in range(first, first + count):
+        if rule.shape[1] == 0:
+            nodes[0, used], nodes[1, used], nodes[2, used] = index, origin + (index + 0.5) * cell, 1
+            used += 1
+            continue
+        start, right = max(low, origin + index * cell), min(high, origin + (index + 1) * cell)
+        while start < right:
+            while passed < len(breaks) and breaks[passed] <= start:
+                passed += 1
+            end = min(breaks[passed], right) if passed < len(breaks) else right
+            panels = math.ceil((end - start) / panel)
+            if used + panels * rule.shape[1] > nodes.shape[1]:
+                raise MemoryError("More quadrature nodes than were allowed for.")
+            length = (end - start) / max(panels, 1)
+            for k in range(panels):
+                for q in range(rule.shape[1]):
+                    nodes[0, used], nodes[1, used] = index, start + (k + rule[0, q]) * length
+                    nodes[2, used] = math.radians(rule[1, q] * length)
+                    used += 1
+            start = end
+    return used
+
+
+@jit()
+def ring_nodes(
+    lon: float,
+    half: float,
+    panel: float,
+    rule: Floats,
+    cells: SphereCells,
+    breaks: Floats,
+    nodes: Floats,
+) -> int:
+    """The nodes within `half` of a longitude; their places become haversines of the difference."""
+    west, width, columns, count = cells[0], cells[1], cells[2], 0
+    for k in range(len(breaks)):
+        breaks[k] = lon + 180 * (k - 2)
+    if half >= 180 or (rule.shape[1] == 0 and 2 * (half + width) >= 360):
+        count = add_nodes(west, west + 360, breaks, west, width, columns, panel, rule, nodes, 0)
+    else:
+        for lap in range(-1, 2):
+            low, high = lon + 360 * lap - half, lon + 360 * lap + half
+            if high >= west and low <= west + width * columns:
+                count = add_nodes(
+                    low, high, breaks, west, width, columns, panel, rule, nodes, count
+                )
+    for k in range(count):
+        nodes[1, k] = sine_of_degrees((nodes[1, k] - lon) / 2) ** 2
+    return count
+
+
+@jit(inline=True)
+def half_width(lat: float, reach: float) -> float:
+    """The largest change of longitude within reach of a latitude: 180, if a pole is in reach."""
+    sine = sine_of_degrees(reach) / cosine_of_degrees(lat)
+    # Never less than the arcsine, and below a half at most 1% more.
+    arc = sine * (1 + 0.2 * sine * sine + 0.371 * (sine * sine) ** 4)
+    return 180.0 if abs(lat) + reach >= 90 else math.degrees(arc)

@@ -1,0 +1,205 @@
+"""Radial kernels on the sphere, stamped point by point. Lengths are in degrees of arc."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled.elementary import (
+    cosine_of_degrees,
+    near_meridian,
+    sine_of_degrees,
+    squared_arcs,
+)
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.core.points import Points
+from pipeline.kde.core.quadrature import (
+    PANEL,
+    gauss_legendre,
+    look_up,
+    nodes_for_corners,
+    nodes_for_gaussian,
+    tabulate,
+)
+from pipeline.kde.kernels.compiled_profiles import value_at
+from pipeline.kde.summation.problem import FURTHEST, Problem
+from pipeline.kde.summation.shared.method import Stamp
+from pipeline.kde.summation.sphere import antipode
+from pipeline.kde.summation.sphere.nearly_flat import bell_tables, nearly_flat, stamp_nearly_flat
+from pipeline.kde.summation.sphere.nodes import (
+    SphereCells,
+    add_nodes,
+    half_width,
+    ring_nodes,
+    sphere_cells,
+)
+
+_VALUES_AT_A_TIME = 4096  # Rings are short, so several are evaluated in one vectorised loop.
+
+
+@cache
+def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
+    @jit(variant=f"{profile}{tabulated}")
+    def stamp(
+        lon: Floats,
+        lat: Floats,
+        weights: Floats | None,
+        further: Floats | None,
+        starts: Ints,
+        slots: Ints,
+        kernels: Floats,
+        tables: Floats,
+        rule: Floats,
+        room: int,
+        cells: SphereCells,
+        state: Floats,
+    ) -> None:
+        """Per group, `kernels` holds h, the reach, the panel, the scale, and the least cosine at
+        which the nearly flat form holds. `tables` are that form's, or else each group's profile."""
+        west, width, columns, south, height, rows = cells
+        across, along = np.empty((3, room)), np.empty((3, room))
+        values = np.zeros(room + _VALUES_AT_A_TIME + 8)
+        breaks = np.empty(2)
+        lon_breaks = np.empty(5)
+        masses, bell = tables[0], tables[-1]
+        for group in range(len(starts) - 1):
+            if slots[group] < 0:
+                continue
+            h, own_reach, panel, scale, flat_from = kernels[group]
+            table, per_h = tables[slots[group] if tabulated else 0], 1 / math.radians(h)
+            sums = state[slots[group] * columns * rows :]
+            for row in range(starts[group], starts[group + 1]):
+                weight, y = (1.0 if weights is None else weights[row]), lat[row]
+                x = near_meridian(lon[row], west + width * columns / 2)
+                cosine, reach = cosine_of_degrees(y), own_reach
+                if cosine > flat_from:
+                    stamp_nearly_flat(x, y, weight, h, reach / h, masses, bell, cells, across, sums)
+                    continue
+                if further is not None:
+                    if further[row] < 0:
+                        continue
+                    reach += further[row] * h
+                reach, breaks[0], breaks[1] = min(reach, 180.0), -abs(y), abs(y)
+                rings = add_nodes(
+                    y - reach,
+                    y + reach,
+                    breaks,
+                    south,
+                    height,
+                    rows,
+                    min(panel, 45.0),
+                    rule,
+                    along,
+                    0,
+                )
+                if rings == 0:
+                    continue
+                nearest = cosine_of_degrees(max(abs(y) - reach, 0.0))
+                lon_panel = min(panel / math.sqrt(max(cosine * nearest, 1e-30)), 30.0)
+                count = ring_nodes(
+                    x, half_width(y, reach), lon_panel, rule, cells, lon_breaks, across
+                )
+
+                at_a_time = _VALUES_AT_A_TIME // (count + 1) + 1
+                for first in range(0, rings, at_a_time):
+                    some = min(at_a_time, rings - first)
+                    for ring in range(some):
+                        ring_cosine = cosine_of_degrees(along[1, first + ring])
+                        base = sine_of_degrees((along[1, first + ring] - y) / 2) ** 2
+                        along[2, first + ring] *= (
+                            weight * scale * (ring_cosine if rule.shape[1] else 1.0)
+                        )
+                        for k in range(count):
+                            values[np.uint64(ring * count + k)] = (
+                                base + cosine * ring_cosine * across[1, k]
+                            )
+                    whole = (some * count + 7) & -8  # Whole vectors cost less.
+                    for k in range(some * count, whole):
+                        values[np.uint64(k)] = 0.0
+                    squared_arcs(values, whole, per_h * per_h)
+                    for k in range(whole):
+                        if tabulated:
+                            share = math.sqrt(values[k]) * (h / reach)
+                            values[k] = look_up(table, share) * (share < 1)
+                        else:
+                            values[k] = value_at(profile, values[k])
+                    for ring in range(some):
+                        line, share = int(along[0, first + ring]) * columns, along[2, first + ring]
+                        for k in range(count):
+                            value = values[np.uint64(ring * count + k)]
+                            sums[np.uint64(line + int(across[0, k]))] += (
+                                share * across[2, k] * value
+                            )
+
+    return stamp
+
+
+class SphereStamp(Stamp):
+    """The state has latitude first."""
+
+    tabulated = False
+
+    def __init__(self, problem: Problem, chosen: Flags) -> None:
+        super().__init__(problem, chosen)
+        h, kernel, tolerance = problem.bandwidth[:, 1], problem.kernel, problem.tolerance
+        self.tables, self.nodes = np.zeros((1, 1, 4)), 0
+        scale, flat_from = np.ones(len(h)), np.full(len(h), 2.0)
+        if problem.cell_means:
+            scale, self.nodes = 1 / kernel.sphere_mass(np.radians(h)), nodes_for_corners(tolerance)
+        if problem.cell_means and kernel.is_gaussian:
+            self.tables = np.array(bell_tables(kernel, tolerance))
+            flat_from = np.radians(h) / nearly_flat(tolerance)
+            self.nodes = nodes_for_gaussian(PANEL, tolerance / 4)
+        self.scales = scale
+        self.kernels = np.column_stack([h, problem.reach * h, PANEL * h, scale, flat_from])
+
+    def stamp(self, state: Floats, points: Points) -> None:
+        problem, grid = self.problem, self.problem.grid
+        rule = gauss_legendre(self.nodes) if problem.cell_means else np.empty((2, 0))
+        further = self.further(points)
+        panels = (self.kernels[:, 1] / self.kernels[:, 2]).max() + FURTHEST * (further is not None)
+        room = (max(grid.size) + 64 + int(8 * panels)) * (rule.shape[1] + 1)
+        _stamper(problem.kernel.profile.index, self.tabulated)(
+            *points.columns,
+            points.weights,
+            further,
+            points.starts,
+            self.slots,
+            self.kernels,
+            self.tables,
+            rule,
+            room,
+            sphere_cells(grid),
+            state,
+        )
+
+    def shaped(self, state: Floats) -> Floats:
+        return state.reshape(-1, *self.problem.grid.size[::-1]).transpose(0, 2, 1)
+
+
+class AntipodeStamp(SphereStamp):
+    """What the lattice's smoothed kernel lacks, round the antipode of each point."""
+
+    name = "antipode stamp"
+    tabulated = True
+
+    def __init__(self, problem: Problem, reaches: Floats, softening: float) -> None:
+        super().__init__(problem, reaches > 0)
+        h = np.radians(problem.bandwidth[:, 1])
+        self.tables = np.array(
+            [
+                tabulate(
+                    partial(antipode.remainder, h=h[group], width=softening), reaches[group], 512
+                )
+                for group in np.flatnonzero(self.chosen)
+            ]
+        )
+        self.kernels[:, 1], self.kernels[:, 2] = np.degrees(reaches), math.degrees(softening)
+        self.kernels[:, 4] = 2.0
+        self.nodes += 2
+
+    def add(self, state: Floats, points: Points) -> None:
+        lon, lat = points.columns
+        super().add(state, points.with_columns((lon + 180, -lat)))

@@ -1,0 +1,42 @@
+"""Loading a format's writer when it is used, and checking beforehand that it will work."""
+
+import importlib
+import importlib.util
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from pipeline.config.formats import FORMATS
+from pipeline.errors import ConfigError
+from pipeline.kde.fields.field import Field
+from pipeline.kde.spaces.grid import Grid
+from pipeline.outputs.finished import FinishedRun
+
+MAX_RASTER_CELLS = 1 << 34  # Its overviews cost every cell, empty or not.
+
+# `catch_warnings` is not thread-safe: two jobs at once could leave each other's filters in place.
+WARNING_FILTERS = threading.Lock()
+
+Writer = Callable[[FinishedRun, Field, Path], None]
+
+
+def writer_of(name: str) -> Writer:
+    writer: Writer = importlib.import_module(f"pipeline.outputs.formats.{name}").write
+    return writer
+
+
+def check_installed(names: Iterable[str]) -> None:
+    for name in names:
+        if (library := FORMATS[name].library) and importlib.util.find_spec(library) is None:
+            raise ConfigError(
+                f"output.formats: {name} needs {library}, which is not installed. Install the "
+                f'{name} extra: pip install ".[{name}]"'
+            )
+
+
+def check_raster_size(names: Iterable[str], grid: Grid | None) -> None:
+    if "cog" in names and grid and grid.cells > MAX_RASTER_CELLS:
+        raise ConfigError(
+            f"The GeoTIFF would have {grid.cells:,} cells; the limit is {MAX_RASTER_CELLS:,}. Use "
+            "a larger grid.cell or narrower grid.bounds, or zarr in place of cog."
+        )

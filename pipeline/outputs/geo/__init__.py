@@ -1,0 +1,1 @@
+"""Placing a field on the Earth, as rasters, polygons and hexagons."""

@@ -1,0 +1,172 @@
+"""The smallest region that holds a share of an estimate's mass, in the grid's own coordinates."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import contourpy
+import numpy as np
+import shapely
+from scipy.interpolate import make_interp_spline
+
+from pipeline.kde.compiled.arrays import Flags, Floats
+from pipeline.kde.fields.regions.integrals import CellMasses, Rings
+from pipeline.kde.fields.regions.ranking import Ranking
+from pipeline.kde.fields.surface import Surface
+from pipeline.kde.spaces.grid import Grid, Window
+from pipeline.outputs.geo.world_polygons import joined
+
+_AIM, _GOOD_ENOUGH, _ATTEMPTS = 0.002, 0.005, 12
+# Where cells are over about half a Gaussian's deviation, lines run through interpolated ones.
+_ROUGH, _FINER, _SIDE_WHEN_FINER = 0.22, 3, 128
+
+
+class Outline(NamedTuple):
+    polygons: Any  # An array.
+    threshold: float
+    mass: float
+
+
+def outlines(surface: Surface, levels: list[float], cell_means: bool) -> list[Outline]:
+    """Means say nothing of where in a cell its mass lies, so their regions are whole cells. So are
+    those that end on a plateau, which no line of equal density divides."""
+    scale = float(surface.grid.cell_volumes().max()) / surface.total
+    ranking = Ranking(scale, ((own, surface.masses(at, own)) for at, own in surface.parts()))
+    smooth = {} if cell_means else _smooth(surface, ranking, levels)
+    return [smooth.get(level) or _whole_cells(surface, ranking, level) for level in levels]
+
+
+class _Search:
+    """For one level's threshold. The cells give a first one, and the polygons' mass corrects it."""
+
+    def __init__(self, ranking: Ranking, level: float) -> None:
+        self.ranking, self.level, self.aim = ranking, level, level
+        self.threshold = ranking.threshold(level)
+        self.sides: dict[bool, tuple[float, float]] = {}  # By whether it held too much.
+
+    def missed(self, mass: float) -> None:
+        self.sides[mass > self.level] = self.threshold, mass
+        if len(self.sides) == 1:
+            self.aim += 1.2 * (self.level - mass)
+            self.threshold = self.ranking.threshold(self.aim)
+        else:
+            (high, less), (low, more) = self.sides[False], self.sides[True]
+            share = min(max((self.level - less) / (more - less), 0.15), 0.85)
+            self.threshold = high + share * (low - high)
+
+
+def _smooth(surface: Surface, ranking: Ranking, levels: list[float]) -> dict[float, Outline]:
+    searches, best, tracer = [_Search(ranking, level) for level in levels], {}, None
+    finer = _FINER if sum(_roughness(surface, *part) for part in surface.parts()) > _ROUGH else 1
+    windows = list(_windows(surface, ranking.threshold(max(levels)) / 4, finer))
+    for _ in range(_ATTEMPTS):
+        pieces: dict[_Search, list[tuple[Any, float]]] = {search: [] for search in searches}
+        for window in windows if searches else ():
+            if not tracer or tracer.window != window:
+                tracer = _Tracer(surface, window, finer)
+            for search in searches:
+                pieces[search].append(tracer.above(search.threshold))
+        for search, own in pieces.items():
+            level, mass = search.level, sum(mass for _, mass in own)
+            if abs(mass - level) < _GOOD_ENOUGH:
+                best[level] = [polygons for polygons, _ in own], search.threshold, mass
+            if abs(mass - level) > _AIM * min(1, 10 * level, 10 * (1 - level)):
+                search.missed(mass)
+            else:
+                searches.remove(search)
+    return {level: Outline(_together(own), t, mass) for level, (own, t, mass) in best.items()}
+
+
+def _together(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else joined(np.concatenate(parts))
+
+
+def _roughness(surface: Surface, window: Window, values: Floats) -> float:
+    """Along the rougher axis. For one Gaussian it is about (cell / deviation)²."""
+    masses = surface.masses(window, values)
+    return max(float(np.abs(np.diff(masses, 2, axis)).sum()) for axis in range(2))
+
+
+def _windows(surface: Surface, floor: float, finer: int) -> Iterator[Window]:
+    """Those that a line may pass through."""
+    for window, values in surface.parts():
+        side = _SIDE_WHEN_FINER if finer > 1 else max(values.shape)
+        for corner in itertools.product(*(range(own.start, own.stop, side) for own in window)):
+            part = tuple(
+                slice(a, min(a + side, w.stop)) for a, w in zip(corner, window, strict=True)
+            )
+            if side >= max(values.shape) or surface.with_border(part).max() > floor:
+                yield part
+
+
+def _interpolated(bordered: Floats, finer: int) -> Floats:
+    for axis, size in enumerate(bordered.shape):
+        spline = make_interp_spline(np.arange(size), bordered, min(3, size - 1), axis=axis)
+        bordered = spline(0.5 + (np.arange(-1, finer * (size - 2) + 1) + 0.5) / finer)
+    return np.ascontiguousarray(bordered)
+
+
+class _Tracer:
+    """Lines run between cell centres, and on to the window's edges, where its neighbours' meet."""
+
+    def __init__(self, surface: Surface, window: Window, finer: int) -> None:
+        self.window, grid, z = window, surface.grid, surface.with_border(window)
+        np.minimum(z, 1e300, out=z)
+        if finer > 1:
+            grid = replace(grid, size=tuple(n * finer for n in grid.size))
+            z = _interpolated(z, finer)
+            window = tuple(slice(own.start * finer, own.stop * finer) for own in window)
+            surface = replace(surface, grid=grid)
+        # Spreading a centre's value over its cell blurs it by a 24th of the Laplacian.
+        sharp = z[1:-1, 1:-1] * 28
+        for beside in (z[2:, 1:-1], z[:-2, 1:-1], z[1:-1, 2:], z[1:-1, :-2]):
+            sharp -= beside
+        self.masses = CellMasses(grid.part(window, wrap=False), surface.masses(window, sharp / 24))
+        for along in (z, z.T):
+            along[0], along[-1] = (along[0] + along[1]) / 2, (along[-1] + along[-2]) / 2
+        x, y = (
+            _coordinates(grid, k, np.r_[own.start, np.arange(own.start, own.stop) + 0.5, own.stop])
+            for k, own in enumerate(window)
+        )
+        # With the axes swapped nothing is copied.
+        self.lines = contourpy.contour_generator(y, x, z, fill_type="ChunkCombinedOffsetOffset")
+
+    def above(self, threshold: float) -> tuple[Any, float]:
+        filled: Any = self.lines.filled(threshold, np.inf)
+        (points,), (starts,), (outers,) = filled
+        if points is None:
+            return np.empty(0, object), 0.0
+        rings = Rings(np.ascontiguousarray(points[:, ::-1]), starts.astype(np.int64))
+        offsets = rings.starts, outers.astype(np.int64)
+        polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, rings.points, offsets)
+        return polygons, abs(float(self.masses.inside(rings).sum()))
+
+
+def _coordinates(grid: Grid, axis: int, cells: Floats) -> Floats:
+    inside = grid.low[axis] + cells * grid.cell[axis]
+    return np.where(cells < grid.size[axis], inside, grid.high[axis])
+
+
+def _whole_cells(surface: Surface, ranking: Ranking, level: float) -> Outline:
+    last, wanted = ranking.last_rank(level)
+    polygons, threshold, mass = [], np.inf, 0.0
+    for window, values in surface.parts():
+        masses, ranks = surface.masses(window, values), ranking.ranks(values)
+        chosen, tied = ranks > last, np.flatnonzero(ranks == last)
+        own = masses.ravel()[tied]
+        taken = own.cumsum() - own / 2 <= wanted
+        taken[:1] |= last == ranking.occupied[0] and not mass  # A region is never empty.
+        chosen.flat[tied[taken]] = True
+        wanted -= own[taken].sum()
+        mass += float(masses[chosen].sum())
+        threshold = min(threshold, float(values[chosen].min(initial=np.inf)))
+        polygons.append(_joined_cells(surface.grid, window, chosen))
+    return Outline(_together(polygons), threshold, mass)
+
+
+def _joined_cells(grid: Grid, window: Window, chosen: Flags) -> Any:
+    columns, rows = np.nonzero(np.diff(chosen, axis=1, prepend=False, append=False))
+    x, y = columns[::2] + window[0].start, _coordinates(grid, 1, rows + window[1].start)
+    runs = shapely.box(_coordinates(grid, 0, x), y[::2], _coordinates(grid, 0, x + 1), y[1::2])
+    return shapely.get_parts(shapely.union_all(runs))

@@ -1,0 +1,89 @@
+"""Polygons as RFC 7946 wants them: valid, in longitude and latitude, and cut at 180°."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from pipeline.kde.fields.regions.integrals import Rings, areas_km2
+from pipeline.outputs.geo.georeference import onto_the_earth
+
+_DECIMALS = 9  # A tenth of a millimetre. It also makes the two sides of a seam agree.
+
+
+def _mended(polygons: Any) -> Any:
+    """A line that passes exactly through a cell's centre may touch itself."""
+    broken = ~shapely.is_valid(polygons)
+    mended = shapely.make_valid(polygons[broken], method="structure", keep_collapsed=False)
+    return _only_polygons(np.concatenate([polygons[~broken], mended]))
+
+
+def _only_polygons(shapes: Any) -> Any:
+    parts = shapely.get_parts(shapes)
+    return parts[shapely.area(parts) > 0]
+
+
+def joined(polygons: Any) -> Any:
+    return _only_polygons(shapely.disjoint_subset_union_all(_mended(polygons)))
+
+
+def _shifted(shapes: Any, degrees: float) -> Any:
+    return shapely.transform(
+        shapes, lambda points: (points + np.array([degrees, 0])).round(_DECIMALS)
+    )
+
+
+def cut_at_180(polygons: Any) -> Any:
+    """From longitudes that run on past 180."""
+    polygons = _mended(_shifted(polygons, 0))
+    west, _, east, _ = shapely.total_bounds(polygons) if len(polygons) else np.zeros(4)
+    if west >= -180 and east <= 180:
+        return polygons
+    turns = range(int((west + 180) // 360), int((east + 180) // 360) + 1)
+    world = shapely.box(-180, -90, 180, 90)
+    strips = [shapely.intersection(_mended(_shifted(polygons, -360 * k)), world) for k in turns]
+    return joined(_only_polygons(np.concatenate(strips)))
+
+
+def unprojected(polygons: Any, to_degrees: Any, longest_edge: float) -> Any:
+    flat = shapely.segmentize(polygons, longest_edge)
+    polygons = shapely.transform(flat, lambda points: onto_the_earth(points, to_degrees))
+    poles = {lat: to_degrees.transform(0, lat, direction="INVERSE") for lat in (90, -90)}
+    west, _, east, _ = shapely.bounds(polygons).T
+    wide = east - west >= 180
+    pieces = list(polygons[~wide])
+    for polygon, in_plane in zip(polygons[wide], flat[wide], strict=True):
+        outer, *holes = (
+            _enclosed(ring, [lat for lat, at in poles.items() if shapely.contains_xy(area, *at)])
+            for ring, area in zip(
+                shapely.get_rings(polygon),
+                shapely.polygons(shapely.get_rings(in_plane)),
+                strict=True,
+            )
+        )
+        pieces += list(
+            _only_polygons(outer.difference(shapely.union_all(holes)) if holes else outer)
+        )
+    cut = cut_at_180(np.array(pieces, object))
+    return joined(cut) if wide.any() else cut  # Both ends of a world map may hold the same place.
+
+
+def _enclosed(ring: Any, poles: list[int]) -> Any:
+    """By a ring that may cross 180°, or go round a pole: the one of `poles`, if that has any."""
+    points = shapely.get_coordinates(ring)
+    points[:, 0] = np.unwrap(points[:, 0], period=360)
+    if abs(points[-1, 0] - points[0, 0]) > 180:
+        pole = poles[0] if poles else np.copysign(90, points[:, 1].mean())
+        nearest = (points[:, 1] * pole).argmax()
+        turn = points[-1] - points[0]
+        points = np.vstack([points[nearest:-1], points[: nearest + 1] + turn])
+        points = np.vstack([points, [points[-1, 0], pole], [points[0, 0], pole]])
+    return shapely.multipolygons(cut_at_180(np.array([shapely.Polygon(points)], object)))
+
+
+def finished(polygons: Any) -> tuple[Any, float]:
+    """One geometry with its outer rings counterclockwise, and its area in km². Long edges are
+    divided, for readers that join points by great circles."""
+    whole = shapely.multipolygons(shapely.segmentize(shapely.orient_polygons(polygons), 2.0))
+    _, points, (starts, *_) = shapely.to_ragged_array([whole])
+    return whole, float(areas_km2(Rings(points, starts.astype(np.int64))).sum())

@@ -1,0 +1,1 @@
+"""Publishing runs, keeping them, and opening them again."""

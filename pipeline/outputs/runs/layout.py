@@ -1,0 +1,24 @@
+"""The names under an output path. Users' SQL and stored runs depend on them."""
+
+FORMAT_VERSION = 1
+
+LATEST_POINTER = "latest.json"
+LATEST_LINK = "latest"
+RUNS = "runs"
+CACHE = ".cache"
+
+MANIFEST = "manifest.json"
+SUMMARY = "summary.parquet"
+DENSITY = "density.parquet"
+SCORES = "scores.parquet"
+SAMPLES = "samples.parquet"
+PICTURE = "density.png"
+GROUP_PICTURES = "pictures"
+ZARR = "density.zarr"
+RASTER = "density.tif"
+GROUP_RASTERS = "rasters"
+CONTOURS = "contours.geojson"
+HEXAGONS = "h3.parquet"
+REPORT = "report.html"
+
+TABLES = (SUMMARY, DENSITY, SCORES, SAMPLES, HEXAGONS)

@@ -1,0 +1,106 @@
+"""manifest.json: what a run read, chose and wrote."""
+
+import platform
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from pipeline import __version__
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fit import Fit
+from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.formats.parquet import is_sparse
+from pipeline.outputs.runs.layout import FORMAT_VERSION
+from pipeline.outputs.runs.result import checksum
+from pipeline.outputs.text.hints import hints
+from pipeline.outputs.text.run_warnings import warnings
+from pipeline.sources.partition import Partition
+from pipeline.storage import Place
+
+
+def describe_run(
+    run: FinishedRun, run_id: str, fingerprint: str, folder: Path, seconds_writing: float
+) -> dict[str, Any]:
+    """The manifest of a folder that holds all of the run's other files."""
+    dataset, config, field = run.dataset, run.config, run.field
+    transform, window = run.fit.statistics.transform, dataset.reader.wanted.window
+    names = set(Place(str(folder)).files()) - set(run.written)
+    own = {name: checksum(Place(str(folder / name))) for name in names}
+    timings = {**run.timings, "publish": seconds_writing}
+    return {
+        "format_version": FORMAT_VERSION,
+        "run_id": run_id,
+        "fingerprint": fingerprint,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "config": config.model_dump(mode="json"),
+        "inputs": fingerprints(dataset.partitions),
+        "files_read": run.reading.files,
+        "window": window and window.describe(dataset.reader.wanted.zone),
+        "rows": {
+            "read": dataset.rows,
+            "used": int(run.fit.moments.rows.sum()),
+            "dropped": dict(sorted(run.reading.dropped.items())),
+        },
+        "sphere": config.input.sphere,
+        "groups": {"keys": config.key_names, "count": len(run.published)},
+        "grid": field and _describe_grid(run, field),
+        "method": {
+            "name": config.estimate.method,
+            "kernel": config.estimate.kernel if run.fit.smoothings else None,
+            "tolerance": config.estimate.tolerance,
+            "scans": run.reading.scans,
+            "parts": field.parts if field else [],
+            "reason": field and field.reason,
+        },
+        "bandwidth": _describe_bandwidth(run.fit),
+        "transform": transform and transform.describe(),
+        "score": run.scoring,
+        "versions": versions(),
+        "timings": {name: round(seconds, 4) for name, seconds in timings.items()},
+        "warnings": list(warnings(run)),
+        "hints": list(hints(run)),
+        "checksums": dict(sorted({**own, **run.written}.items())),
+    }
+
+
+def fingerprints(partitions: Sequence[Partition]) -> list[dict[str, object]]:
+    return [p.file.fingerprint() | {"rows": p.rows} for p in partitions]
+
+
+def _describe_grid(run: FinishedRun, field: Field) -> dict[str, object]:
+    grid = field.grid
+    return {
+        "axes": run.config.axis_names,
+        "sphere": grid.space.geographic,
+        "crs": run.config.input.flat_crs,
+        "bounds": [list(pair) for pair in grid.bounds],
+        "size": list(grid.size),
+        "cell": grid.cell.tolist(),
+        "value": "mean" if field.cell_means else "center",
+        "sparse": is_sparse(run, grid),
+        "quantity": run.config.estimate.quantity,
+    }
+
+
+def _describe_bandwidth(fit: Fit) -> dict[str, object]:
+    basis = "all rows" if fit.source not in (None, "given", "grid") else None
+    described: dict[str, object] = {"from": fit.source, "basis": basis}
+    if sizes := [each.subsample for each in fit.validated.values() if each.subsample]:
+        described["basis"] = "a seeded subsample, rescaled"
+        described["subsample"] = {"groups": len(sizes), "rows": max(sizes)}
+    if fit.validated:
+        described["groups_with_ties_left_out"] = sum(
+            v.ties_left_out for v in fit.validated.values()
+        )
+    return described
+
+
+@cache
+def versions() -> dict[str, str]:
+    libraries = {
+        name: metadata.version(name) for name in ("numpy", "scipy", "numba", "pyarrow", "dask")
+    }
+    return {"kde-pipeline": __version__, "python": platform.python_version(), **libraries}

@@ -1,0 +1,182 @@
+"""Publishing a run whole: write it aside, move it into place, then point at it."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pipeline.config.formats import FORMATS
+from pipeline.config.schema import Output
+from pipeline.errors import PipelineError
+from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.formats.summary_table import write_summary
+from pipeline.outputs.formats.writers import writer_of
+from pipeline.outputs.runs import drafts, latest
+from pipeline.outputs.runs import retention as history
+from pipeline.outputs.runs.layout import MANIFEST, RUNS
+from pipeline.outputs.runs.manifest import describe_run
+from pipeline.outputs.runs.ranking import Standing
+from pipeline.outputs.runs.result import Result
+from pipeline.progress import Progress
+from pipeline.storage import Place, place_at
+
+Value = TypeVar("Value")
+
+
+class Draft:
+    """A run being written. Unless it is published, it leaves nothing behind."""
+
+    def __init__(self, output: Output) -> None:
+        self.output, self._keep = place_at(output.path, output.storage_options), output.keep_runs
+        # Outside runs/, so that a glob over the runs never meets half of one.
+        self._scratch = Place(tempfile.gettempdir()) if self.output.remote else self.output
+        self._staging: Path | None = None
+        self.run_id = self.fingerprint = ""
+        self.is_backfill = False  # Whether `latest` will stay on another run.
+        self._made = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._staging is None:
+            return
+        shutil.rmtree(self._staging, ignore_errors=True)
+        if self.output.remote:
+            with (
+                contextlib.suppress(PipelineError),
+                self._writing(),
+            ):  # Else the next run clears it.
+                self.scratch.remove_tree()
+                if not (self._final / MANIFEST).exists():
+                    self._final.remove_tree()
+                (self.output / self._staging.name).remove()
+
+    @property
+    def _final(self) -> Place:
+        return self.output / RUNS / self.run_id
+
+    @property
+    def scratch(self) -> Place:
+        """A folder that the workers share, and that goes when the run ends."""
+        assert self._staging is not None
+        remote = self.output / drafts.scratch_name(self.run_id)
+        return remote if self.output.remote else Place(str(self._staging / "scratch"))
+
+    @property
+    def shared_folder(self) -> Place:
+        """Where the workers write their files of the run."""
+        return self._final if self.output.remote else Place(f"{self._staging}/run")
+
+    def sign_of_life(self) -> Place:
+        """A file in the scratch folder, for the workers to find."""
+        self.write(lambda _: (self.scratch / "alive").write(b"1"))
+        return self.scratch / "alive"
+
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        return self.output.failing_as(PipelineError, "write the run to")
+
+    def check(self) -> None:
+        with self._writing():
+            latest.check_destination(self.output)
+
+    def begin(self, fingerprint: str, as_of: str | None, force: bool) -> Result | None:
+        """Returns an earlier run, if that makes this one needless."""
+        self.fingerprint, self.run_id = fingerprint, self.run_id or drafts.new_run_id(fingerprint)
+        self._staging = Path(self._scratch.url, drafts.draft_name(self.run_id))
+        standing = Standing(self.run_id, as_of)
+        with self._writing():
+            for folder in {self.output, self._scratch}:
+                drafts.clear_dead_drafts(folder)
+            if not force and (earlier := history.earlier_run(self.output, fingerprint, standing)):
+                self._staging.mkdir(exist_ok=True)
+                with latest.exclusively(self.output):
+                    return self._tidy(earlier)  # In case a crash cut that short.
+            self.is_backfill = bool(as_of) and latest.is_outranked(self.output, standing)
+            if self.output.remote:  # This also proves that the run can be written.
+                (self.output / self._staging.name).write(b"")
+                self._staging.mkdir(0o700, exist_ok=True)
+        return None
+
+    def write(self, writer: Callable[..., Value], *arguments: Any) -> Value:
+        """Call `writer(*arguments, folder)` on the run's folder."""
+        assert self._staging is not None
+        with self._writing():
+            if not self._made:  # Only once: if another run has cleared it, files are lost.
+                (self._staging / "run").mkdir(parents=True, exist_ok=True)
+                self._made = True
+            return writer(*arguments, self._staging / "run")
+
+    def publish(self, run: FinishedRun, progress: Progress) -> Result:
+        assert self._staging is not None
+        with self._writing():
+            if not (self._final / MANIFEST).exists():  # It may, if this is a second attempt.
+                self.write(self._finish, run, progress)
+                if self.output.remote:
+                    self.write(self._upload)
+            with latest.exclusively(self.output):
+                if not self.output.remote and not self._final.exists():
+                    self.write(self._move)
+                result = Result(self._final)
+                latest.point_at(self.output, result.standing, self._staging)
+                return self._tidy(result)
+
+    def _tidy(self, result: Result) -> Result:
+        """Bring `latest/` and the kept runs in line, and note in the result what became of them."""
+        assert self._staging is not None
+        latest.follow_pointer(self.output, self._staging)
+        if self._keep:
+            result.deleted_runs = history.prune(self.output, self._keep, result.standing.run_id)
+        result.superseded = latest.is_outranked(self.output, result.standing)
+        return result
+
+    def _finish(self, run: FinishedRun, progress: Progress, folder: Path) -> None:
+        started = time.perf_counter()
+        for litter in folder.rglob(".*.tmp"):  # Of a worker that died as it wrote.
+            litter.unlink(missing_ok=True)
+        run.remarks.clear()
+        writers = [partial(write_summary, run)]
+        if run.field:
+            formats = [name for name in FORMATS if name in run.config.output.formats]
+            writers += [partial(writer_of(name), run, run.field) for name in formats]
+        with progress.step("Writing", len(writers)) as advance:
+            for write in writers:
+                write(folder)
+                advance()
+        (folder / MANIFEST).unlink(missing_ok=True)
+        seconds = time.perf_counter() - started
+        on_disk = not self.output.remote
+        with ThreadPoolExecutor(2) as pool:  # The disk catches up while the checksums are taken.
+            flushed = pool.map(latest.flush, list(folder.rglob("*")) * on_disk)
+            manifest = describe_run(run, self.run_id, self.fingerprint, folder, seconds)
+            list(flushed)
+        (folder / MANIFEST).write_text(_as_json(manifest))
+        for path in (folder / MANIFEST, folder) * on_disk:
+            latest.flush(path)
+
+    def _move(self, folder: Path) -> None:
+        final = Path(self._final.url)
+        final.parent.mkdir(exist_ok=True)
+        folder.rename(final)
+        latest.flush(final.parent)
+
+    def _upload(self, folder: Path) -> None:
+        """A folder with no manifest is no run, so that goes last."""
+        final: Any = self._final
+        for name in sorted(Place(str(folder)).files(), key=MANIFEST.__eq__):
+            if name == MANIFEST and not (self.output / folder.parent.name).exists():
+                raise PipelineError("Another run took this one for dead, and cleared its files.")
+            (final / name).upload(str(folder / name))
+
+
+def _as_json(manifest: dict[str, Any]) -> str:
+    """An input to a line: there may be very many, and indenting is slow."""
+    inputs = json.dumps(manifest["inputs"]).replace('}, {"path"', '},\n    {"path"')
+    head, mark, tail = json.dumps(manifest | {"inputs": 0}, indent=2).partition('\n  "inputs": ')
+    return f"{head}{mark}[\n    {inputs[1:-1]}\n  ]{tail[1:]}\n"

@@ -1,0 +1,88 @@
+"""The runs under an output path: finding one that need not be repeated, and deleting old ones."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from pipeline.config import Config
+from pipeline.errors import DataError
+from pipeline.outputs.runs.drafts import RUN_ID, drafts_in
+from pipeline.outputs.runs.latest import is_outranked, read_pointer
+from pipeline.outputs.runs.layout import MANIFEST, RUNS
+from pipeline.outputs.runs.manifest import versions
+from pipeline.outputs.runs.ranking import Standing, newest_first
+from pipeline.outputs.runs.result import Result
+from pipeline.sources.tables.files import DataFile
+from pipeline.sources.time.clock import Window
+from pipeline.storage import Place
+
+_REREAD_BYTES = 1 << 28  # A larger run is trusted if its files are all there.
+
+
+def fingerprint_of(config: Config, window: Window | None, files: Sequence[DataFile]) -> str:
+    """Of everything that a run's result follows from."""
+    parts = [
+        config.model_dump(mode="json"),
+        window and [window.start, window.end],
+        [[file.path, *file.entry] for file in files],
+        versions(),
+    ]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _run_ids(output: Place) -> list[str]:
+    """Newest first."""
+    return [name for name in (output / RUNS).names()[::-1] if re.fullmatch(RUN_ID, name)]
+
+
+def earlier_run(output: Place, fingerprint: str, new: Standing) -> Result | None:
+    """A whole run with this fingerprint, if a `new` one would not move `latest.json` either."""
+    if is_outranked(output, new):
+        names = _run_ids(output)
+    else:
+        # A run that was made before its as-of is made again once that has come.
+        current = read_pointer(output)
+        names = [current.run_id] if current and current.is_premature == new.is_premature else []
+    for name in (name for name in names if name.endswith(fingerprint[:8])):
+        with contextlib.suppress(DataError):
+            found = Result(output / RUNS / name, reused=True)
+            if found.manifest.get("fingerprint") == fingerprint and not found.damaged(
+                _REREAD_BYTES
+            ):
+                return found
+    return None
+
+
+def prune(output: Place, keep: int, own: str) -> list[str]:
+    """Delete all but the `keep` newest runs, and return the ids of those that went.
+
+    This run stays too, as do the latest and any that is still being published. Only files that a
+    run's manifest lists are deleted, and the manifest last, so the next run mends a crash here.
+    """
+    names = _run_ids(output)
+    # In this order: a run that drops its draft has already moved the pointer, if it will.
+    publishing = set(drafts_in(output)) - {own}
+    current, runs = read_pointer(output), {}
+    for name in (name for name in names if name not in publishing):
+        if not output.remote and not os.path.islink((output / RUNS / name).url):
+            with contextlib.suppress(OSError):  # Only if a crash here left it empty.
+                os.rmdir((output / RUNS / name).url)
+        with contextlib.suppress(DataError):
+            run = Result(output / RUNS / name)
+            if run.manifest.get("run_id") == name and not os.path.islink(run.place.url):
+                runs[name] = run
+    latest = current.run_id if current else own
+    ranked = newest_first(run.standing for name, run in runs.items() if name != latest)
+    deleted = [run_id for run_id, _ in ranked[keep - 1 :] if run_id != own]
+    for run in map(runs.__getitem__, deleted):
+        paths = [PurePosixPath(name) for name in run.manifest["checksums"]]
+        paths = [path for path in paths if not path.is_absolute() and ".." not in path.parts]
+        folders = {folder for path in paths for folder in path.parents[:-1]}
+        for path in (*paths, *sorted(folders, reverse=True) * (not output.remote), MANIFEST):
+            (run.place / str(path)).remove()
+        run.place.remove()
+    return deleted

@@ -1,0 +1,64 @@
+"""The few lines that close a run."""
+
+from pipeline.outputs.runs.layout import MANIFEST
+from pipeline.outputs.runs.result import Result
+from pipeline.outputs.text.wording import (
+    bandwidth_text,
+    dropped_text,
+    listed,
+    transform_text,
+    value_range,
+)
+
+
+def closing_summary(result: Result) -> str:
+    manifest, table = result.manifest, result.summary
+    # Not the keys, which may be dates that Python cannot hold.
+    summary = table.drop_columns(manifest["groups"]["keys"]).to_pydict()
+    rows = manifest["rows"]
+    config = manifest["config"]
+    axes = list(dict.fromkeys(summary["column"]))
+    groups = f" in {manifest['groups']['count']:,} groups" if manifest["groups"]["keys"] else ""
+    lines = [("Rows", f"{rows['used']:,} used{groups}, {dropped_text(rows['dropped'])}")]
+    if result.reused:
+        lines.insert(
+            0,
+            ("Unchanged", "Same inputs, config and version: nothing to do. --force runs it again."),
+        )
+    if window := manifest.get("window"):
+        lines.append(("Window", f"{window['start']} to {window['as_of']}"))
+    if config.get("incremental"):
+        lines.append(("Files", f"{manifest['files_read']:,} of {len(manifest['inputs']):,} read"))
+    if (method := config["estimate"]["method"]) == "knn":
+        lines.append(("Neighbours", f"{config['estimate']['neighbors']:,}"))
+    else:
+        per_axis = [summary["bandwidth"][k :: len(axes)] for k in range(len(axes))]
+        text = bandwidth_text(
+            per_axis, axes, sphere=manifest.get("sphere", bool(config["input"]["lon"]))
+        )
+        sources = ", ".join(dict.fromkeys(summary["bandwidth_from"]))
+        lines.append(("Bandwidth" if method == "kde" else "Bin width", f"{text} ({sources})"))
+    if transforms := manifest.get("transform"):
+        lines.append(("Transform", ", ".join(map(transform_text, transforms))))
+    if grid := manifest["grid"]:
+        text = f"{' x '.join(map(str, grid['size']))} cells, {grid['value']} values"
+        if grid.get("sparse"):
+            text += "; sparse, so the table leaves out negligible cells (output.sparse)"
+        lines.append(("Grid", text))
+    if grid and method != "knn":
+        lines.append(("Mass in grid", value_range(summary["mass_in_grid"], ".2%")))
+    if score := manifest["score"]:
+        lines.append(("Scores", f"{score['scored']:,} rows, {dropped_text(score['dropped'])}"))
+    if sample := config["sample"]:
+        lines.append(("Samples", f"{sample['rows']:,} rows" + " for each group" * bool(groups)))
+    files = dict.fromkeys(name.split("/")[0] for name in (*manifest["checksums"], MANIFEST))
+    lines += [("Output", str(result.path)), ("", ", ".join(files))]
+    if result.superseded and result.standing.is_premature:
+        lines.append(("", "latest.json stays as it is, since this run's as-of has not yet come."))
+    elif result.superseded:
+        lines.append(("", "latest.json stays on a run of a later window."))
+    if deleted := result.deleted_runs:
+        lines.append(("Deleted", f"{len(deleted):,} older run(s), by keep_runs: {listed(deleted)}"))
+    lines += [("Warning", warning) for warning in manifest["warnings"]]
+    lines += [("Hint", hint) for hint in manifest.get("hints", ())]
+    return "\n".join(f"{label:<14}{text}" for label, text in lines)

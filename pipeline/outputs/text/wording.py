@@ -1,0 +1,90 @@
+"""Numbers and choices in words, for captions and the closing summary."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.estimators.estimation import estimator_of
+from pipeline.kde.fit import Fit
+
+NAMED = 5  # How many things a message names.
+
+
+def value_range(values: Sequence[float], spec: str) -> str:
+    """One value, or "least to greatest" if they differ as written."""
+    return " to ".join(dict.fromkeys(format(value, spec) for value in (min(values), max(values))))
+
+
+def listed(names: Sequence[str], count: int | None = None) -> str:
+    """Name the first few, and count the rest. `count` is of them all, if `names` has only some."""
+    more = (len(names) if count is None else count) - NAMED
+    return "; ".join(names[:NAMED]) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def bytes_text(count: float) -> str:
+    power = min(int(math.log10(max(count, 1)) // 3), 5)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}".replace(
+        "1e+03", "1000"
+    )
+
+
+def dropped_text(reasons: Mapping[str, int]) -> str:
+    causes = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in reasons.items())
+    return f"{sum(reasons.values()):,} dropped" + (f" ({causes})" if causes else "")
+
+
+def title(names: Sequence[str], quantity: str, sphere: bool, weight: str | None, by: str) -> str:
+    subject = weight or "points" if sphere else ", ".join(names)
+    weighted = f" (weight: {weight})" if weight and not sphere else ""
+    return f"{quantity.capitalize()} of {subject}{weighted}" + f" by {by}" * bool(by)
+
+
+def unit(names: Sequence[str], quantity: str, sphere: bool, weight: str | None) -> str:
+    what = "share" if quantity == "density" else weight or "rows"
+    flat = f"unit of {names[0]}" if len(names) == 1 else "unit area"
+    return f"{quantity.capitalize()} ({what} per {'km²' if sphere else flat})"
+
+
+def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], sphere: bool) -> str:
+    """From each axis's bandwidths over the groups."""
+    if len(axes) > 3:
+        return value_range([value for values in bandwidths for value in values], ".4g")
+    ranges = [value_range(values, ",.5g" if max(values) >= 1e4 else ".4g") for values in bandwidths]
+    if sphere or len(axes) == 1:
+        return ranges[0] + (" km" if sphere else "")
+    return ", ".join(f"{text} for {axis}" for text, axis in zip(ranges, axes, strict=True))
+
+
+def transform_text(transform: Mapping[str, Any] | None) -> str:
+    """From the manifest's account of one column's."""
+    if transform is None:
+        return "none"
+    parameters = ", ".join(
+        f"{key} {value:.4g}" for key, value in transform.items() if key != "name"
+    )
+    return transform["name"] + f" ({parameters})" * bool(parameters)
+
+
+def method_text(fit: Fit, widths: str = "") -> str:
+    """Name the estimator with its widths, if they are given, its transforms and its limits."""
+    settings, transform = fit.settings, fit.statistics.transform
+    estimator = estimator_of(settings)
+    text = estimator.title(settings)
+    if widths and estimator.width_name:
+        text += f", {estimator.width_name.lower()} {widths}"
+    if transforms := transform and transform.describe():
+        text += f" after {', '.join(map(transform_text, transforms))}"
+    if np.isfinite(settings.support).any():
+        text += " · reflected at the limits"
+    return text
+
+
+def caption(fit: Fit, rows: int, bandwidths: Floats) -> str:
+    """Return the line under a picture. `bandwidths` goes by estimate and axis."""
+    widths = bandwidth_text(
+        bandwidths.T.tolist(), fit.settings.names, fit.settings.space.geographic
+    )
+    return f"{rows:,} rows · {method_text(fit, widths)}"

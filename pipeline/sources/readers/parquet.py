@@ -1,0 +1,148 @@
+"""Parquet."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.config.schema import Csv
+from pipeline.errors import DataError, PipelineError
+from pipeline.kde.core.points import batch_rows
+from pipeline.sources.partition import Batch, Columns, FieldPath, Partition
+from pipeline.sources.readers.geometry import declared_crs
+from pipeline.sources.selection.selection import Selection
+from pipeline.sources.tables.files import DataFile
+from pipeline.sources.tables.signatures import refuse_other_formats
+from pipeline.sources.time.clock import instants
+
+
+@contextlib.contextmanager
+def _opened(file: DataFile, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+    with file.opened() as handle:
+        try:
+            # A buffer streams the pages, so a huge row group is never held whole.
+            yield pq.ParquetFile(
+                handle,
+                buffer_size=1 << (23 if "://" in file.path else 16),
+                pre_buffer=False,
+                page_checksum_verification=True,
+                read_dictionary=as_dictionary,
+                coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 would be 1816.
+            )
+        except (PipelineError, MemoryError):
+            raise
+        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+            if getattr(error, "errno", None) or type(error) in OSError.__subclasses__():
+                raise
+            refuse_other_formats(file)
+            raise DataError(
+                f"Cannot read {file.path}: it is truncated, damaged or not Parquet. Write it "
+                f"again, or move it out of the input. ({str(error).strip()})"
+            ) from None
+
+
+def _leaves(
+    fields: Sequence[pa.Field], whole: str = "", above: FieldPath = ()
+) -> Iterator[tuple[FieldPath, pa.DataType]]:
+    """The struct named `whole` is a leaf too."""
+    for field in fields:
+        path = (*above, field.name)
+        if not pa.types.is_struct(field.type) or ".".join(path).casefold() == whole.casefold():
+            yield path, field.type
+        if pa.types.is_struct(field.type):
+            yield from _leaves(list(field.type), whole, path)
+
+
+def names_in(file: DataFile, wanted: Selection) -> list[str]:
+    with _opened(file) as parquet:
+        return [".".join(path) for path, _ in _leaves(list(parquet.schema_arrow))]
+
+
+def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
+    """A geometry has the type of an empty union, which no Parquet column can."""
+    with _opened(file) as parquet:
+        shapes = [n for n in parquet.schema_arrow.names if declared_crs(parquet, n) is not None]
+        leaves = _leaves([field for field in parquet.schema_arrow if field.name not in shapes])
+        return {".".join(path): kind for path, kind in leaves} | dict.fromkeys(shapes, GEOMETRY)
+
+
+GEOMETRY = pa.sparse_union([])
+
+
+def inspect(file: DataFile, wanted: Selection, room: float) -> Partition:
+    source = wanted.source
+    details: dict[str, Any] = {}
+    with _opened(file) as parquet:
+        metadata = parquet.metadata
+        leaves = _leaves(list(parquet.schema_arrow), source.geometry or "")
+        groups = [metadata.row_group(k) for k in range(metadata.num_row_groups)]
+        columns = Columns.matching(wanted.names, list(leaves), file, details)
+        if source.geometry and source.geometry in columns.fields:
+            details["crs"] = declared_crs(parquet, ".".join(columns.fields[source.geometry]))
+    rows = tuple(group.num_rows for group in groups)
+    if not (wanted.conditions or source.time):
+        return Partition(file, columns, rows)
+    paths = [metadata.schema.column(k).path for k in range(metadata.num_columns)]
+    places = {
+        name: paths.index(path)
+        for name in wanted.selecting
+        if (path := ".".join(columns.fields.get(name, ()))) in paths
+    }
+    # INT96 timestamps name no zone. Spark, which reads and writes the most of them, means UTC.
+    in_utc = [n for n, k in places.items() if metadata.schema.column(k).physical_type == "INT96"]
+    details["in_utc"] = in_utc
+
+    def ends(group: Any, name: str) -> pa.Array | None:
+        usable = name in places and name not in in_utc
+        found = group.column(places[name]).statistics if usable else None
+        with contextlib.suppress(pa.ArrowException, ValueError, OverflowError):
+            if found is not None and found.has_min_max:
+                if pa.types.is_timestamp(kind := columns.types[name]):  # Python has no nanoseconds.
+                    return pa.array([found.min, found.max], pa.timestamp("us", kind.tz))
+                return pa.array([found.min, found.max], kind)
+        return None
+
+    def ruled_out(group: Any) -> bool:
+        return bool(wanted.conditions) and not any(
+            all((own := ends(group, c.term.column)) is None or c.may_hold(own) for c in terms)
+            for terms in wanted.conditions
+        )
+
+    def span(group: Any) -> tuple[int, int] | None:
+        own = ends(group, source.time.column) if source.time else None
+        if own is None or not (pa.types.is_timestamp(own.type) or pa.types.is_date(own.type)):
+            return None
+        first, last = instants(own, wanted.zone).to_pylist()
+        return first, last
+
+    skipped = frozenset(k for k, group in enumerate(groups) if ruled_out(group))
+    return Partition(file, columns, rows, skipped, tuple(map(span, groups)))
+
+
+def read_batches(
+    partition: Partition, row_groups: Sequence[int], names: Sequence[str]
+) -> Iterator[Batch]:
+    paths = {name: partition.columns.fields[name] for name in names}
+    dotted = {name: ".".join(path) for name, path in paths.items()}
+    texts = [dotted[n] for n in paths if partition.types[n] in (pa.string(), pa.large_string())]
+    in_utc = [name for name in partition.columns.details.get("in_utc", ()) if name in paths]
+    with _opened(partition.file, texts) as parquet:
+        columns = list(dict.fromkeys(dotted.values()))
+        for batch in parquet.iter_batches(
+            batch_rows(len(columns)), row_groups, columns, use_threads=False
+        ):
+            found = {name: _descend(batch, path) for name, path in paths.items()}
+            for column in found.values():
+                if pa.types.is_dictionary(column.type):  # Damage may leave a code with no value.
+                    column.validate(full=True)
+            found |= {name: found[name].cast(pa.timestamp("us", "UTC")) for name in in_utc}
+            yield len(batch), found
+
+
+def _descend(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:
+    column = batch.column(path[0])
+    for name in path[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]
+    return column

@@ -1,0 +1,1 @@
+"""Which columns, files and rows a job wants."""

@@ -1,0 +1,199 @@
+"""Which columns and rows a job wants of its files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.config import Input
+from pipeline.errors import DataError
+from pipeline.kde.compiled.arrays import Flags, Ints
+from pipeline.sources.partition import Partition, match_name
+from pipeline.sources.selection.conditions import Condition, any_of_all
+from pipeline.sources.tables.files import DataFile
+from pipeline.sources.time.clock import UNREADABLE, Window, has_a_bucket, instants, without_nulls
+from pipeline.sources.time.written_times import Spelling
+
+
+@dataclass(frozen=True)
+class Selection:
+    source: Input
+    window: Window | None = None
+    also: Sequence[str] = ()  # Columns to carry along.
+    exact_spans: bool = False  # Whether to read the times of a file whose footer does not say.
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        source = self.source
+        return [*(() if source.geometry else source.coordinates), *filter(None, [source.weight])]
+
+    @cached_property
+    def selecting(self) -> list[str]:
+        """The columns that decide whether a row counts, and in which group."""
+        source, filtered = self.source, [c.term.column for terms in self.conditions for c in terms]
+        timed = [source.time.column] if source.time else []
+        return list(dict.fromkeys([*source.group_by, *timed, *filtered]))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The columns that are published as they are: the group keys, and those carried along."""
+        return [name for name in (*self.source.group_by, *self.also) if name not in self.numbers]
+
+    @cached_property
+    def timed(self) -> set[str]:
+        """The columns that are read as times: the time column, and those compared with dates."""
+        dated = {c.term.column for c in chain(*self.conditions) if c.compares_dates}
+        return dated | ({self.source.time.column} if self.source.time else set())
+
+    @cached_property
+    def texts(self) -> set[str]:
+        """The columns whose CSV cells stay as they are written, however much like numbers."""
+        geometry = {self.source.geometry} if self.source.geometry else set()
+        compared = {c.term.column for c in chain(*self.conditions) if c.compares_text}
+        return self.timed | geometry | compared
+
+    @cached_property
+    def needed(self) -> list[str]:
+        geometry = [self.source.geometry] if self.source.geometry else []
+        return list(dict.fromkeys([*geometry, *self.numbers, *self.selecting]))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.needed, *self.also]))
+
+    @property
+    def zone(self) -> str:
+        return self.source.time.timezone if self.source.time else "UTC"
+
+    @cached_property
+    def conditions(self) -> list[list[Condition]]:
+        return [[Condition(term, self.zone) for term in terms] for terms in self.source.filter]
+
+    def folder_values(self, file: DataFile) -> dict[str, str | None]:
+        """Return what the file's `key=value` folders say of the columns that select rows."""
+        keys = list(file.folder_keys)
+        return {
+            name: file.folder_keys[keys[index]]
+            for name in self.selecting
+            if (index := match_name(name, keys, file.path)) is not None
+        }
+
+    def may_select(self, known: Mapping[str, str | None]) -> bool:
+        """Return whether any row can count whose columns have these values, written as text."""
+        values, time = {k: pa.array([v], pa.string()) for k, v in known.items()}, self.source.time
+        if self.window and time and time.column in values:
+            spelling = self.spelling(time.column)
+            (instant,) = instants(values[time.column], self.zone, spelling).to_pylist()
+            if instant != UNREADABLE and not (
+                instant is not None and self.window.start <= instant < self.window.end
+            ):
+                return False
+        return not self.conditions or any(
+            all(
+                c.holds(values[name], True, self.spelling(name))[0].as_py() is not False
+                for c in terms
+                if (name := c.term.column) in values
+            )
+            for terms in self.conditions
+        )
+
+    def spelling(self, name: str, partition: Partition | None = None) -> Spelling:
+        """Say how a column's times are written, by the config or else by what its file shows."""
+        shown = partition.columns.details.get("day_first", {}).get(name) if partition else None
+        time = self.source.time
+        if time is None or time.column != name:
+            return Spelling(shown)
+        return Spelling(shown if time.day_first is None else time.day_first, time.format)
+
+    def within_window(self, partition: Partition) -> Partition:
+        """Without the row groups that lie outside it."""
+        if (window := self.window) is None:
+            return partition
+        outside = {
+            k
+            for k, span in enumerate(partition.spans)
+            if span and (span[1] < window.start or span[0] >= window.end)
+        }
+        return replace(partition, skipped=partition.skipped | outside) if outside else partition
+
+    def select(
+        self, partition: Partition, batch: dict[str, pa.Array], rows: int, first_row: int
+    ) -> tuple[dict[str, Flags], Ints | None]:
+        """The rows that are left out, each under its first reason; and the rows' instants."""
+        left_out: dict[str, Flags] = {}
+        passed, time = np.ones(rows, bool), self.source.time
+
+        def leave_out(reason: str, marked: Flags) -> None:
+            left_out[reason] = left_out.get(reason, False) | (passed & marked)
+            passed[marked] = False
+
+        def leave_out_bad_times(name: str, marked: Flags) -> None:
+            if (bad := passed & marked).any() and self.source.on_invalid == "error":
+                row = int(bad.argmax())
+                raise _not_a_time(name, column_of(partition, batch, rows, name), row, first_row)
+            leave_out("invalid", marked)
+
+        if self.conditions:
+            verdicts = [
+                [self._holds(condition, partition, batch, rows) for condition in terms]
+                for terms in self.conditions
+            ]
+            met = any_of_all(verdicts)
+            leave_out("filtered", ~np.asarray(met.fill_null(True)))
+            pairs = zip(chain(*self.conditions), chain(*verdicts), strict=True)
+            for condition, verdict in pairs if met.null_count else ():
+                undecided = np.asarray(pc.and_(verdict.is_null(), met.is_null()))
+                leave_out_bad_times(condition.term.column, undecided)
+        if time is None:
+            return left_out, None
+        times = self.times(partition, batch, rows)
+        if times.null_count:
+            leave_out("null", np.asarray(times.is_null()))
+        ticks = without_nulls(times)
+        if self.window:
+            outside = (ticks < self.window.start) | (ticks >= self.window.end)
+            leave_out("outside_window", outside & (ticks != UNREADABLE))
+        if rows and not has_a_bucket(np.array([ticks.min(), ticks.max()])).all():
+            leave_out_bad_times(time.column, ~has_a_bucket(ticks))
+        return left_out, ticks
+
+    def _holds(
+        self, condition: Condition, partition: Partition, batch: dict[str, pa.Array], rows: int
+    ) -> pa.Array:
+        name = condition.term.column
+        loose = partition.file.is_csv or name in partition.columns.folders
+        column = column_of(partition, batch, rows, name)
+        return condition.holds(column, loose, self.spelling(name, partition))
+
+    def times(self, partition: Partition, batch: dict[str, pa.Array], rows: int) -> pa.Array:
+        assert self.source.time is not None
+        name = self.source.time.column
+        column = column_of(partition, batch, rows, name)
+        return instants(column, self.zone, self.spelling(name, partition))
+
+
+def _not_a_time(name: str, column: pa.Array, row: int, first_row: int) -> DataError:
+    if pa.types.is_temporal(column.type):
+        problem = f"{name!r} lies outside the years 1 to 9999."
+    else:
+        problem = (
+            f"in {name!r}, {column[row].as_py()!r:.60} is not a time. Write it as "
+            "2026-12-25T08:30:00Z, or set input.time.format."
+        )
+    return DataError(
+        f"row {first_row + row + 1:,}: {problem} To leave such rows out, set on_invalid: drop."
+    )
+
+
+def column_of(partition: Partition, batch: dict[str, pa.Array], rows: int, name: str) -> pa.Array:
+    """From the file, or from its folder."""
+    if name in batch:
+        return batch[name]
+    value = pa.array([partition.constant(name)], pa.string())
+    if value.null_count:
+        return pa.nulls(rows, pa.string())
+    return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), value, safe=False)

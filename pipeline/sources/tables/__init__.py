@@ -1,0 +1,1 @@
+"""Finding the live files of a table."""

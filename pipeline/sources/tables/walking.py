@@ -1,0 +1,193 @@
+"""The visible files under one path. What a run wrote is left out, unless the path leads into it."""
+
+import contextlib
+import fnmatch
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from pipeline.errors import DataError
+from pipeline.sources.tables.commit_markers import is_commit_marker, uncommitted
+from pipeline.sources.tables.files import DataFile, dead_files, is_hidden
+from pipeline.storage import Entry, Place
+
+if TYPE_CHECKING:
+    from pipeline.storage.remote import RemotePlace
+
+_WRITTEN = ("runs", "latest", "latest.json")
+_TABLE_MARKERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
+_ICEBERG = "an Iceberg"
+
+
+class Found(NamedTuple):
+    file: DataFile
+    identity: str  # The same for every way to it.
+
+
+def walk_disk(place: Place, output: str) -> Iterator[Found]:
+    path = place.url
+    if os.path.isfile(path):
+        yield _found(path, os.path.realpath(os.path.dirname(path)))
+        return
+    # The folders that exist are taken as they are spelt, brackets and all.
+    root = next(str(folder) for folder in (Path(path), *Path(path).parents) if folder.is_dir())
+    pattern, real_folders, left_out = os.path.relpath(path, root), {}, set[str]()
+    written = tuple(os.path.join(os.path.realpath(output), name, "") for name in _WRITTEN)
+    for match in sorted(glob.glob(pattern, root_dir=root, recursive=True)):
+        if any(map(is_hidden, set(Path(match).parts) - set(Path(pattern).parts))):
+            continue
+        name = os.path.normpath(os.path.join(root, match))
+        if (folder := os.path.dirname(name)) not in real_folders:
+            real_folders[folder] = os.path.realpath(folder)
+            for above in Path(name).parents:
+                _refuse_table_format(str(above))
+            if pattern != ".":
+                siblings = Place(folder).names()
+                left_out |= {f"{folder}/{n}" for n in uncommitted(Place(folder), siblings)}
+        if name not in left_out and not _inside_an_output(root, match):
+            for found in _walk(name, real_folders[folder], frozenset()):
+                if not f"{found.identity}/".startswith(written):
+                    yield found
+
+
+def _inside_an_output(root: str, match: str) -> bool:
+    parts = match.split("/")
+    return any(
+        part in _WRITTEN and _is_output(os.path.join(root, *parts[:k]))
+        for k, part in enumerate(parts)
+    )
+
+
+def _is_output(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/latest.json") and os.path.isdir(f"{folder}/runs")
+
+
+def _found(path: str, real_folder: str) -> Found:
+    try:
+        entry = Entry.of(os.stat(path))
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    return Found(DataFile(path, entry), f"{real_folder}/{path.rpartition('/')[2]}")
+
+
+def _walk(path: str, real_folder: str, above: frozenset[str]) -> Iterator[Found]:
+    if os.path.isfile(path) or (not os.path.exists(path) and os.path.splitext(path)[1]):
+        yield _found(path, real_folder)  # A broken link to a data file is an error.
+    elif os.path.isdir(path):
+        yield from _walk_folder(path, os.path.realpath(path), above)
+
+
+def _walk_folder(path: str, real: str, above: frozenset[str]) -> Iterator[Found]:
+    if real in above:  # A link may lead back up.
+        return
+    try:
+        entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+    except OSError as error:
+        raise DataError(f"Cannot list {path}: {error.strerror}.") from None
+    names = {entry.name for entry in entries}
+    if path.endswith("/data") or not names.isdisjoint(_TABLE_MARKERS):
+        _refuse_table_format(path)
+    written = _WRITTEN if {"runs", "latest.json"} <= names else ()
+    left_out = uncommitted(Place(path), names)
+    for entry in entries:
+        if is_hidden(entry.name) or entry.name in written or entry.name in left_out:
+            continue
+        if entry.is_symlink():
+            yield from _walk(entry.path, real, above | {real})
+        elif entry.is_dir():
+            yield from _walk_folder(entry.path, f"{real}/{entry.name}", above | {real})
+        elif entry.is_file():
+            yield _found(entry.path, real)
+
+
+def _refuse_table_format(folder: str) -> None:
+    for marker, kind in _TABLE_MARKERS.items():
+        if os.path.isdir(f"{folder}/{marker}"):
+            raise dead_files(folder, kind)
+    if folder.endswith("/data") and any(Path(folder).parent.glob("metadata/*.metadata.json")):
+        raise dead_files(folder, _ICEBERG)
+
+
+def walk_store(given: Place, output: str) -> Iterator[Found]:
+    place = root = cast("RemotePlace", given)
+    if entry := place.entry():
+        yield Found(DataFile(place.url, entry, place.options), place.url)
+        return
+    if place.is_http:  # A web server has files, but no folders to list.
+        return
+    if not place.exists():
+        root = replace(place, url=re.sub(r"/[^/]*[*?\[].*", "", place.url))
+    files = root.files()
+    pattern = [part for part in place.url[len(root.url) + 1 :].split("/") if part]
+    outputs = [f"{output}/"] + [
+        f"{root.url}/{name.removesuffix('latest.json')}"
+        for name in files
+        if f"/{name}".endswith("/latest.json")
+    ]
+    written = tuple(f"{folder}{name}/" for folder in outputs for name in _WRITTEN)
+    matching = [
+        name
+        for name in sorted(files)
+        if _matches(pattern, parts := name.split("/"))
+        and not any(map(is_hidden, set(parts) - set(pattern)))
+        and not f"{root.url}/{name}/".startswith(written)
+    ]
+    _refuse_stored_table_format(root, list(files), matching)
+    left_out = _uncommitted_in_store(root, list(files), matching)
+    for name in (name for name in matching if name not in left_out):
+        url = f"{root.url}/{name}"
+        yield Found(DataFile(url, files[name], place.options), url)
+
+
+def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    """Return whether a glob matches the path or a folder above it, as `glob` would on a disk."""
+    if not (pattern and parts):
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(pattern[1:], parts) or _matches(pattern, parts[1:])
+    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(pattern[1:], parts[1:])
+
+
+def _uncommitted_in_store(root: Place, paths: Sequence[str], matching: Sequence[str]) -> set[str]:
+    by_folder, wanted = defaultdict(list), {path.rpartition("/")[0] for path in matching}
+    for path in paths:
+        folder, slash, name = path.rpartition("/")
+        if folder in wanted:
+            by_folder[folder + slash].append(name)
+    return {
+        folder + name
+        for folder, names in by_folder.items()
+        if any(map(is_commit_marker, names))
+        for name in uncommitted(root / folder.rstrip("/") if folder else root, names)
+    }
+
+
+def _refuse_stored_table_format(root: Place, names: list[str], matching: list[str]) -> None:
+    """Refuse the files that match if they lie in a table, whether it is below the root or above."""
+    tables = {}
+    for name in names:
+        for marker, kind in _TABLE_MARKERS.items():
+            if found := re.search(rf"(^|/){re.escape(marker)}/", name):
+                tables[name[: found.end(1)]] = kind
+        if found := re.search(r"(^|/)metadata/[^/]*\.metadata\.json$", name):
+            tables[name[: found.end(1)]] = _ICEBERG
+    for prefix, kind in tables.items():
+        if any(name.startswith(prefix) for name in matching):
+            raise dead_files(f"{root.url}/{prefix}".rstrip("/"), kind)
+    folder = root.url
+    while names and folder.count("/") > 2:
+        folder, own = folder.rsplit("/", 1)
+        above = replace(root, url=folder)
+        with contextlib.suppress(PermissionError):  # A role may see only its own prefix.
+            for marker, kind in _TABLE_MARKERS.items():
+                if (above / marker).exists():
+                    raise dead_files(folder, kind)
+            if own == "data" and any(
+                n.endswith(".metadata.json") for n in (above / "metadata").names()
+            ):
+                raise dead_files(folder, _ICEBERG)

@@ -1,0 +1,1 @@
+"""Reading times, and cutting them into buckets and windows."""
