@@ -13,8 +13,9 @@ from pipeline.engine import scanner, tiles
 from pipeline.kde import limits
 from pipeline.kde.fields import tiling
 from pipeline.kde.fields.tiles import buffer
-from pipeline.kde.summation import planner
+from pipeline.kde.summation import planner, stamps
 from pipeline.kde.summation.plan import Plan
+from pipeline.kde.summation.shared.method import Offer
 from pipeline.storage import place_at
 
 
@@ -141,23 +142,32 @@ def run(configure):
     return run
 
 
+@pytest.fixture
+def dear_stamps(monkeypatch):
+    """Return a function that scales the cost of stamping, and may leave only some other methods."""
+
+    def scale(factor, only=None, where=lambda problem: True):
+        def stamping_offer(problem):
+            cost, methods = stamps.stamping_offer(problem)
+            return Offer(cost * factor if where(problem) else cost, methods)
+
+        monkeypatch.setattr("pipeline.kde.summation.plan.stamping_offer", stamping_offer)
+        if only is not None:
+            monkeypatch.setattr(planner, "METHODS", only)
+
+    return scale
+
+
 @pytest.fixture(params=["cubic", "quintic", "septic", "stamp"])
-def method(request, monkeypatch):
+def method(request, monkeypatch, dear_stamps):
     """Make the planner take one method, whatever it costs, and check that it did."""
     order = {"cubic": 4, "quintic": 6, "septic": 8}.get(request.param)
-    if order is None:
-        monkeypatch.setattr(
-            planner, "lattice_cost", lambda model, *_: np.full(len(model.rows), 1e30)
-        )
-    else:
-        monkeypatch.setattr(planner, "ORDERS", (order,))
-        monkeypatch.setattr(planner, "stamp_cost", lambda model, *_: np.full(len(model.rows), 1e30))
+    monkeypatch.setattr("pipeline.kde.summation.shared.gaussian_lattice.ORDERS", (order,))
+    dear_stamps(1e30, only=None if order else [])
     taken, finish = set(), Plan.finish
 
     def recording(plan, *arguments):
-        # What mends a lattice at the antipode is not a method of its own.
-        parts = [part for part in plan.methods if part.name != "antipode stamp"]
-        taken.update(getattr(part, "order", None) for part in parts)
+        taken.update(getattr(method, "order", None) for method in plan.methods)
         return finish(plan, *arguments)
 
     monkeypatch.setattr(Plan, "finish", recording)

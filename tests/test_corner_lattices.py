@@ -6,17 +6,16 @@ import reference
 from reference import SHAPES, cell_centres, edges_of, error, log_density, values_of
 from scipy import integrate
 
-from pipeline.kde.summation import corner_plans, planner
+from pipeline.kde.summation.flat.sampled_lattice import SampledLattice
 
 CORNERED = [name for name in SHAPES if name != "gaussian"]
 SLANTED = np.array([[0.9, -0.5], [-0.5, 0.6]])
 
 
 @pytest.fixture
-def estimate(run, monkeypatch):
+def estimate(run, dear_stamps):
     """The values and the cells' edges, by the named methods."""
-    monkeypatch.setattr(planner, "stamp_cost", lambda model: np.full(len(model.rows), 1e9))
-    monkeypatch.setattr(corner_plans, "can_sweep", lambda model: np.zeros(1, bool))
+    dear_stamps(1e5)
 
     def estimate(methods, rows, w, **options):
         result = run(dict(zip("xy", rows.T, strict=False)) | {"w": w}, **options)
@@ -63,8 +62,8 @@ def test_means_of_a_product_in_pieces(estimate, kernel, h):
         ("triweight", SLANTED * 50, 1e-4, []),
     ],
 )
-def test_centres_from_a_sampled_lattice(estimate, rng, monkeypatch, kernel, h, tolerance, others):
-    monkeypatch.setattr(corner_plans, "rim_cost", lambda model: np.inf)
+def test_centres_from_a_sampled_lattice(estimate, rng, dear_stamps, kernel, h, tolerance, others):
+    dear_stamps(1e5, only=[SampledLattice])
     turns = np.exp(2j * np.pi * rng.random(40)).view(float).reshape(-1, 2)
     round_a_rim = 15.5 + turns @ (np.linalg.cholesky(h).T if np.ndim(h) == 2 else np.diag(h))
     options = {"kernel": kernel, "bandwidth": np.array(h).tolist(), "tolerance": tolerance}
@@ -150,11 +149,8 @@ def test_large_and_small_groups_take_their_own_methods(run, rng, kernel, d):
     ],
     ids=["across 180", "far outside", "over the pole"],
 )
-def test_the_exponential_as_a_mixture_on_the_sphere(run, monkeypatch, value, h, point, bounds):
-    honest = planner.stamp_cost
-    monkeypatch.setattr(
-        planner, "stamp_cost", lambda model: honest(model) + 1e12 * model.kernel.heavy_tailed
-    )
+def test_the_exponential_as_a_mixture_on_the_sphere(run, dear_stamps, value, h, point, bounds):
+    dear_stamps(1e9, where=lambda problem: problem.kernel.heavy_tailed)
     options = {"kernel": "exponential", "bandwidth": f"{h}km", "bounds": bounds, "value": value}
     result = run({"lon": [point[0]], "lat": [point[1]]}, size=(5, 25)[value == "center"], **options)
     assert len(result.manifest["method"]["parts"]) > 5

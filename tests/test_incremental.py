@@ -8,12 +8,12 @@ import pytest
 from reference import error
 
 import pipeline
-from pipeline.kde.summation import coreset as stand_ins
+from pipeline.kde.summation import coreset
 
 
 @pytest.fixture(autouse=True)
 def nodes_for_few_rows(monkeypatch):
-    monkeypatch.setattr(stand_ins, "_WORTH_TIDYING", (1000,) * 3)
+    monkeypatch.setattr(coreset, "_WORTH_TIDYING", (1000,) * 3)
 
 
 START = datetime(2026, 1, 1, tzinfo=UTC)

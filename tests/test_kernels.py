@@ -9,7 +9,6 @@ from scipy import integrate, stats
 import pipeline
 from pipeline.engine import scanner
 from pipeline.kde.kernels.profiles import PROFILES
-from pipeline.kde.summation import corner_plans, planner
 
 SLANTED = {2: [[0.9, -0.5], [-0.5, 0.6]], 3: [[0.9, -0.5, 0.2], [-0.5, 0.6, 0.1], [0.2, 0.1, 0.7]]}
 
@@ -39,9 +38,7 @@ def test_centre_values_of_rounded_and_repeated_rows(rng, kernel, d, product, tol
 @pytest.mark.parametrize("kernel", ["tophat", "epanechnikov", "quartic", "triweight"])
 @pytest.mark.parametrize("h", [2, 5, 13, 90])
 @pytest.mark.parametrize("size", [[37, 60], [1, 40]])
-def test_the_sweep_is_exact_and_leaves_empty_cells_empty(run, rng, monkeypatch, kernel, h, size):
-    monkeypatch.setattr(corner_plans, "sweep_cost", lambda model: np.zeros(len(model.rows)))
-    monkeypatch.setattr(planner, "LEAST_LATTICE_COST", 0)
+def test_compact_kernels_are_exact_and_leave_empty_cells_empty(run, rng, kernel, h, size):
     # Whole numbers put many cell centres exactly on the kernel's edge.
     rows = np.r_[rng.integers(-9, 20, (30, len(size))), rng.uniform(-100, 260, (60, len(size)))]
     w, g = 10 ** rng.uniform(-3, 3, 90), np.arange(90) % 2
@@ -54,7 +51,6 @@ def test_the_sweep_is_exact_and_leaves_empty_cells_empty(run, rng, monkeypatch, 
         bandwidth=widths,
         **options,
     )
-    assert result.manifest["method"]["parts"][0]["name"] == "polynomial sweep"
     at = cell_centres(edges_of(result))
     for k, found in enumerate(result.density["density"].to_numpy().reshape(2, -1)):
         exact_r2 = (((at[:, None] - rows[g == k]) * np.prod(widths) / widths) ** 2).sum(axis=2)
@@ -354,7 +350,8 @@ def test_a_rule_gives_every_kernel_the_same_variance(rng, kernel, d, product):
 
 
 @pytest.mark.parametrize("rows", [40_000, 1_000_000])
-def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng, monkeypatch, rows):
+def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng, monkeypatch, dear_stamps, rows):
+    dear_stamps(1, only=[])
     distinct, picks = rng.normal(size=(30, 2)), rng.integers(30, size=rows)
     lots, scan_lot = [], scanner._scan_lot
     monkeypatch.setattr(scanner, "_scan_lot", lambda *a: lots.append(a) or scan_lot(*a))

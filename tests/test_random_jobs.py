@@ -11,8 +11,7 @@ from reference import RADIAL, SHAPES, cell_centres, edges_of
 from reference_grids import FlatTruth, SphereTruth
 
 import pipeline
-from pipeline.kde.summation import coreset as stand_ins
-from pipeline.kde.summation import planner
+from pipeline.kde.summation import coreset
 
 MIRRORING = ["sqrt", "square", {"boxcox": 0.4}, {"boxcox": -0.5}, "boxcox"]
 
@@ -118,15 +117,14 @@ def truth_of(result, options, summary, rows, weights):
     )
 
 
-def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles):
+def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps):
     rng = np.random.default_rng(job_seed)
     columns, repeats, options = random_job(rng)
     if rng.random() < 0.3:
         tiny_tiles()
     if rng.random() < 0.5:  # As if there were a thousand times the rows.
-        stamp_cost = planner.stamp_cost
-        monkeypatch.setattr(planner, "stamp_cost", lambda *given: 1e3 * stamp_cost(*given))
-    monkeypatch.setattr(stand_ins, "_WORTH_TIDYING", (1000,) * 3)
+        dear_stamps(1e3)
+    monkeypatch.setattr(coreset, "_WORTH_TIDYING", (1000,) * 3)
     incremental = rng.random() < 0.3
     print(options, {"incremental": incremental})
 

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from reference import edges_of, error, sphere_density, sphere_density_at, values_of
 
-from pipeline.kde.summation import planner
-
 WORLD = [[-180, 180], [-90, 90]]
 PLACES = [(0.3, 0.2), (179.97, -33.1), (-180, 61), (271.4, 78.3), (12, 89.6), (77, 90), (0, -90)]
 
@@ -47,10 +45,8 @@ def test_wide_kernels_are_right_at_the_antipode(run, h, tolerance):
     )
 
 
-@pytest.mark.parametrize("softening", planner.antipode.WIDTHS)
 @pytest.mark.parametrize("tolerance", [1e-3, 1e-7])
-def test_every_softening_of_the_antipode(run, monkeypatch, softening, tolerance):
-    monkeypatch.setattr(planner.antipode, "WIDTHS", (softening,))
+def test_a_grid_that_holds_only_the_antipode(run, tolerance):
     options = {"bounds": [[170, -170], [-40, -20]], "size": [23, 21], "tolerance": tolerance}
     places = [(0, 30), (1.3, 27.7)]
     assert worst_single_point(run, places, 10_000, **options) <= tolerance

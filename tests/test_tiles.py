@@ -87,9 +87,9 @@ JOBS = [
 def test_tiled_equals_untiled(run, table, tiny_tiles, options):
     whole = run(table, **options)
     tiny_tiles()
-    tiled = run(table, formats=["parquet", "zarr"], **options)
+    tiled = run(table, formats=["parquet", "zarr"], sparse=False, **options)
     assert (tiled.path / "density.parquet").is_dir()
-    assert tiled.manifest["grid"] == whole.manifest["grid"] | {"sparse": True}
+    assert tiled.manifest["grid"] == whole.manifest["grid"]
     allowed = (1e-3 if whole.manifest["grid"]["value"] == "mean" else 1e-4) * options.get(
         "tolerance", 1
     )

@@ -41,9 +41,6 @@ class TaskRunner:
         executor = self.local if locally else self.workers
         progress = self.progress if label else Silence()
         with progress.step(label, len(lots)) as advance:
-            if len(lots) == 1 and executor is self.local:
-                # On a thread all the same, so that this one stays free to hear an interrupt.
-                return self.local.pool.submit(work, lots[0]).result()
             token = uuid.uuid4().hex
             level = leaves = [f"chunk-{token}-{k:08d}" for k in range(len(lots))]
             graph = {key: Task(key, work, lot) for key, lot in zip(leaves, lots, strict=True)}

@@ -113,7 +113,8 @@ class RemotePlace(Place):
 
     @cached_property
     def path(self) -> str:
-        return str(self.fs._strip_protocol(self.url))
+        _ = self.fs  # Connecting comes first, since it names a library that is missing.
+        return str(fsspec.core.strip_protocol(self.url))
 
     def _info(self) -> dict[str, Any] | None:
         """fsspec's own `exists` would take a server's failure for a missing file."""

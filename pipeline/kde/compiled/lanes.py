@@ -45,11 +45,11 @@ def _elementwise(emit: Callable[..., Any], *kinds: Any) -> Any:
     return result(*(kind if kind == _lanes else types.float64 for kind in kinds)), generate
 
 
-def _call(builder: Any, name: str, value: Any) -> Any:
+def _call(builder: Any, name: str, value: Any, *more: Any, flags: tuple[str, ...] = ()) -> Any:
     suffix = f"v{LANES}f64" if value.type == _VECTOR else "f64"
-    kind = ir.FunctionType(value.type, [value.type])
+    kind = ir.FunctionType(value.type, [value.type] * (1 + len(more)))
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
-    return builder.call(function, [value])
+    return builder.call(function, [value, *more], fastmath=flags)
 
 
 def _define(symbol: Callable[[Any, Any], Any], emit: Callable[..., Any]) -> None:
@@ -66,8 +66,8 @@ def _define(symbol: Callable[[Any, Any], Any], emit: Callable[..., Any]) -> None
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=("contract",)))
 _define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=("contract",)))
-# The only power that a kernel's shape may take is 0.5.
-_define(operator.pow, lambda builder, a, _: _call(builder, "sqrt", a))
+# With these flags, LLVM turns a power of 0.5 into a square root.
+_define(operator.pow, lambda builder, a, b: _call(builder, "pow", a, b, flags=("ninf", "nsz")))
 
 
 @intrinsic

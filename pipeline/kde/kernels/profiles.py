@@ -1,7 +1,7 @@
 """The kernels' shapes. Each is defined here and nowhere else: its norm, variance, integrals and
 random draws are all derived from the one function.
 
-A function takes the squared distance, in bandwidths. It may use +, -, * and ** 0.5, so that it
+A function takes the squared distance, in bandwidths. It may use +, -, * and **, so that it
 serves NumPy arrays and compiled loops alike. The config takes its names from here, so this
 module loads no NumPy. A new kernel must be compact: `kernel.py` knows the tails of only these two.
 """

@@ -10,13 +10,13 @@ from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.core.points import Points, join
 from pipeline.kde.core.reduction import Scanner, ViewedScanner
 from pipeline.kde.fit import Fit
+from pipeline.kde.scoring.costs import map_cost, pairs_cost, spline_cost
 from pipeline.kde.scoring.exact import ExactSums, log_sums
 from pipeline.kde.scoring.queries import QUERY_VALUES, chunks_of_queries, weight_left_out
 from pipeline.kde.scoring.sphere_spline import SphereSpline, map_for
 from pipeline.kde.scoring.spline import ORDER, SplineSums
 from pipeline.kde.spaces.metrics.whitening import Whitening
 from pipeline.kde.spaces.transforms.transformation import Transformation
-from pipeline.kde.summation.costs import map_cost, pairs_cost, spline_cost
 from pipeline.kde.summation.problem import FINEST_LATTICE
 
 _EXACT = 1e-12  # The share of a sum that may be skipped when the tolerance is 0.

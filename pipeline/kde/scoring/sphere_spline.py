@@ -19,7 +19,7 @@ from pipeline.kde.spaces.sphere import SPHERE
 from pipeline.kde.summation.planner import make_plan
 from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
 from pipeline.kde.summation.shared.spline import sharpen, sharpening_taps, step_for
-from pipeline.kde.summation.sphere.antipode import corner_matters
+from pipeline.kde.summation.sphere.gaussian_lattice import corner_matters
 
 MAX_CELLS = 1 << 23  # Over all groups.
 

@@ -24,7 +24,7 @@ from pipeline.kde.summary.statistics import Statistics
 from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
 from pipeline.kde.summation.shared.spline import lagrange_pieces
 from pipeline.kde.summation.shared.spread import spreader
-from pipeline.kde.summation.sphere.antipode import corner_matters
+from pipeline.kde.summation.sphere.gaussian_lattice import corner_matters
 
 MAX_ROWS = 1 << 22  # Where no nodes can stand in, the rows themselves are kept up to this many.
 

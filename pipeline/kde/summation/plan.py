@@ -1,5 +1,6 @@
-"""The methods that were chosen for an estimate, as one reduction."""
+"""Choosing the cheapest offer for each group, and running the chosen methods as one reduction."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,26 +8,29 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import Combined, JobRunner
-from pipeline.kde.summation.costs import LEAST_LATTICE_COST, scan_cost
-from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
+from pipeline.kde.summation.shared.costs import LEAST_LATTICE_COST
 from pipeline.kde.summation.shared.far_rows import spills, within_margin
-from pipeline.kde.summation.shared.method import Method
+from pipeline.kde.summation.shared.method import Method, Offer
+from pipeline.kde.summation.stamps import stamping_offer
+
+# Takes a problem and the least cost so far, as `Method.offers` does.
+Bidder = Callable[[Problem, Floats], Iterator[Offer]]
 
 
 class Plan(Combined):
     """Methods that between them cover every group."""
 
-    def __init__(self, problem: Problem, reason: str, cost: float, *parts: Method) -> None:
-        """`cost` includes filling the grid, which the reduction's own leaves out."""
-        super().__init__(*parts)
-        self.methods = parts
-        self.whole_cost, self.cost = cost, 0.0
-        if cost > LEAST_LATTICE_COST:
-            self.cost = sum(scan_cost(part, problem) for part in parts)
-        self.spilling = (
-            problem if any(part.near_only for part in parts) and spills(problem) else None
-        )
-        self.reason, self.images = reason, problem.images
+    def __init__(
+        self, problem: Problem, methods: Sequence[Method], reason: str, cost: float
+    ) -> None:
+        """The `cost` includes filling the grid, which a reduction's own leaves out."""
+        super().__init__(*methods)
+        self.methods, self.reason, self.whole_cost = methods, reason, cost
+        self.cost = sum(float(method.scan_cost(problem)[method.chosen].sum()) for method in methods)
+        near_only = any(method.near_only for method in methods)
+        self.spilling = problem if near_only and spills(problem) else None
+        self.images = problem.images
         self.transform = None if problem.rows_are_transformed else problem.transform
 
     def add(self, state: list[Any], points: Points) -> None:
@@ -39,18 +43,47 @@ class Plan(Combined):
         near = points
         if self.spilling and not (within := within_margin(points, self.spilling)).all():
             near = points.take(np.flatnonzero(within))
-        for part, own in zip(self.methods, state, strict=True):
-            if near is not points or not part.far_only:
-                part.add(own, near if part.near_only else points)
+        for method, sums in zip(self.methods, state, strict=True):
+            if near is not points or not method.far_only:
+                method.add(sums, near if method.near_only else points)
 
     def serves(self, problem: Problem) -> bool:
-        return all(part.serves(problem) for part in self.methods)
+        return all(method.serves(problem) for method in self.methods)
 
     def finish(self, state: list[Any], problem: Problem, runner: JobRunner) -> Floats:
         """The weighted kernel sums, per group and cell."""
         values = np.zeros((len(problem.rows), *problem.grid.size))
-        for part, own in zip(self.methods, state, strict=True):
-            runner.run("Filling the grid", list(part.jobs(own, problem, values)))
+        for method, sums in zip(self.methods, state, strict=True):
+            runner.run("Filling the grid", list(method.jobs(sums, problem, values)))
         if not problem.cell_means:
             problem.coordinates.apply_slopes(values)
         return values
+
+
+def cheapest_plan(problem: Problem, bidders: Iterable[Bidder]) -> Plan:
+    """Give each group to its cheapest offer. All meet the tolerance, and stamps win a tie."""
+    offers, present = [stamping_offer(problem)], problem.rows > 0
+    stamping = float(offers[0].cost.sum())
+    if problem.tolerance < FINEST_LATTICE:
+        reason = f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
+    elif stamping < LEAST_LATTICE_COST:  # As in most of a sparse map's many tiles.
+        reason = "The rows are so few that stamping them takes less time than laying out a lattice."
+    else:
+        reason = (
+            "A lattice this fine would cost more time than stamping the rows, or too much memory."
+        )
+        if not problem.kernel.is_gaussian:
+            name = problem.kernel.profile.name
+            reason = f"The {name} kernel has a corner, and here stamps cost the least."
+        for bidder in bidders:
+            offers += bidder(problem, np.min([offer.cost for offer in offers], axis=0))
+    costs = np.array([offer.cost for offer in offers])
+    cheapest, cost = costs.argmin(axis=0), float(costs.min(axis=0)[present].sum())
+    if cheapest[present].any():
+        reason = (
+            f"The cheapest way to meet the tolerance: an estimated {cost / 1e9:.2g} core-seconds, "
+            f"against {stamping / 1e9:.2g} to stamp every row."
+        )
+    taken = np.unique(cheapest[present])[::-1]
+    methods = [method for k in taken for method in offers[k].methods(present & (cheapest == k))]
+    return Plan(problem, methods, reason, cost)

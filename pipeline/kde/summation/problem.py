@@ -81,7 +81,7 @@ class Problem:
         return CellCoordinates.through(self.grid, self.transform, self.low - room, self.high + room)
 
     @cached_property
-    def outermost_marks(self) -> list[Floats]:
+    def outermost_coordinates(self) -> list[Floats]:
         """Per axis, and per group or for all: the first and the last edge, or centre."""
         places = self.coordinates.edges if self.cell_means else self.coordinates.centres
         return [places(axis)[:, [0, -1]].copy() for axis in range(len(self.grid.size))]

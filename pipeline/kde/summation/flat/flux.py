@@ -15,7 +15,7 @@ from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.core.quadrature import PANEL, gauss_legendre, look_up, nodes_for_corners
 from pipeline.kde.kernels.kernel import Kernel, mass_table
-from pipeline.kde.summation.shared.cells import FlatCells, marks_touched, table_pieces
+from pipeline.kde.summation.shared.cells import FlatCells, table_pieces, uneven_cells_touched
 
 Radial = tuple[Floats, float, Floats]  # A `mass_table`, its reach, and a quadrature rule.
 
@@ -154,7 +154,7 @@ def _frame(
     origin, cell, size, _ = cells
     enclosed = True
     for a in range(3):
-        first[a], count[a] = marks_touched(
+        first[a], count[a] = uneven_cells_touched(
             point[a] + low[a], point[a] + high[a], origin[a], cell[a], size[a], coordinates, a, True
         )
         for k in range(count[a] + 1):
@@ -180,16 +180,16 @@ def stamp_masses(
 ) -> None:
     """`stretch` widens each row's kernel along the last axis, and where it is 0 skips the row.
     `line` is the length of a line of `sums`."""
-    _, _, size, all_marks = cells
+    _, _, size, all_coordinates = cells
     outer = 3 - len(columns)
     first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
     point, half, low, high = np.zeros(3), np.zeros(3), np.zeros(3), np.zeros(3)
-    edges, masses, sheet = np.zeros(all_marks.shape[1:]), np.empty(0), np.empty(0)
+    edges, masses, sheet = np.zeros(all_coordinates.shape[1:]), np.empty(0), np.empty(0)
     for group in range(len(starts) - 1):
         if slots[group] < 0:
             continue
         matrix, reach = matrices[group].copy(), radial[1]
-        coordinates = all_marks[min(group, len(all_marks) - 1)]
+        coordinates = all_coordinates[min(group, len(all_coordinates) - 1)]
         slanted = matrix[outer, outer + 1] != 0 or matrix[outer, 2] != 0
         for row in range(starts[group], starts[group + 1]):
             if stretch is not None:

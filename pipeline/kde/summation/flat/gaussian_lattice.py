@@ -5,23 +5,13 @@ import math
 import numpy as np
 import scipy.fft
 
-from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.kernels.gaussian import bell, share_below
 from pipeline.kde.summation.problem import Problem
-from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Lattice, Layout
+from pipeline.kde.summation.shared.gaussian_lattice import GaussianLattice
+from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Layout
 from pipeline.kde.summation.shared.spline import sharpen, sharpening_taps, step_for
-
-
-def flat_layout(problem: Problem, order: int) -> Layout:
-    margin = problem.reach * problem.bandwidth
-    axes = len(problem.grid.size)
-    (low, high), (least, most) = problem.coordinates.ends, problem.extent
-    return Layout(
-        np.maximum(low - margin, least),
-        np.minimum(high + margin, most),
-        problem.smoothing.thinnest * step_for(order, SPLINE_SHARE * problem.tolerance / axes),
-    )
 
 
 @jit()
@@ -116,15 +106,45 @@ def _continued(
     return np.pad(nodes, padding, mode="wrap"), cut_lows + reach, cut_highs + reach, shares
 
 
-class FlatLattice(Lattice):
+class FlatLattice(GaussianLattice):
     banded_axis = 0
+
+    @classmethod
+    def suits(cls, problem: Problem) -> Flags:
+        return np.full(len(problem.rows), not problem.grid.space.geographic)
+
+    @classmethod
+    def layout_for(cls, problem: Problem, order: int, roomy: bool = False) -> Layout:
+        margin, error = (
+            problem.reach * problem.bandwidth,
+            SPLINE_SHARE * problem.tolerance / len(problem.grid.size),
+        )
+        (low, high), (least, most) = problem.coordinates.ends, problem.extent
+        step = problem.smoothing.thinnest * step_for(order, error)
+        return Layout(np.maximum(low - margin, least), np.minimum(high + margin, most), step)
+
+    @classmethod
+    def convolving_cost(cls, problem: Problem, layout: Layout, order: int) -> Floats:
+        size, nodes, cost = np.array(problem.grid.size), layout.intervals + order, np.zeros(1)
+        span = 2 * problem.reach * problem.bandwidth + (
+            problem.typical_cell if problem.cell_means else 0
+        )
+        if problem.smoothing.correlation is not None:
+            nodes = nodes + span / layout.step
+            cost = 30 * nodes.prod(axis=1)
+        band = np.minimum(span / layout.step, nodes)
+        for axis in range(len(size)):
+            others = size[:axis].prod() * nodes[:, axis + 1 :].prod(axis=1)
+            weights = (band[:, axis] + 4 * order) * (12 if problem.cell_means else 3)
+            cost = cost + size[axis] * (weights + 0.2 * band[:, axis] * others) + 30_000
+        return cost
 
     def bands(self, problem: Problem) -> int:
         """A slanted kernel takes an FFT of the whole lattice."""
         return super().bands(problem) if problem.smoothing.correlation is None else 1
 
     def serves(self, problem: Problem) -> bool:
-        return self.covers(flat_layout(problem, self.order))
+        return self.covers(self.layout_for(problem, self.order))
 
     def convolve(
         self, state: Floats, problem: Problem, group: int, band: slice, out: Floats

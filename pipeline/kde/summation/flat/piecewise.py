@@ -6,6 +6,7 @@ weights move the row onto a few nodes, with no error at all if the kernel is a p
 """
 
 import math
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -15,11 +16,16 @@ from pipeline.kde.compiled.jit import jit
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.quadrature import chebyshev_nodes
 from pipeline.kde.kernels.profiles import Profile
-from pipeline.kde.summation.flat.repeating_lattice import RepeatingLattice, cells_spanned
+from pipeline.kde.summation.flat.repeating_lattice import (
+    RepeatingLattice,
+    cells_spanned,
+    repeating_cost,
+)
 from pipeline.kde.summation.flat.responses import window_of
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.far_rows import drawn_to_grid
 from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Layout
+from pipeline.kde.summation.shared.method import Offer
 from pipeline.kde.summation.shared.spline import lagrange_pieces
 
 NODE_COUNTS = (1, 2, 3, 4, 8)  # In a piece, along each axis.
@@ -81,6 +87,22 @@ def _place(
 class PiecewiseLattice(RepeatingLattice):
     name = "piecewise lattice"
     late = 2
+
+    @classmethod
+    def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:
+        """Yield an offer for each number of nodes that some group needs."""
+        if not (cls.may_serve(problem) and problem.factors):
+            return
+        needed, (_, cells) = nodes_needed(problem), pieces_spanned(problem)
+
+        def offer(count: int) -> Offer:
+            per_cell = np.full(cells.shape, pieces_per_cell(problem.kernel.profile) * count)
+            cost = np.where(
+                needed == count, repeating_cost(problem, cells, per_cell, count), np.inf
+            )
+            return Offer(cost, lambda chosen: [cls(problem, chosen, count)])
+
+        yield from map(offer, np.unique(needed[np.isfinite(needed)]).astype(int).tolist())
 
     def __init__(self, problem: Problem, chosen: Flags, count: int) -> None:
         profile, axes = problem.kernel.profile, len(problem.grid.size)

@@ -19,11 +19,12 @@ from pipeline.kde.summation.shared.cells import (
     FlatCells,
     centres_between,
     flat_cells,
-    marks_touched,
     padded_line,
     strips_start,
     table_pieces,
+    uneven_cells_touched,
 )
+from pipeline.kde.summation.shared.costs import cells_stamped, strips_cost
 from pipeline.kde.summation.shared.far_rows import drawn_to_grid
 from pipeline.kde.summation.shared.method import Stamp
 
@@ -67,22 +68,22 @@ def _stamper(profile: int) -> Callable[..., None]:
         sums: Floats,
     ) -> None:
         """With a table of masses the sums are of each cell's mass; with none, of centre values."""
-        origin, cell, size, all_marks = cells
-        width, line = all_marks.shape[2], padded_line(size[2])
+        origin, cell, size, all_coordinates = cells
+        width, line = all_coordinates.shape[2], padded_line(size[2])
         factors, edges = np.ones((3, width)), len(masses) > 0
         lone_bell = profile == _GAUSSIAN and len(columns) == 1 and cell[2] > 0 and not edges
         first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
-            coordinates = all_marks[min(group, len(all_marks) - 1)]
+            coordinates = all_coordinates[min(group, len(all_coordinates) - 1)]
             for row in range(starts[group], starts[group + 1]):
                 weight = 1.0 if weights is None else weights[row]
                 for axis in range(len(columns)):
                     x, h, a = columns[axis][row], bandwidth[group, axis], axis + 3 - len(columns)
                     low, high, per_h = x - reach * h, x + reach * h, 1 / h
                     if edges:
-                        at, n = marks_touched(
+                        at, n = uneven_cells_touched(
                             low, high, origin[a], cell[a], size[a], coordinates, a, True
                         )
                         below = share_to(masses, (coordinates[a, at] - x) * (per_h / reach))
@@ -131,6 +132,14 @@ class FlatStamp(Stamp):
             self.masses = mass_table(
                 problem.kernel.along_axis, problem.reach, table_pieces(problem.tolerance)
             )
+
+    @classmethod
+    def row_cost(cls, problem: Problem) -> Floats:
+        touched = cells_stamped(problem)
+        # Under a transform, rows away from the middle may reach many more cells.
+        uneven = 4 if problem.transform and problem.transform.transformed else 1
+        factors = 8 + touched.sum(axis=1) * (2.5 if problem.cell_means else 0.5) * uneven
+        return np.asarray(factors + (strips_cost(touched, 0.6) if touched.shape[1] > 1 else 0))
 
     def stamp(self, state: Floats, points: Points) -> None:
         problem, points = self.problem, drawn_to_grid(points, self.problem)

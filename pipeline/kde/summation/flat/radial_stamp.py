@@ -17,6 +17,7 @@ from pipeline.kde.summation.shared.cells import (
     padded_line,
     padded_matrices,
 )
+from pipeline.kde.summation.shared.costs import RADIAL_MEAN, cells_stamped, strips_cost, vector_cost
 from pipeline.kde.summation.shared.far_rows import gaps_to_grid
 from pipeline.kde.summation.shared.method import Stamp
 
@@ -34,6 +35,13 @@ class RadialStamp(Stamp):
         # Mirror images lie just off the grid, and uneven cells may be too wide for quadrature.
         self.near = problem.reach if problem.transform else _NEAR
         self.cells = flat_cells(problem.coordinates, edges=problem.cell_means)
+
+    @classmethod
+    def row_cost(cls, problem: Problem) -> Floats:
+        touched = cells_stamped(problem)
+        if problem.cell_means:  # A row that lies within one cell costs little.
+            return np.asarray(20 + RADIAL_MEAN[touched.shape[1]] * (touched.prod(axis=1) - 0.9))
+        return strips_cost(touched - 1, vector_cost(problem))
 
     def stamp(self, state: Floats, points: Points) -> None:
         further = self.further(points)
@@ -99,7 +107,7 @@ class RadialStamp(Stamp):
         means = self.start()
         for node in itertools.product(*rules):
             offsets, parts = np.array(node).T
-            nodes = (origin, cell, size, edges + widths * offsets[:, None])
+            nodes = FlatCells(origin, cell, size, edges + widths * offsets[:, None])
             self._add_values(means, points.with_weights(weights * parts.prod()), further, nodes)
         volumes = means.reshape(-1, size[0], size[1], padded_line(size[2]))[..., : size[2]]
         widths = widths[self.chosen] if len(widths) > 1 else widths

@@ -7,7 +7,13 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.summation.flat.responses import cells_in_reach, in_cells
 from pipeline.kde.summation.problem import Problem
-from pipeline.kde.summation.shared.correlation import add_correlation
+from pipeline.kde.summation.shared.correlation import add_correlation, correlation_costs
+from pipeline.kde.summation.shared.costs import (
+    LEAST_LATTICE_COST,
+    RADIAL_MEAN,
+    room_for_nodes,
+    spreading_cost,
+)
 from pipeline.kde.summation.shared.lattice import Lattice, Layout
 
 _NODES_PER_JOB = 1 << 21
@@ -25,6 +31,25 @@ def cells_spanned(problem: Problem, margin: float) -> tuple[Floats, Floats]:
         return np.floor(low) - 1, np.maximum(np.floor(high) - np.floor(low), 0) + 3
 
 
+def repeating_cost(problem: Problem, cells: Floats, per_cell: Floats | Ints, order: int) -> Floats:
+    """Return the cost of a lattice that spans so many cells, with so many nodes to each.
+
+    It is infinite for a group whose cells do not repeat, or whose lattice would be too large.
+    """
+    size = np.array(problem.grid.size)
+    with np.errstate(over="ignore", invalid="ignore"):
+        reached = np.minimum(
+            2 * problem.reach * problem.bandwidth / problem.grid.cell + 3, cells + size
+        )
+        results, window = np.minimum(cells + reached, size), reached * per_cell
+        sliding = np.minimum(*correlation_costs(results, window, per_cell.astype(np.float64)))
+        per_response = RADIAL_MEAN[len(size)] if problem.cell_means and not problem.factors else 20
+        nodes = (cells * per_cell).prod(axis=1)
+        cost = spreading_cost(problem, nodes, order) + sliding + per_response * window.prod(axis=1)
+        fits = problem.repeats & (nodes <= room_for_nodes(problem))
+        return np.where(fits, cost + 2 * LEAST_LATTICE_COST, np.inf)
+
+
 class RepeatingLattice(Lattice):
     """Arrays are per group and axis."""
 
@@ -36,6 +61,11 @@ class RepeatingLattice(Lattice):
     def __init__(self, problem: Problem, layout: Layout, order: int, chosen: Flags) -> None:
         super().__init__(layout, order, chosen)
         self.problem = problem
+
+    @classmethod
+    def may_serve(cls, problem: Problem) -> bool:
+        """Return whether any lattice of this kind may. A Gaussian has a better one."""
+        return bool(problem.repeats.any()) and not problem.kernel.is_gaussian
 
     def serves(self, problem: Problem) -> bool:
         return self.problem.stamps_alike(problem)

@@ -20,8 +20,8 @@ from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.method import Stamp
 
 
-def flat_stamp(problem: Problem, chosen: Flags) -> Stamp:
-    return (FlatStamp if problem.factors else RadialStamp)(problem, chosen)
+def flat_stamp(problem: Problem) -> type[Stamp]:
+    return FlatStamp if problem.factors else RadialStamp
 
 
 def unit_problem(smoothing: Smoothing, cell_means: bool, tolerance: float) -> Problem:
@@ -50,7 +50,7 @@ def window_of(
     places: Sequence[Floats],
     first: Ints,
     last: Ints,
-    stamp_of: Callable[[Problem, Flags], Stamp] = flat_stamp,
+    stamp_of: Callable[[Problem, Flags], Stamp] | None = None,
 ) -> Floats:
     """Cell 0's value for a row at each of the places, along each axis, in the cells from `first`
     to `last`."""
@@ -58,7 +58,7 @@ def window_of(
     rows, axes, size = len(columns[0]), len(places), (last - first + 1).tolist()
     bounds = tuple(zip((-1.0 * last).tolist(), (1.0 - first).tolist(), strict=True))
     problem = replace(unit.of(np.zeros(rows, np.int64)), grid=Grid(bounds, tuple(size), FLAT))
-    stamp = stamp_of(problem, np.ones(rows, bool))  # Each row is a group.
+    stamp = (stamp_of or flat_stamp(problem))(problem, np.ones(rows, bool))  # Each row is a group.
     state, values = stamp.start(), np.zeros((rows, *size))
     stamp.stamp(state, Points.of(columns, np.arange(rows + 1)))
     for job in stamp.jobs(state, problem, values):

@@ -6,7 +6,7 @@ list, the same for every cell, over which the cell's rows are summed exactly and
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -16,15 +16,21 @@ from pipeline.kde.compiled.elementary import polynomial
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.compiled.lanes import LANES, if_below, load, store
 from pipeline.kde.compiled.simd import add_row, polynomials_at, prefetch
-from pipeline.kde.core.points import Points, order_by_label
+from pipeline.kde.core.points import BATCH_ROWS, Points, order_by_label
 from pipeline.kde.core.quadrature import chebyshev_nodes
 from pipeline.kde.kernels.compiled_profiles import value_at
-from pipeline.kde.summation.flat.repeating_lattice import RepeatingLattice, cells_spanned
+from pipeline.kde.summation.flat.piecewise import nodes_needed
+from pipeline.kde.summation.flat.repeating_lattice import (
+    RepeatingLattice,
+    cells_spanned,
+    repeating_cost,
+)
 from pipeline.kde.summation.flat.responses import cells_in_reach, in_cells, window_of
 from pipeline.kde.summation.flat.rim_list import RimList
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.correlation import add_correlation
 from pipeline.kde.summation.shared.lattice import Layout
+from pipeline.kde.summation.shared.method import Offer
 from pipeline.kde.summation.shared.spline import lagrange_pieces
 
 
@@ -98,11 +104,46 @@ def _adder(profile: int, edge: float, count: int) -> Callable[..., None]:
     return add
 
 
+def _rim_cost(problem: Problem) -> Floats:
+    """Return the cost of the exact sums round the rim, which each cell's rows store together."""
+    listed = 4.5 * (problem.bandwidth / problem.grid.cell).sum(axis=1)
+    listed += 200 if problem.kernel.profile.pointed else 0
+    looked_at = (problem.rows.sum() / (4 * BATCH_ROWS) + 2) * problem.grid.cells  # Per long batch.
+    stored = np.minimum(problem.rows, looked_at / 6) * (10 + 0.5 * listed) + 5 * looked_at
+    return np.asarray(problem.rows * (28 + 0.09 * listed) + stored)
+
+
 class RimLattice(RepeatingLattice):
     """After the lattices, the state has each group's exact sums, on its cells and all in reach."""
 
     name = "rim lattice"
     long_batches = True
+
+    @classmethod
+    def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:
+        """Offer the nodes that suit the profile along a radius. Across one, a point needs more."""
+        profile, grid = problem.kernel.profile, problem.grid
+        centres_of_discs = len(grid.size) == 2 and not (problem.cell_means or problem.factors)
+        if not (cls.may_serve(problem) and profile.compact and centres_of_discs):
+            return
+        needed, (_, cells) = nodes_needed(problem), cells_spanned(problem, problem.reach)
+        if profile.pointed:
+            needed = np.maximum(needed, 4 if problem.tolerance < 1e-4 else 3)
+        needed[(problem.reach * problem.bandwidth > grid.high - grid.low).any(axis=1)] = np.inf
+
+        def offer(count: int) -> Offer:
+            cost = repeating_cost(problem, cells, np.full(cells.shape, count), count) + _rim_cost(
+                problem
+            )
+            return Offer(
+                np.where(needed == count, cost, np.inf),
+                lambda chosen: [cls(problem, chosen, count)],
+            )
+
+        yield from map(offer, np.unique(needed[needed <= 4]).astype(int).tolist())
+
+    def scan_cost(self, problem: Problem) -> Floats:
+        return _rim_cost(problem)
 
     def __init__(self, problem: Problem, chosen: Flags, count: int) -> None:
         spans = cells_spanned(problem, problem.reach)

@@ -7,8 +7,8 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints, aligned_zeros
 from pipeline.kde.compiled.lanes import LANES
 from pipeline.kde.core.quadrature import chebyshev_nodes
+from pipeline.kde.kernels.cubics import cubic_of
 from pipeline.kde.summation.flat.responses import cells_in_reach, window_of
-from pipeline.kde.summation.flat.sweep import cubic_of
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.spline import lagrange_pieces
 

@@ -5,21 +5,28 @@ average the corners away, a kernel whose rim is smooth, and the exponential with
 many nodes it takes is found by trying them against the stamp.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.kernels.profiles import exponential
 from pipeline.kde.spaces.smoothing import Smoothing
 from pipeline.kde.spaces.space import FLAT
-from pipeline.kde.summation.flat.repeating_lattice import RepeatingLattice, cells_spanned
+from pipeline.kde.summation.flat.radial_stamp import RadialStamp
+from pipeline.kde.summation.flat.repeating_lattice import (
+    RepeatingLattice,
+    cells_spanned,
+    repeating_cost,
+)
 from pipeline.kde.summation.flat.responses import cells_in_reach, in_cells, unit_problem, window_of
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared import tip
-from pipeline.kde.summation.shared.far_rows import lattice_margin
+from pipeline.kde.summation.shared.far_rows import lattice_margin, spills
 from pipeline.kde.summation.shared.lattice import Layout
+from pipeline.kde.summation.shared.method import Method, Offer
 from pipeline.kde.summation.shared.spline import pieces, sharpen, sharpening_taps
 
 ORDER = 4  # A higher one follows a corner no better.
@@ -28,6 +35,8 @@ _TRIED = 4  # Places between two nodes.
 # Rows all round a cell can each have the worst error, and a far lower peak than if they were
 # heaped.
 _SHARE = 1 / 5
+_WORTH_TRYING = 2e7  # Nanoseconds. Finding how many nodes a group needs takes a few million.
+_REFINEMENTS = (1, 2, 3, 4, 6, 8, 12)  # Nodes to the widest side of a cell, round a tip.
 
 
 def _sharpened(window: Floats, axis: int, order: int) -> Floats:
@@ -85,6 +94,16 @@ class SampledLattice(RepeatingLattice):
     name = "sampled lattice"
     near_only = True
 
+    @classmethod
+    def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:
+        profile = problem.kernel.profile
+        if not cls.may_serve(problem) or problem.factors:
+            return
+        if problem.cell_means or not (profile.creased or profile.pointed):
+            yield _whole_kernel(problem, to_beat)
+        elif profile is exponential:
+            yield _without_tips(problem, to_beat)
+
     def __init__(
         self, problem: Problem, chosen: Flags, per_cell: Ints, tips: tip.TipStamp | None
     ) -> None:
@@ -116,3 +135,53 @@ class SampledLattice(RepeatingLattice):
         for axis in range(window.ndim):
             window = _sharpened(window, axis, self.order)
         return window, len(sharpening_taps(self.order)) // 2
+
+
+def _whole_kernel(problem: Problem, to_beat: Floats) -> Offer:
+    _, cells = cells_spanned(problem, lattice_margin(problem))
+    per_cell, possible = np.ones(cells.shape, np.int64), np.zeros(len(to_beat), bool)
+
+    def affordable(group: int, nodes: Ints) -> bool:
+        cost = repeating_cost(
+            problem, cells, np.broadcast_to(nodes, cells.shape).astype(float), ORDER
+        )
+        return bool(cost[group] < to_beat[group])
+
+    for group in np.flatnonzero(to_beat > _WORTH_TRYING).tolist():
+        if (nodes := nodes_per_cell(problem, group, partial(affordable, group))) is not None:
+            per_cell[group], possible[group] = nodes, True
+    cost = np.where(possible, repeating_cost(problem, cells, per_cell, ORDER), np.inf)
+    return Offer(cost, lambda chosen: _methods(problem, chosen, per_cell, None))
+
+
+def _without_tips(problem: Problem, to_beat: Floats) -> Offer:
+    """Offer the cheapest lattice whose tips are stamped. A finer lattice leaves a smaller tip."""
+    _, cells = cells_spanned(problem, lattice_margin(problem))
+    cell, axes = problem.grid.cell / problem.smoothing.thinnest, len(problem.grid.size)
+    best, per_cell, softening = to_beat.copy(), np.ones(cells.shape, np.int64), np.ones(len(cells))
+    for refinement in _REFINEMENTS:
+        step = cell.max(axis=1, keepdims=True) / refinement
+        nodes = np.ceil(cell / step - 0.1).clip(1).astype(np.int64)
+        least = tip.least_softening((cell / nodes).max(axis=1), axes, problem.tolerance)
+        cost = repeating_cost(problem, cells, nodes, tip.ORDER)
+        cost += tip.tip_cost(problem, least.clip(max=tip.WIDEST))
+        better = (cost < best) & (least <= tip.WIDEST)
+        best[better], per_cell[better], softening[better] = (
+            cost[better],
+            nodes[better],
+            least[better],
+        )
+
+    def methods(chosen: Flags) -> list[Method]:
+        return _methods(problem, chosen, per_cell, tip.TipStamp(problem, chosen, softening))
+
+    return Offer(np.where(best < to_beat, best, np.inf), methods)
+
+
+def _methods(
+    problem: Problem, chosen: Flags, per_cell: Ints, tips: tip.TipStamp | None
+) -> list[Method]:
+    far = RadialStamp(problem, chosen).for_far_rows() if spills(problem) else None
+    return [
+        method for method in (SampledLattice(problem, chosen, per_cell, tips), tips, far) if method
+    ]

@@ -58,7 +58,7 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
     ) -> None:
         """The whitening is lower triangular. A row reaches `further` than its group's kernel, or
         is skipped where that is negative."""
-        origin, cell, size, all_marks = cells
+        origin, cell, size, all_coordinates = cells
         line = padded_line(size[2])
         squares = np.empty(size[1] + LANES)
         leans = np.empty(size[1] + LANES)
@@ -66,7 +66,7 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
             if slots[group] < 0:
                 continue
             w, reach = whitening[group], reaches[group]
-            coordinates = all_marks[min(group, len(all_marks) - 1)]
+            coordinates = all_coordinates[min(group, len(all_coordinates) - 1)]
             y_marks, z_marks = coordinates[1], coordinates[2]
             xx, yx, yy, zx, zy, zz = w[0, 0], w[1, 0], w[1, 1], w[2, 0], w[2, 1], w[2, 2]
             x_scale, y_scale, z_scale = 1 / xx, 1 / yy, math.hypot(1, zy / yy) / zz

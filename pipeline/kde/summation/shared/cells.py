@@ -1,5 +1,7 @@
 """The grid as the stamping loops see it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats, Ints
@@ -7,10 +9,17 @@ from pipeline.kde.compiled.jit import jit
 from pipeline.kde.compiled.lanes import LANES
 from pipeline.kde.summation.cell_coordinates import CellCoordinates
 
-# Each axis's lower edge, cell width (0 if uneven) and cell count, and the edges or centres by group
-# and axis, with one entry if all groups share them. There are always three axes: a grid with fewer
-# gets leading ones of a single cell round 0, so one loop nest serves all.
-FlatCells = tuple[Floats, Floats, Ints, Floats]
+
+class FlatCells(NamedTuple):
+    """There are always three axes, so that one nest of loops serves all grids.
+
+    A grid with fewer gets leading axes of a single cell round 0.
+    """
+
+    origin: Floats  # Each axis's lower edge.
+    cell: Floats  # The width of its cells, or 0 if they are uneven.
+    size: Ints
+    coordinates: Floats  # Edges or centres, by group and axis. All groups may share one entry.
 
 
 @jit(inline=True)
@@ -36,7 +45,7 @@ def flat_cells(coordinates: CellCoordinates, edges: bool) -> FlatCells:
     table = np.zeros((max(map(len, places)), 3, max(grid.size) + LANES + 1))
     for axis, own in enumerate(places):
         table[:, pad + axis, : own.shape[1]] = own
-    return origin, cell, np.array((1, 1, *grid.size)[-3:]), table
+    return FlatCells(origin, cell, np.array((1, 1, *grid.size)[-3:]), table)
 
 
 def table_pieces(tolerance: float) -> int:
@@ -55,7 +64,7 @@ def cells_touched(
 
 
 @jit(inline=True)
-def _marks_below(coordinates: Floats, axis: int, first: int, count: int, value: float) -> int:
+def _count_below(coordinates: Floats, axis: int, first: int, count: int, value: float) -> int:
     below = 0
     while count:
         half = count >> 1
@@ -65,7 +74,7 @@ def _marks_below(coordinates: Floats, axis: int, first: int, count: int, value: 
 
 
 @jit(inline=True)
-def marks_touched(
+def uneven_cells_touched(
     low: float,
     high: float,
     origin: float,
@@ -79,8 +88,8 @@ def marks_touched(
     if cell:
         return cells_touched(low, high, origin, cell, size)
     slack = 1e-9 * (high - low)  # A centre on the kernel's very edge may count.
-    first = _marks_below(coordinates, axis, int(edges), size, low - slack)
-    return first, _marks_below(coordinates, axis, first, size - first, high + slack)
+    first = _count_below(coordinates, axis, int(edges), size, low - slack)
+    return first, _count_below(coordinates, axis, first, size - first, high + slack)
 
 
 @jit(inline=True)
@@ -89,7 +98,7 @@ def centres_between(
 ) -> tuple[int, int]:
     """The first centre in [low, high], and how many there are. One just outside may count."""
     trim = 0.4 * cell  # The rest allows for rounding, in cells as fine as a grid may have.
-    first, count = marks_touched(
+    first, count = uneven_cells_touched(
         low + trim, high - trim, origin, cell, size, coordinates, axis, False
     )
     return first, max(count, 0)

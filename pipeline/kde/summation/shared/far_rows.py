@@ -30,7 +30,7 @@ def _draw_in(
 def drawn_to_grid(points: Points, problem: Problem) -> Points:
     """For a kernel that factors: from outside, a row acts as a lighter one on the grid's edge."""
     for axis in range(len(points.columns)) if problem.kernel.heavy_tailed else ():
-        ends, values = problem.outermost_marks[axis], points.columns[axis]
+        ends, values = problem.outermost_coordinates[axis], points.columns[axis]
         if len(values) and (values.min() < ends[:, 0].max() or values.max() > ends[:, 1].min()):
             drawn, h = np.empty(len(values)), problem.bandwidth[:, axis].copy()
             weights = np.ones(len(values)) if points.weights is None else points.weights.copy()

@@ -11,6 +11,7 @@ from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import Job
 from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.shared.costs import SPREAD
 from pipeline.kde.summation.shared.method import Method
 from pipeline.kde.summation.shared.patches import by_patch
 from pipeline.kde.summation.shared.spline import Stencil, pieces
@@ -68,6 +69,9 @@ class Lattice(Method):
         # Only in three columns does a row touch enough nodes to be worth sorting.
         self.sorts = self.intervals.shape[1] == 3 and order > 2 and self.size > CACHED_NODES
         self.long_batches |= self.sorts
+
+    def scan_cost(self, problem: Problem) -> Floats:
+        return np.asarray(problem.rows * SPREAD[len(problem.grid.size)][self.order])
 
     def add(self, state: Floats, points: Points) -> None:
         if self.sorts:

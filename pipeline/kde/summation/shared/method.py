@@ -2,8 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import Job, Reduction
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.cells import padded_line
+from pipeline.kde.summation.shared.costs import PER_NUMBER_HELD, TIP
 from pipeline.kde.summation.shared.far_rows import distances_to_grid, within_margin
 from pipeline.kde.summation.shared.patches import by_patch
 
@@ -19,13 +20,29 @@ _CELLS_PER_PATCH = 512
 _CELLS_AT_A_TIME = 1 << 16
 
 
+class Offer(NamedTuple):
+    """What a method would charge to meet the tolerance."""
+
+    cost: Floats  # Nanoseconds per group, and infinite where it cannot serve.
+    methods: Callable[[Flags], list["Method"]]  # Makes them, for the groups that take the offer.
+
+
 class Method(Reduction[Floats]):
-    """Handles the groups that `chosen` marks."""
+    """Sums the groups that `chosen` marks. The planner knows those listed in its `METHODS`."""
 
     name: str
     chosen: Flags
     size: int
     near_only = far_only = False  # Of a heavy tail's rows, by their distance from the grid.
+
+    @classmethod
+    def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:
+        """Yield its offers, if it has any. It need not look far for one that costs more."""
+        return iter(())
+
+    @abstractmethod
+    def scan_cost(self, problem: Problem) -> Floats:
+        """Return, per group, the part of its cost that goes on adding the rows."""
 
     def start(self) -> Floats:
         return aligned_zeros(self.size)
@@ -59,6 +76,22 @@ class Stamp(Method):
         *outer, last = problem.grid.size
         line = padded_line(last) if self.padded else last
         self.size = len(self.groups) * math.prod(outer) * line
+
+    @classmethod
+    @abstractmethod
+    def row_cost(cls, problem: Problem) -> Floats:
+        """Return, per group, the cost of stamping one row."""
+
+    @classmethod
+    def whole_cost(cls, problem: Problem) -> Floats:
+        return np.asarray(
+            problem.rows * cls.row_cost(problem) + problem.grid.cells * PER_NUMBER_HELD
+        )
+
+    def scan_cost(self, problem: Problem) -> Floats:
+        if self.near_only or self.far_only:
+            return np.asarray(problem.rows * (TIP if self.near_only else 0.0))
+        return self.whole_cost(problem)
 
     def add(self, state: Floats, points: Points) -> None:
         lows, highs = self.problem.coordinates.ends

@@ -15,6 +15,7 @@ from pipeline.kde.core.points import Points
 from pipeline.kde.core.quadrature import chebyshev_nodes
 from pipeline.kde.summation.flat.radial_stamp import RadialStamp
 from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.shared.costs import PER_NUMBER_HELD, strips_cost
 from pipeline.kde.summation.shared.spline import steps_for
 
 ORDER = 8  # Of the lattice's splines. A finer lattice costs less than a wider tip.
@@ -51,6 +52,12 @@ def tip_polynomials(softening: Floats, tolerance: float) -> Floats:
     values = values_at(radii[:, None] * shares, softening[:, None])
     in_shares = np.linalg.solve(np.vander(shares), values.T).T
     return np.ascontiguousarray(in_shares / np.vander(radii, terms))
+
+
+def tip_cost(problem: Problem, softening: Floats) -> Floats:
+    radius = tip_radius(softening, problem.tolerance)[:, None]
+    touched = np.minimum(2 * radius * problem.bandwidth / problem.grid.cell, problem.grid.size)
+    return problem.rows * strips_cost(touched, 3.5) + problem.grid.cells * PER_NUMBER_HELD
 
 
 class TipStamp(RadialStamp):

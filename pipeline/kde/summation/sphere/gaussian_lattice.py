@@ -17,10 +17,11 @@ from pipeline.kde.core.points import Points
 from pipeline.kde.core.quadrature import PANEL, gauss_legendre, nodes_for_gaussian
 from pipeline.kde.spaces.great_circles import longitude_reach, widest_cosine
 from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.shared.costs import typical_cosine
 from pipeline.kde.summation.shared.fourier import Spectra, series_at
-from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Lattice, Layout
+from pipeline.kde.summation.shared.gaussian_lattice import GaussianLattice
+from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Layout
 from pipeline.kde.summation.shared.spline import sharpen, sharpening_gain, sharpening_taps, step_for
-from pipeline.kde.summation.sphere import antipode
 
 # Cutting the kernel or its spectrum sends ripples right round a ring, so both are cut far below the
 # tolerance, and values under the ripples' share of their ring's peak are set to 0.
@@ -28,8 +29,18 @@ _CUT, _RIPPLES = 1e-5, 1e-4  # As shares of the tolerance.
 _KERNEL_VALUES = 1 << 18  # Held at a time.
 
 
-def sphere_layout(problem: Problem, order: int, softening: float) -> Layout:
-    """Lattice axes are (lat, lon), in degrees. `softening` is the width for `antipode`."""
+def corner_matters(h: Floats, tolerance: float) -> Flags:
+    """Return whether a Gaussian so many radians wide is too wide for any spline.
+
+    Great-circle distance comes to a point at the antipode, and so does the kernel. A spline misses
+    such a corner by a third of the rise over one step, and steps are below h.
+    """
+    slope = np.pi / h**2 * np.exp(-0.5 * (np.pi / h) ** 2)
+    return np.asarray(slope * np.minimum(h, 1.0) / 3 > tolerance / 10)
+
+
+def _sphere_layout(problem: Problem, order: int) -> Layout:
+    """Return the layout. Its axes are latitude and longitude, in degrees."""
     h = np.radians(problem.bandwidth[:, 1])
     (west, east), (south, north) = problem.grid.bounds
     reach = np.minimum(problem.reach * h, np.pi)
@@ -39,10 +50,6 @@ def sphere_layout(problem: Problem, order: int, softening: float) -> Layout:
 
     error = SPLINE_SHARE * problem.tolerance / 2
     step = np.column_stack([h, _longitude_scale(cosine, h)]) * step_for(order, error)
-    for group in np.flatnonzero(antipode.corner_matters(h, problem.tolerance)):
-        height = float(antipode.slope(h[group]) * softening)
-        fine = softening / math.sqrt(2) * step_for(order, min(error / 4 / height, 1e-3))
-        step[group] = np.minimum(step[group] * 0.8, fine)
 
     # Rings that see no pole need only a stretch of longitude, taken as one period.
     furthest = math.radians(max(-south, north))
@@ -71,10 +78,42 @@ def _longitude_scale(cosine: Floats, h: Floats) -> Floats:
     return 1 / np.sqrt((cosine / h) ** 2 + 4)
 
 
-class SphereLattice(Lattice):
+class SphereLattice(GaussianLattice):
     banded_axis = 1
 
-    def __init__(self, layout: Layout, order: int, chosen: Flags, softening: float) -> None:
+    @classmethod
+    def suits(cls, problem: Problem) -> Flags:
+        if not problem.grid.space.geographic:
+            return np.zeros(len(problem.rows), bool)
+        return ~corner_matters(np.radians(problem.bandwidth[:, 1]), problem.tolerance)
+
+    @classmethod
+    def layout_for(cls, problem: Problem, order: int, roomy: bool = False) -> Layout:
+        layout, room = _sphere_layout(problem, order), 3 * problem.grid.cell[::-1]
+        # An automatic grid's edges may round outward by a cell, and then some.
+        return (
+            Layout(layout.low - room, layout.high + room, layout.step * 0.99) if roomy else layout
+        )
+
+    @classmethod
+    def convolving_cost(cls, problem: Problem, layout: Layout, order: int) -> Floats:
+        (columns, lines), h, nodes = (
+            problem.grid.size,
+            problem.bandwidth[:, 1],
+            layout.intervals + order,
+        )
+        height = problem.grid.cell[1] if problem.cell_means else 0.0
+        rings = (
+            np.minimum((2 * problem.reach * h + height) / layout.step[:, 0], nodes[:, 0])
+            + 4 * order
+        )
+        modes = 1.2 * nodes[:, 1] * layout.step[:, 1] / h * typical_cosine(problem)
+        samples = 18 * np.minimum(h, 24) / h
+        places = np.maximum(2, 2.5 * height / h) if problem.cell_means else 1
+        per_ring = samples * (rings * (6 * places + 0.06 * modes) + modes) + 12 * (modes + columns)
+        return np.asarray(lines * (per_ring + 10_000) + 500_000)
+
+    def __init__(self, layout: Layout, order: int, chosen: Flags) -> None:
         # A whole ring must be a whole number of steps, and a good length for the FFT.
         low, high, step = layout.low.copy(), layout.high.copy(), layout.step.copy()
         self.whole = high[:, 1] - low[:, 1] >= 360
@@ -82,13 +121,12 @@ class SphereLattice(Lattice):
             count = scipy.fft.next_fast_len(math.ceil(360 / step[group, 1]), real=True)
             low[group, 1], high[group, 1], step[group, 1] = -180.0, 180.0, 360 / count
         super().__init__(Layout(low, high, step), order, chosen)
-        self.softening = softening
 
     def add(self, state: Floats, points: Points) -> None:
         self.spread(state, points._replace(columns=points.columns[::-1]), np.array([0.0, 360.0]))
 
     def serves(self, problem: Problem) -> bool:
-        needed = sphere_layout(problem, self.order, self.softening)
+        needed = self.layout_for(problem, self.order)
         needed.low[self.whole, 1], needed.high[self.whole, 1] = -180.0, 180.0
         return self.covers(needed)
 
@@ -145,11 +183,6 @@ class _Rings:
         before = self.order // 2 - 1
         self.first_lat = math.radians(lattice.layout.low[group, 0]) - before * self.lat_step
 
-        # The finest detail in the kernel sets how many modes and samples it needs.
-        has_corner = antipode.corner_matters(np.array(self.h), problem.tolerance)
-        self.softening = lattice.softening if has_corner else 0.0
-        self.detail = self.softening if has_corner else self.h
-
         # The period, in steps, and the first cell's centre, as a share of it from node 0.
         grid, west = problem.grid, lattice.layout.low[group, 1]
         degrees = lattice.layout.step[group, 1]
@@ -166,7 +199,7 @@ class _Rings:
         height = math.radians(grid.cell[1])
         self.offsets, self.shares = np.zeros(1), np.ones(1)
         if problem.cell_means:
-            smooth = min(self.detail / 2 if has_corner else self.h, 0.5)
+            smooth = min(self.h, 0.5)
             panels = math.ceil(height / (PANEL * smooth))
             count = max(2, nodes_for_gaussian(height / panels / smooth, problem.tolerance))
             places, shares = gauss_legendre(count)
@@ -185,7 +218,7 @@ class _Rings:
         south, north = latitudes[0] + self.offsets[0], latitudes[-1] + self.offsets[-1]
         own = widest_cosine(south, north)
         reached = widest_cosine(south - self.reach, north + self.reach)
-        return _cut_at(self.problem) * math.sqrt(own * reached) / self.detail + 10
+        return _cut_at(self.problem) * math.sqrt(own * reached) / self.h + 10
 
     def modes(self, latitudes: Floats) -> int:
         return math.ceil(self.bandlimit(latitudes) * self.period / (2 * np.pi)) + 1
@@ -241,10 +274,6 @@ class _Rings:
             angle += np.sin((ring - sources) / 2) ** 2
             np.arcsin(np.sqrt(np.clip(angle, 0, 1, out=angle), out=angle), out=angle)
             values = np.exp(np.maximum(angle * angle * (-2 / self.h**2), -200.0))
-            if self.softening:
-                beyond = np.pi - 2 * angle
-                close = beyond < 6 * self.softening
-                values[close] -= antipode.remainder(beyond[close], self.h, self.softening)
             kernel += area[:, None, None] * values
         return kernel
 

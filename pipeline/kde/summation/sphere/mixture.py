@@ -15,11 +15,18 @@ from pipeline.kde.core.points import Points
 from pipeline.kde.core.quadrature import gauss_legendre
 from pipeline.kde.core.reduction import Job
 from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.summation.plan import cheapest_plan
 from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
 from pipeline.kde.summation.shared import tip
-from pipeline.kde.summation.shared.method import Method
+from pipeline.kde.summation.shared.costs import MAX_NODES
+from pipeline.kde.summation.shared.far_rows import spills
+from pipeline.kde.summation.shared.method import Method, Offer
+from pipeline.kde.summation.sphere.gaussian_lattice import SphereLattice
+from pipeline.kde.summation.sphere.strips import SphereStrips
+from pipeline.kde.summation.stamps import stamp_for
 
-FINEST = 2 * FINEST_LATTICE  # Half of the tolerance goes to the Gaussians.
+_FINEST = 2 * FINEST_LATTICE  # Half of the tolerance goes to the Gaussians.
+_WORTH_TRYING = 1e8  # Nanoseconds of stamping. Planning a mixture takes a tenth of that.
 
 
 def softening_of(problem: Problem) -> float:
@@ -63,7 +70,7 @@ def gaussians(problem: Problem) -> Iterator[tuple[Problem, Floats]]:
         yield replace(problem, smoothing=own, tolerance=tolerance), share
 
 
-class Component(Method):
+class MixtureTerm(Method):
     """A method for one of the Gaussians."""
 
     near_only = True
@@ -71,6 +78,31 @@ class Component(Method):
     def __init__(self, part: Method, problem: Problem, share: Floats) -> None:
         self.part, self.problem, self.share = part, problem, share
         self.name, self.chosen, self.size = part.name, part.chosen, part.size
+
+    @classmethod
+    def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:
+        """Offer to take all groups, or none."""
+        exponential_map = problem.grid.space.geographic and problem.kernel.heavy_tailed
+        if not exponential_map or to_beat.sum() < _WORTH_TRYING or problem.tolerance < _FINEST:
+            return
+        present, cost, methods = problem.rows > 0, 0.0, list[Method]()
+        if spills(problem):
+            methods.append(stamp_for(problem)(problem, present).for_far_rows())
+        for gaussian, share in gaussians(problem):
+            plan = cheapest_plan(gaussian, [SphereLattice.offers])
+            methods += [cls(method, gaussian, share) for method in plan.methods]
+            cost += plan.whole_cost
+        if not problem.cell_means:
+            softening = np.full(len(present), softening_of(problem))
+            methods.append(SphereStrips(problem, present, softening))
+            cost += tip.tip_cost(problem, softening).sum()
+        if sum(method.size for method in methods) <= 2 * max(
+            MAX_NODES, problem.grid.cells * len(present)
+        ):
+            yield Offer(to_beat * (cost / to_beat.sum()), lambda _: methods)
+
+    def scan_cost(self, problem: Problem) -> Floats:
+        return self.part.scan_cost(self.problem)
 
     def add(self, state: Floats, points: Points) -> None:
         weights = np.ones(points.starts[-1]) if points.weights is None else points.weights

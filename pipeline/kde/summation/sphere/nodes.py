@@ -5,6 +5,7 @@ radians that the node stands for.
 """
 
 import math
+from typing import NamedTuple
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.compiled.elementary import cosine_of_degrees, sine_of_degrees
@@ -13,12 +14,20 @@ from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.summation.shared.cells import cells_touched
 
 # West, cell width and columns; then south, cell height and rows.
-SphereCells = tuple[float, float, int, float, float, int]
+
+
+class SphereCells(NamedTuple):
+    west: float
+    width: float
+    columns: int
+    south: float
+    height: float
+    rows: int
 
 
 def sphere_cells(grid: Grid) -> SphereCells:
     (west, south), (width, height) = grid.low.tolist(), grid.cell.tolist()
-    return float(west), width, grid.size[0], float(south), height, grid.size[1]
+    return SphereCells(float(west), width, grid.size[0], float(south), height, grid.size[1])
 
 
 @jit()
@@ -75,7 +84,7 @@ def ring_nodes(
     nodes: Floats,
 ) -> int:
     """The nodes within `half` of a longitude; their places become haversines of the difference."""
-    west, width, columns, count = cells[0], cells[1], cells[2], 0
+    west, width, columns, count = cells.west, cells.width, cells.columns, 0
     for k in range(len(breaks)):
         breaks[k] = lon + 180 * (k - 2)
     if half >= 180 or (rule.shape[1] == 0 and 2 * (half + width) >= 360):

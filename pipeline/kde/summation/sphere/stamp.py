@@ -1,8 +1,8 @@
-"""Radial kernels on the sphere, stamped point by point. Lengths are in degrees of arc."""
+"""Cell means on the sphere, stamped point by point. Lengths are in degrees of arc."""
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -18,15 +18,13 @@ from pipeline.kde.core.points import Points
 from pipeline.kde.core.quadrature import (
     PANEL,
     gauss_legendre,
-    look_up,
     nodes_for_corners,
     nodes_for_gaussian,
-    tabulate,
 )
 from pipeline.kde.kernels.compiled_profiles import value_at
 from pipeline.kde.summation.problem import FURTHEST, Problem
+from pipeline.kde.summation.shared.costs import cells_stamped
 from pipeline.kde.summation.shared.method import Stamp
-from pipeline.kde.summation.sphere import antipode
 from pipeline.kde.summation.sphere.nearly_flat import bell_tables, nearly_flat, stamp_nearly_flat
 from pipeline.kde.summation.sphere.nodes import (
     SphereCells,
@@ -40,8 +38,8 @@ _VALUES_AT_A_TIME = 4096  # Rings are short, so several are evaluated in one vec
 
 
 @cache
-def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
-    @jit(variant=f"{profile}{tabulated}")
+def _stamper(profile: int) -> Callable[..., None]:
+    @jit(variant=profile)
     def stamp(
         lon: Floats,
         lat: Floats,
@@ -57,7 +55,7 @@ def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
         state: Floats,
     ) -> None:
         """Per group, `kernels` holds h, the reach, the panel, the scale, and the least cosine at
-        which the nearly flat form holds. `tables` are that form's, or else each group's profile."""
+        which the nearly flat form holds. `tables` are that form's."""
         west, width, columns, south, height, rows = cells
         across, along = np.empty((3, room)), np.empty((3, room))
         values = np.zeros(room + _VALUES_AT_A_TIME + 8)
@@ -68,7 +66,7 @@ def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
             if slots[group] < 0:
                 continue
             h, own_reach, panel, scale, flat_from = kernels[group]
-            table, per_h = tables[slots[group] if tabulated else 0], 1 / math.radians(h)
+            per_h = 1 / math.radians(h)
             sums = state[slots[group] * columns * rows :]
             for row in range(starts[group], starts[group + 1]):
                 weight, y = (1.0 if weights is None else weights[row]), lat[row]
@@ -120,11 +118,7 @@ def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
                         values[np.uint64(k)] = 0.0
                     squared_arcs(values, whole, per_h * per_h)
                     for k in range(whole):
-                        if tabulated:
-                            share = math.sqrt(values[k]) * (h / reach)
-                            values[k] = look_up(table, share) * (share < 1)
-                        else:
-                            values[k] = value_at(profile, values[k])
+                        values[k] = value_at(profile, values[k])
                     for ring in range(some):
                         line, share = int(along[0, first + ring]) * columns, along[2, first + ring]
                         for k in range(count):
@@ -138,8 +132,6 @@ def _stamper(profile: int, tabulated: bool) -> Callable[..., None]:
 
 class SphereStamp(Stamp):
     """The state has latitude first."""
-
-    tabulated = False
 
     def __init__(self, problem: Problem, chosen: Flags) -> None:
         super().__init__(problem, chosen)
@@ -155,13 +147,27 @@ class SphereStamp(Stamp):
         self.scales = scale
         self.kernels = np.column_stack([h, problem.reach * h, PANEL * h, scale, flat_from])
 
+    @classmethod
+    def row_cost(cls, problem: Problem) -> Floats:
+        touched, h, tolerance = cells_stamped(problem), problem.bandwidth[:, 1], problem.tolerance
+        panels = 2 * (problem.reach * h) / (PANEL * h) + 1
+        if not problem.kernel.is_gaussian:
+            return np.asarray(
+                3 * ((touched + panels[:, None]) * nodes_for_corners(tolerance)).prod(axis=1)
+            )
+        nodes = (touched + panels[:, None]) * nodes_for_gaussian(PANEL, tolerance / 4)
+        flat = np.radians(h) < nearly_flat(tolerance) * 0.4
+        return np.where(
+            flat, 30 + 6 * touched.sum(axis=1) + touched.prod(axis=1), 3 * nodes.prod(axis=1)
+        )
+
     def stamp(self, state: Floats, points: Points) -> None:
         problem, grid = self.problem, self.problem.grid
         rule = gauss_legendre(self.nodes) if problem.cell_means else np.empty((2, 0))
         further = self.further(points)
         panels = (self.kernels[:, 1] / self.kernels[:, 2]).max() + FURTHEST * (further is not None)
         room = (max(grid.size) + 64 + int(8 * panels)) * (rule.shape[1] + 1)
-        _stamper(problem.kernel.profile.index, self.tabulated)(
+        _stamper(problem.kernel.profile.index)(
             *points.columns,
             points.weights,
             further,
@@ -177,29 +183,3 @@ class SphereStamp(Stamp):
 
     def shaped(self, state: Floats) -> Floats:
         return state.reshape(-1, *self.problem.grid.size[::-1]).transpose(0, 2, 1)
-
-
-class AntipodeStamp(SphereStamp):
-    """What the lattice's smoothed kernel lacks, round the antipode of each point."""
-
-    name = "antipode stamp"
-    tabulated = True
-
-    def __init__(self, problem: Problem, reaches: Floats, softening: float) -> None:
-        super().__init__(problem, reaches > 0)
-        h = np.radians(problem.bandwidth[:, 1])
-        self.tables = np.array(
-            [
-                tabulate(
-                    partial(antipode.remainder, h=h[group], width=softening), reaches[group], 512
-                )
-                for group in np.flatnonzero(self.chosen)
-            ]
-        )
-        self.kernels[:, 1], self.kernels[:, 2] = np.degrees(reaches), math.degrees(softening)
-        self.kernels[:, 4] = 2.0
-        self.nodes += 2
-
-    def add(self, state: Floats, points: Points) -> None:
-        lon, lat = points.columns
-        super().add(state, points.with_columns((lon + 180, -lat)))

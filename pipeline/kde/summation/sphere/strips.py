@@ -29,6 +29,7 @@ from pipeline.kde.summation.shared.cells import (
     padded_line,
     strips_start,
 )
+from pipeline.kde.summation.shared.costs import cells_stamped, strips_cost, vector_cost
 from pipeline.kde.summation.shared.method import Stamp
 from pipeline.kde.summation.shared.tip import TipStamp, tip_polynomials, tip_radius
 from pipeline.kde.summation.sphere.nodes import half_width
@@ -55,7 +56,7 @@ def _stamper(profile: int, terms: int) -> Callable[..., None]:
     ) -> None:
         """The axes of `cells` end with longitude and latitude. Strips run along a meridian, where
         a kernel's cells are all in one stretch."""
-        origin, cell, size, coordinates = cells[0], cells[1], cells[2], cells[3][0]
+        origin, cell, size, coordinates = cells.origin, cells.cell, cells.size, cells.coordinates[0]
         line, middle = padded_line(size[2]), origin[1] + cell[1] * size[1] / 2
         lons, lats, across = coordinates[1], coordinates[2], np.empty(size[1] + LANES)
         radii, own_cosines, halves = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
@@ -118,7 +119,16 @@ class SphereStrips(Stamp):
             self.reaches = tip_radius(softening, problem.tolerance)
             self.tips = tip_polynomials(softening, problem.tolerance)
         self.cells = flat_cells(problem.coordinates, edges=False)
-        self.cosines = np.cos(np.radians(self.cells[3][0, 2]))
+        self.cosines = np.cos(np.radians(self.cells.coordinates[0, 2]))
+
+    @classmethod
+    def row_cost(cls, problem: Problem) -> Floats:
+        per_vector: Floats | float = 1.6 + vector_cost(problem)
+        if (
+            problem.kernel.is_gaussian
+        ):  # Its values take a long chain of steps, longer on long arcs.
+            per_vector += np.where(problem.reach * problem.bandwidth[:, 1] < 5, 6, 15)
+        return 25 + strips_cost(cells_stamped(problem) - 1, per_vector)
 
     def stamp(self, state: Floats, points: Points) -> None:
         problem, further = self.problem, self.further(points) if self.tips is None else None
