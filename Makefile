@@ -11,7 +11,7 @@ test: .venv/installed-test
 
 # Many more of the random jobs that `make test` checks against brute force.
 test-random: .venv/installed-test
-	$(BIN)/pytest --numprocesses 2 tests/test_random_jobs.py --random-jobs 5000
+	$(BIN)/pytest --numprocesses 2 tests/jobs/test_random_jobs.py --random-jobs 5000
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
@@ -24,7 +24,7 @@ install-check: .venv/installed-test
 
 # The storage tests again, against a real S3 server. Needs micromamba.
 test-s3: .venv/installed-test .venv/seaweedfs/bin/weed
-	KDE_PIPELINE_TEST_WEED=$(abspath .venv/seaweedfs/bin/weed) $(BIN)/pytest --numprocesses 2 tests/test_storage.py
+	KDE_PIPELINE_TEST_WEED=$(abspath .venv/seaweedfs/bin/weed) $(BIN)/pytest --numprocesses 2 tests/storage/test_storage.py
 
 .venv/seaweedfs/bin/weed: | $(BIN)/pip
 	micromamba create --quiet --yes --prefix $(abspath .venv/seaweedfs) --channel conda-forge seaweedfs=4.18

@@ -34,7 +34,9 @@ def starter_config(path: str, overrides: Sequence[str] = ()) -> str:
         {"input": {"path": path, "columns": "x", **reading}, "output": {"path": os.devnull}}
     ).input
     files = list_files([path], os.devnull, source.storage_options, key="the path").files
-    columns = dict.fromkeys(files[0].folder_keys, pa.string()) | list_columns(files[0], source.csv)
+    columns = dict.fromkeys(files[0].partition_values, pa.string()) | list_columns(
+        files[0], source.csv
+    )
 
     name = re.sub(r"\W+", "_", os.path.basename(re.sub(r"/[^/]*[*?].*", "", path)).split(".")[0])
     config: dict[str, Any] = {

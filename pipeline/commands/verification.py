@@ -49,15 +49,15 @@ def verify(path: str, progress: Progress) -> str:
         problems.append(str(error))
     if not problems:
         own = {entry["path"] for entry in manifest["inputs"]}
-        files = [file for file in inputs.listing.files if file.path in own]
-        added = len(inputs.listing.files) - len(files)
+        files = [file for file in inputs.table.files if file.path in own]
+        added = len(inputs.table.files) - len(files)
         unversioned = any(not file.entry.version for file in files)
         state = "of the same size; their store gives no version" if unversioned else "unchanged"
         lines.append(
             f"Inputs        {len(own):,} file(s) {state}" + f"; {added:,} added since" * bool(added)
         )
         if result.parts(DENSITY):
-            inputs = replace(inputs, listing=replace(inputs.listing, files=files))
+            inputs = replace(inputs, table=replace(inputs.table, files=files))
             with open_runner(Cluster(), progress, config.input.path) as runner:
                 lines.append(_check_cells(result, inputs.open(runner)))
     if problems:

@@ -24,8 +24,8 @@ from pipeline.sources.memory import Held
 from pipeline.sources.queries import QueryTable
 from pipeline.sources.selection.pruning import prune
 from pipeline.sources.selection.selection import Selection
-from pipeline.sources.tables.files import DataFile
-from pipeline.sources.tables.listing import Listing, list_files
+from pipeline.sources.tables.files import DataFile, Table
+from pipeline.sources.tables.listing import list_files
 from pipeline.sources.time.clock import Window
 from pipeline.storage import Place
 
@@ -36,30 +36,30 @@ class Inputs:
 
     config: Config
     wanted: Selection
-    listing: Listing
-    to_score: Listing | None
+    table: Table
+    to_score: Table | None
 
     @classmethod
     def listed(cls, config: Config, window: Window | None) -> "Inputs":
         source, score, output = config.input, config.score, config.output.path
         wanted, options = Selection(source, window), source.storage_options
-        listing = list_files(source.path, output, options)
-        listing = replace(listing, files=prune(listing.files, wanted))
+        table = list_files(source.path, output, options)
+        table = replace(table, files=prune(table.files, wanted))
         to_score = (
             list_files(score.path, output, options, "score.path") if score and score.path else None
         )
-        return cls(config, wanted, listing, to_score)
+        return cls(config, wanted, table, to_score)
 
     @property
     def files(self) -> list[DataFile]:
-        return self.listing.files + (self.to_score.files if self.to_score else [])
+        return self.table.files + (self.to_score.files if self.to_score else [])
 
     def open(
         self, runner: TaskRunner, cache_path: Place | None = None, backfill: bool = False
     ) -> "Opened":
         """The table to score is opened too, so that a mistake in it costs no wait."""
         # A search looks at the rows in ways that follow from all of them together.
-        files, searching = self.listing.files, job_settings(self.config).searches
+        files, searching = self.table.files, job_settings(self.config).searches
         index = (
             Index(cache_path, self.config, files, backfill)
             if cache_path and not searching
@@ -67,7 +67,7 @@ class Inputs:
         )
         wanted = replace(self.wanted, exact_spans=bool(index and self.wanted.window))
         partitions = inspect_files(files, wanted, runner, index.known(files) if index else {})
-        dataset, config = open_dataset(self.listing, partitions, self.config, self.wanted)
+        dataset, config = open_dataset(self.table, partitions, self.config, self.wanted)
         cache = None
         if index:
             index.learn(partitions)
@@ -89,7 +89,7 @@ class Inputs:
             time = source.time if source.time and source.time.bucket else None
             source = source.model_copy(update={"weight": None, "filter": [], "time": time})
             wanted = Selection(source, None, wanted.also)
-        found = inspect_files((self.to_score or self.listing).files, wanted, runner)
+        found = inspect_files((self.to_score or self.table).files, wanted, runner)
         fitted = dataset.partitions  # A key that is text there must be text here.
         partitions = [*fitted, *map(wanted.within_window, found)]
         partitions = with_text_alike(partitions, wanted.keys)[len(fitted) :]

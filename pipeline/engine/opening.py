@@ -13,10 +13,9 @@ from pipeline.sources.dataset import REMEMBERED_BYTES, Dataset, check_partitions
 from pipeline.sources.groups import Groups, merge_counts, with_text_alike
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
-from pipeline.sources.readers import inspect
+from pipeline.sources.readers.dispatch import inspect
 from pipeline.sources.selection.selection import Selection
-from pipeline.sources.tables.files import DataFile
-from pipeline.sources.tables.listing import Listing
+from pipeline.sources.tables.files import DataFile, Table
 
 _FOOTERS_PER_TASK = 256
 
@@ -50,7 +49,7 @@ def inspect_files(
 
 
 def open_dataset(
-    listing: Listing, partitions: Sequence[Partition], config: Config, wanted: Selection
+    table: Table, partitions: Sequence[Partition], config: Config, wanted: Selection
 ) -> tuple[Dataset, Config]:
     """The rows in the window, and the config with a geometry's space resolved."""
     source, whole = config.input, sum(sum(partition.row_groups) for partition in partitions)
@@ -66,7 +65,7 @@ def open_dataset(
         config = config.in_space(*space_of(partitions, source.geometry, source.crs))
         wanted = replace(wanted, source=config.input)
     reader = Reader(partitions, wanted, config.estimate)
-    return Dataset(listing, partitions, reader, rows_per_task(rows)), config
+    return Dataset(table, partitions, reader, rows_per_task(rows)), config
 
 
 def no_rows_selected(wanted: Selection) -> DataError:
@@ -83,7 +82,7 @@ def no_rows_selected(wanted: Selection) -> DataError:
 def find_groups(dataset: Dataset, runner: TaskRunner) -> None:
     reader = dataset.reader
     if reader.key_types:
-        counts = runner.fold("Listing groups", reader.count_groups, dataset.blocks, merge_counts)
+        counts = runner.fold("Table groups", reader.count_groups, dataset.blocks, merge_counts)
         if not len(counts):
             raise no_rows_selected(reader.wanted)
         reader.groups = Groups(counts)

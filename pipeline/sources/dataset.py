@@ -16,7 +16,7 @@ from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Piece, Reader
 from pipeline.sources.rows import is_numeric
 from pipeline.sources.selection.selection import Selection
-from pipeline.sources.tables.listing import Listing
+from pipeline.sources.tables.files import Table
 
 REMEMBERED_BYTES = 1 << 29  # Twice that for WKB, which takes twenty times as long to decode.
 _SMALL_FILE_ROWS = 50_000
@@ -122,7 +122,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Dataset:
-    listing: Listing
+    table: Table
     partitions: Sequence[Partition]
     reader: Reader
     rows_per_block: int

@@ -32,7 +32,7 @@ class Columns:
         file: DataFile,
         details: Mapping[str, Any],
     ) -> "Columns":
-        names, keys = [".".join(path) for path, _ in leaves], list(file.folder_keys)
+        names, keys = [".".join(path) for path, _ in leaves], list(file.partition_values)
         fields, folders, types = {}, {}, {}
         for name in wanted:
             if (index := match_name(name, names, file.path)) is not None:
@@ -75,4 +75,4 @@ class Partition:
 
     def constant(self, name: str) -> str | None:
         """A folder's value; None too if the file lacks the column."""
-        return self.file.folder_keys.get(self.columns.folders.get(name, "/"))
+        return self.file.partition_values.get(self.columns.folders.get(name, "/"))

@@ -49,7 +49,7 @@ class QueryTable:
                 lot, held = [], 0
         if lot:
             yield lot
-        del self.dropped["filtered"], self.dropped["outside_window"]
+        del self.dropped["filtered"], self.dropped["outside_window"], self.dropped["deleted"]
 
     def points_after(self, lots: int) -> Iterator[list[Points]]:
         """Those of the later lots, read once more and not counted."""

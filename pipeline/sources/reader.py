@@ -15,7 +15,7 @@ from pipeline.kde.core.points import Points, batch_rows, order_by_label, read_on
 from pipeline.sources.crs import in_wgs84
 from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_type, merge_counts
 from pipeline.sources.partition import Batch, Partition
-from pipeline.sources.readers import read_batches
+from pipeline.sources.readers.dispatch import read_batches
 from pipeline.sources.readers.geometry import coordinates_of
 from pipeline.sources.rows import RowCheck
 from pipeline.sources.selection.selection import Selection
@@ -161,9 +161,12 @@ class Reader:
     def _select(
         self, partition: Partition, batch: dict[str, pa.Array], rows: int, first_row: int
     ) -> tuple[dict[str, Flags], list[KeyColumn]]:
-        source = self.wanted.source
+        source, deleted = self.wanted.source, {}
+        if partition.file.deleted:
+            deleted["deleted"] = np.zeros(rows, bool)
+            deleted["deleted"][partition.file.deleted.among(first_row, rows)] = True
         if not self.wanted.selecting:
-            return {}, []
+            return deleted, []
         try:
             left_out, times = self.wanted.select(partition, batch, rows, first_row)
             keys = [
@@ -177,7 +180,9 @@ class Reader:
         if source.time and source.time.bucket and times is not None:
             starts, codes = bucket_starts(times, source.time.bucket, source.time.timezone)
             keys.append(KeyColumn(pa.array(starts, self.key_types[-1]), codes))
-        return left_out, keys
+        for gone in deleted.values():  # A row is counted under one reason only.
+            left_out = {why: marked & ~gone for why, marked in left_out.items()}
+        return deleted | left_out, keys
 
 
 def _none_of(left_out: dict[str, Flags]) -> Flags | None:

@@ -94,7 +94,7 @@ class Index:
         same = {
             file.path: file
             for file in files
-            if file.entry.version and self.files.get(file.path, {}).get("entry") == list(file.entry)
+            if file.entry.version and self.files.get(file.path, {}).get("is") == file.fingerprint()
         }
         self.files = {path: self.files[path] for path in same}
         return {
@@ -115,7 +115,7 @@ class Index:
             if (layout := json.loads(json.dumps(layout))) not in self.layouts:
                 self.layouts.append(layout)
             self.files[partition.file.path] = {
-                "entry": list(partition.file.entry),
+                "is": partition.file.fingerprint(),
                 "layout": self.layouts.index(layout),
                 "row_groups": partition.row_groups,
                 "skipped": sorted(partition.skipped),

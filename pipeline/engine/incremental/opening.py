@@ -77,7 +77,7 @@ def _number_groups(
     keys = _stored_keys(index, reader)
     new = [each for each in partitions if "counts" not in index.files[each.file.path]]
     lots = [new[k : k + 16] for k in range(0, len(new), 16)]
-    found = runner.each("Listing groups", partial(_count_each, reader), lots)
+    found = runner.each("Table groups", partial(_count_each, reader), lots)
     rows = np.zeros(len(keys), np.int64)
     for partition in partitions:
         if counts := index.files[partition.file.path].get("counts"):

@@ -28,7 +28,7 @@ def fingerprint_of(config: Config, window: Window | None, files: Sequence[DataFi
     parts = [
         config.model_dump(mode="json"),
         window and [window.start, window.end],
-        [[file.path, *file.entry] for file in files],
+        [list(file.fingerprint().values()) for file in files],
         versions(),
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

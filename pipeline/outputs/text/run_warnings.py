@@ -13,7 +13,7 @@ from pipeline.outputs.text.placeholders import placeholder_warnings
 def warnings(run: FinishedRun) -> Iterator[str]:
     fit, settings = run.fit, run.fit.settings
     yield from run.remarks
-    if ignored := run.dataset.listing.ignored:
+    if ignored := run.dataset.table.ignored:
         yield f"Skipped {len(ignored):,} file(s) of another kind, such as {ignored[0]}."
     if run.config.incremental and not run.reading.from_cache:
         yield "This job needs the rows themselves, so `incremental` could not spare it any file."

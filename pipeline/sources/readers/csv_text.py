@@ -79,7 +79,7 @@ def find_header(file: DataFile, options: Csv, wanted: Sequence[str]) -> Header:
     """
     names = {name.casefold() for name in wanted}
     # Folders may give some of the columns, and then the search need not go on for those.
-    needed = names - {key.casefold() for key in file.folder_keys}
+    needed = names - {key.casefold() for key in file.partition_values}
     with _text_of(file, options) as text:
         lines = text.readlines(1 << 20)[:HEADER_WITHIN]
     best, best_merit, last_line = None, (0, False, 0), len(lines)

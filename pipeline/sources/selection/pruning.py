@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pipeline.errors import DataError
 from pipeline.sources.partition import match_name
-from pipeline.sources.readers import inspect, names_in, read_batches
+from pipeline.sources.readers.dispatch import inspect, names_in, read_batches
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile
 

@@ -75,9 +75,9 @@ class Selection:
 
     def folder_values(self, file: DataFile) -> dict[str, str | None]:
         """Return what the file's `key=value` folders say of the columns that select rows."""
-        keys = list(file.folder_keys)
+        keys = list(file.partition_values)
         return {
-            name: file.folder_keys[keys[index]]
+            name: file.partition_values[keys[index]]
             for name in self.selecting
             if (index := match_name(name, keys, file.path)) is not None
         }

@@ -1,17 +1,16 @@
-"""A data file, and what its name says about it."""
+"""A table and its data files, whatever the format that lists them."""
 
 import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import IO, Any
-from urllib.parse import unquote
+from typing import IO, Any, Protocol
 
 import pyarrow as pa
 
 from pipeline.errors import DataError
+from pipeline.kde.compiled.arrays import Ints
 from pipeline.storage import Entry, Place, place_at
 
 # Writers put the codec on either side of the suffix: `.snappy.parquet`, or `.parquet.snappy`.
@@ -20,16 +19,28 @@ PARQUET_NAME = re.compile(
     re.IGNORECASE,
 )
 CSV_SUFFIXES = tuple(kind + packing for kind in (".csv", ".tsv") for packing in ("", ".gz", ".zst"))
-
 _LEFTOVER_SUFFIXES = (".tmp", ".crc", ".part", ".inprogress", "$folder$", "._copying_", "~")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class DeletedRows(Protocol):
+    """The rows of a file that its table no longer holds."""
+
+    @property
+    def identity(self) -> str:
+        """Text that changes whenever they do."""
+
+    def among(self, first_row: int, rows: int) -> Ints:
+        """Return those in a stretch of the file, counted from the stretch's start."""
 
 
 @dataclass(frozen=True)
 class DataFile:
     path: str
     entry: Entry
+    partition_values: Mapping[str, str | None] = field(compare=False)  # Columns that it lacks.
+    real_path: str  # The same for every way to the file.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    deleted: DeletedRows | None = None
 
     @property
     def place(self) -> Place:
@@ -39,14 +50,10 @@ class DataFile:
     def is_csv(self) -> bool:
         return self.path.lower().endswith((*CSV_SUFFIXES, ".txt"))
 
-    @cached_property
-    def folder_keys(self) -> dict[str, str | None]:
-        """The columns that `key=value` folders above the file give it."""
-        pairs = (part.split("=", 1) for part in self.path.split("/")[:-1] if "=" in part)
-        return {unquote(k): None if v == _HIVE_NULL else unquote(v) for k, v in pairs}
-
     def fingerprint(self) -> dict[str, object]:
-        return {"path": self.path, **self.entry._asdict()}
+        """Return all that tells this version of its rows from another, as plain JSON."""
+        deleted = {"deleted": self.deleted.identity} if self.deleted else {}
+        return {"path": self.path, **self.entry._asdict(), **deleted}
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
@@ -75,15 +82,15 @@ class DataFile:
             raise DataError(f"{self.path} changed during the run. Run again once it is written.")
 
 
+@dataclass(frozen=True)
+class Table:
+    """The files that are live now."""
+
+    files: list[DataFile]
+    ignored: list[str]  # Files beside them that are neither data nor a writer's leftovers.
+
+
 def is_hidden(name: str) -> bool:
     """A marker, or something that a writer has not finished."""
     marker = name.startswith(".") or (name.startswith("_") and "=" not in name)
     return marker or ("=" not in name and name.lower().endswith(_LEFTOVER_SUFFIXES))
-
-
-def dead_files(folder: str, kind: str) -> DataError:
-    """Table formats keep deleted rows in their Parquet files, so the folder would count them."""
-    return DataError(
-        f"{folder} is part of {kind} table, whose folders keep the files of deleted rows. "
-        "Export the table as plain Parquet, or list its live files in input.path."
-    )

@@ -1,21 +1,16 @@
 """Finding the data files that paths, folders, globs and URLs stand for."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pipeline.errors import DataError
-from pipeline.sources.tables.files import CSV_SUFFIXES, PARQUET_NAME, DataFile
-from pipeline.sources.tables.signatures import refuse_other_formats
-from pipeline.sources.tables.walking import Found, walk_disk, walk_store
-from pipeline.storage import place_at
+from pipeline.sources.tables.directory import open_directory
+from pipeline.sources.tables.files import DataFile, Table
+from pipeline.storage import Place, place_at
 
-
-@dataclass(frozen=True)
-class Listing:
-    files: list[DataFile]
-    ignored: list[str]  # Files in the folders that are neither data nor a writer's leftovers.
+# Each takes a place and the job's output path, whose files are no input. It returns the table that
+# is there, or None if the place is not of its format. The first to answer is taken.
+TABLE_FORMATS: list[Callable[[Place, str], Table | None]] = [open_directory]
 
 
 def list_files(
@@ -23,40 +18,28 @@ def list_files(
     output: str,
     options: Mapping[str, Any] | None = None,
     key: str = "input.path",
-) -> Listing:
-    """Every file once, in a fixed order. A path gives its CSV files only if it has no Parquet."""
+) -> Table:
+    """Return the tables at these paths as one, with every file once and in a fixed order."""
     routes: dict[str, list[DataFile]] = {}
     ignored: set[str] = set()
     for path in paths:
         place = place_at(path, options)
         with place.failing_as(DataError, "list"):
-            found = list((walk_store if place.remote else walk_disk)(place, output))
-            data = [each for each in found if each.file.path == path or _is_parquet(each)]
-        data = data or [each for each in found if each.file.path.lower().endswith(CSV_SUFFIXES)]
-        ignored |= {each.file.path for each in found}
-        if not data:
-            if found:
-                refuse_other_formats(found[0].file)
-            others = f" Other files are there, such as {found[0].file.path}." if found else ""
+            table = next(filter(None, (open_table(place, output) for open_table in TABLE_FORMATS)))
+        if not table.files:
+            others = f" Other files are there, such as {table.ignored[0]}." if table.ignored else ""
             raise DataError(f"No Parquet or CSV file found at {path}.{others} Check {key}.")
-        for each in data:
-            routes.setdefault(each.identity, []).append(each.file)
+        ignored.update(table.ignored)
+        for file in table.files:
+            routes.setdefault(file.real_path, []).append(file)
     ignored -= {file.path for files in routes.values() for file in files}
     files = [file for each in routes.values() for file in (_distinct(each) if each[1:] else each)]
-    return Listing(sorted(files, key=lambda file: file.path), sorted(ignored))
+    return Table(sorted(files, key=lambda file: file.path), sorted(ignored))
 
 
 def _distinct(routes: Sequence[DataFile]) -> list[DataFile]:
     """A second way to a folder, such as a `current` link, must not double its rows. A way through
     other `key=value` folders is a partition of its own, as is a link to the file itself."""
-    most = max(len(file.folder_keys) for file in routes)
-    by_keys = {tuple(file.folder_keys.items()): file for file in reversed(routes)}
+    most = max(len(file.partition_values) for file in routes)
+    by_keys = {tuple(file.partition_values.items()): file for file in reversed(routes)}
     return [file for keys, file in by_keys.items() if len(keys) == most]
-
-
-def _is_parquet(found: Found) -> bool:
-    """Hive and Athena give their files no suffix, so those are told by their first bytes."""
-    file = found.file
-    if os.path.splitext(file.path)[1]:
-        return bool(PARQUET_NAME.search(file.path))
-    return file.entry.size >= 4 and file.place.read(0, 4) == b"PAR1"

@@ -6,14 +6,15 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import unquote
 
 from pipeline.errors import DataError
 from pipeline.sources.tables.commit_markers import is_commit_marker, uncommitted
-from pipeline.sources.tables.files import DataFile, dead_files, is_hidden
+from pipeline.sources.tables.files import DataFile, is_hidden
 from pipeline.storage import Entry, Place
 
 if TYPE_CHECKING:
@@ -22,17 +23,28 @@ if TYPE_CHECKING:
 _WRITTEN = ("runs", "latest", "latest.json")
 _TABLE_MARKERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 _ICEBERG = "an Iceberg"
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-class Found(NamedTuple):
-    file: DataFile
-    identity: str  # The same for every way to it.
+def _dead_files(folder: str, kind: str) -> DataError:
+    """Table formats keep deleted rows in their Parquet files, so the folder would count them."""
+    return DataError(
+        f"{folder} is part of {kind} table, whose folders keep the files of deleted rows. "
+        "Export the table as plain Parquet, or list its live files in input.path."
+    )
 
 
-def walk_disk(place: Place, output: str) -> Iterator[Found]:
+def _data_file(path: str, entry: Entry, real_path: str, options: Mapping[str, Any]) -> DataFile:
+    """Return the file, with the columns that the `key=value` folders above it give it."""
+    pairs = (part.split("=", 1) for part in path.split("/")[:-1] if "=" in part)
+    values = {unquote(key): None if text == _HIVE_NULL else unquote(text) for key, text in pairs}
+    return DataFile(path, entry, values, real_path, options)
+
+
+def walk_disk(place: Place, output: str) -> Iterator[DataFile]:
     path = place.url
     if os.path.isfile(path):
-        yield _found(path, os.path.realpath(os.path.dirname(path)))
+        yield _file_on_disk(path, os.path.realpath(os.path.dirname(path)))
         return
     # The folders that exist are taken as they are spelt, brackets and all.
     root = next(str(folder) for folder in (Path(path), *Path(path).parents) if folder.is_dir())
@@ -51,7 +63,7 @@ def walk_disk(place: Place, output: str) -> Iterator[Found]:
                 left_out |= {f"{folder}/{n}" for n in uncommitted(Place(folder), siblings)}
         if name not in left_out and not _inside_an_output(root, match):
             for found in _walk(name, real_folders[folder], frozenset()):
-                if not f"{found.identity}/".startswith(written):
+                if not f"{found.real_path}/".startswith(written):
                     yield found
 
 
@@ -67,22 +79,22 @@ def _is_output(folder: str) -> bool:
     return os.path.isfile(f"{folder}/latest.json") and os.path.isdir(f"{folder}/runs")
 
 
-def _found(path: str, real_folder: str) -> Found:
+def _file_on_disk(path: str, real_folder: str) -> DataFile:
     try:
         entry = Entry.of(os.stat(path))
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-    return Found(DataFile(path, entry), f"{real_folder}/{path.rpartition('/')[2]}")
+    return _data_file(path, entry, f"{real_folder}/{path.rpartition('/')[2]}", {})
 
 
-def _walk(path: str, real_folder: str, above: frozenset[str]) -> Iterator[Found]:
+def _walk(path: str, real_folder: str, above: frozenset[str]) -> Iterator[DataFile]:
     if os.path.isfile(path) or (not os.path.exists(path) and os.path.splitext(path)[1]):
-        yield _found(path, real_folder)  # A broken link to a data file is an error.
+        yield _file_on_disk(path, real_folder)  # A broken link to a data file is an error.
     elif os.path.isdir(path):
         yield from _walk_folder(path, os.path.realpath(path), above)
 
 
-def _walk_folder(path: str, real: str, above: frozenset[str]) -> Iterator[Found]:
+def _walk_folder(path: str, real: str, above: frozenset[str]) -> Iterator[DataFile]:
     if real in above:  # A link may lead back up.
         return
     try:
@@ -102,21 +114,21 @@ def _walk_folder(path: str, real: str, above: frozenset[str]) -> Iterator[Found]
         elif entry.is_dir():
             yield from _walk_folder(entry.path, f"{real}/{entry.name}", above | {real})
         elif entry.is_file():
-            yield _found(entry.path, real)
+            yield _file_on_disk(entry.path, real)
 
 
 def _refuse_table_format(folder: str) -> None:
     for marker, kind in _TABLE_MARKERS.items():
         if os.path.isdir(f"{folder}/{marker}"):
-            raise dead_files(folder, kind)
+            raise _dead_files(folder, kind)
     if folder.endswith("/data") and any(Path(folder).parent.glob("metadata/*.metadata.json")):
-        raise dead_files(folder, _ICEBERG)
+        raise _dead_files(folder, _ICEBERG)
 
 
-def walk_store(given: Place, output: str) -> Iterator[Found]:
+def walk_store(given: Place, output: str) -> Iterator[DataFile]:
     place = root = cast("RemotePlace", given)
     if entry := place.entry():
-        yield Found(DataFile(place.url, entry, place.options), place.url)
+        yield _data_file(place.url, entry, place.url, place.options)
         return
     if place.is_http:  # A web server has files, but no folders to list.
         return
@@ -141,7 +153,7 @@ def walk_store(given: Place, output: str) -> Iterator[Found]:
     left_out = _uncommitted_in_store(root, list(files), matching)
     for name in (name for name in matching if name not in left_out):
         url = f"{root.url}/{name}"
-        yield Found(DataFile(url, files[name], place.options), url)
+        yield _data_file(url, files[name], url, place.options)
 
 
 def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
@@ -178,7 +190,7 @@ def _refuse_stored_table_format(root: Place, names: list[str], matching: list[st
             tables[name[: found.end(1)]] = _ICEBERG
     for prefix, kind in tables.items():
         if any(name.startswith(prefix) for name in matching):
-            raise dead_files(f"{root.url}/{prefix}".rstrip("/"), kind)
+            raise _dead_files(f"{root.url}/{prefix}".rstrip("/"), kind)
     folder = root.url
     while names and folder.count("/") > 2:
         folder, own = folder.rsplit("/", 1)
@@ -186,8 +198,8 @@ def _refuse_stored_table_format(root: Place, names: list[str], matching: list[st
         with contextlib.suppress(PermissionError):  # A role may see only its own prefix.
             for marker, kind in _TABLE_MARKERS.items():
                 if (above / marker).exists():
-                    raise dead_files(folder, kind)
+                    raise _dead_files(folder, kind)
             if own == "data" and any(
                 n.endswith(".metadata.json") for n in (above / "metadata").names()
             ):
-                raise dead_files(folder, _ICEBERG)
+                raise _dead_files(folder, _ICEBERG)

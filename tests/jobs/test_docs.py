@@ -2,15 +2,15 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import matplotlib
 import pytest
+from checkout import ROOT
 
 from pipeline.config import Config
 from pipeline.config.section import Section
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """h3.parquet, against points drawn from the estimate and counted by h3 itself."""
 
 from collections import Counter
-from pathlib import Path
 
 import h3
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow.parquet as pq
 import pyproj
 import pytest
 import shapely
+from checkout import ROOT
 from processes import saved
 from test_contours import WORLD, drawn_round
 
@@ -79,7 +79,7 @@ def test_too_many_hexagons(run):
 
 @pytest.mark.parametrize("crs", ["EPSG:3857", "EPSG:6933", "ESRI:54009", "EPSG:3413", "EPSG:3035"])
 def test_a_world_in_any_projection_keeps_its_mass_and_its_contours(run, crs):
-    cities = pq.read_table(Path(__file__).parents[1] / "configs/data/cities")
+    cities = pq.read_table(ROOT / "configs/data/cities")
     lon, lat = (cities[name].to_numpy() for name in ("longitude", "latitude"))
     x, y = pyproj.Transformer.from_crs("EPSG:4326", crs, always_xy=True).transform(lon, lat)
     near = np.hypot(x, y) < 4e7

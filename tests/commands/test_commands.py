@@ -5,13 +5,13 @@ import json
 import subprocess
 import sys
 from datetime import date
-from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from checkout import ROOT
 from processes import saved
 from ruamel.yaml import YAML
 
@@ -22,7 +22,7 @@ from pipeline.config import load_config
 from pipeline.config.json_schema import json_schema
 from pipeline.kde.summation.flat import gaussian_lattice as flat_lattice
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+CONFIGS = ROOT / "configs"
 
 JOBS = [
     {"columns": "x"},

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+from checkout import ROOT
 from processes import COMMAND, background, command, saved, wait_for
 
 import pipeline
 from pipeline.cli import main
 
-CONFIGS = Path(__file__).parent.parent / "configs"
+CONFIGS = ROOT / "configs"
 
 
 def test_the_world_example(tmp_path):

@@ -1,9 +1,9 @@
 """Every pair of features either runs or is refused, as the table says."""
 
 import itertools
-from pathlib import Path
 
 import pytest
+from checkout import ROOT
 
 import pipeline
 from pipeline.config.compatibility import CONFLICTS, FEATURES, as_markdown
@@ -53,7 +53,7 @@ def features_of(options):
 
 def test_every_feature_has_an_example_and_the_docs_have_the_table():
     assert list(EXAMPLES) == list(FEATURES)
-    assert as_markdown() in (Path(__file__).parents[1] / "docs/config.md").read_text()
+    assert as_markdown() in (ROOT / "docs/config.md").read_text()
 
 
 @pytest.mark.parametrize(("first", "second"), PAIRS)

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from pipeline.config import Input
 from pipeline.sources.dataset import split
-from pipeline.sources.readers import inspect, read_batches
+from pipeline.sources.readers.dispatch import inspect, read_batches
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.listing import list_files
 

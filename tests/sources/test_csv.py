@@ -6,18 +6,18 @@ import re
 import sqlite3
 import zipfile
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from checkout import ROOT
 
 from pipeline import DataError
 from pipeline.cli import main
 
-PUBLIC = Path(__file__).parents[2] / "shared/data"
+PUBLIC = ROOT.parent / "shared/data"
 CLEAN = "day,shop,amount\n2026-01-13,NA,1234.5\n2026-01-13,007,-2.25\n2026-02-01,NA,40\n"
 
 SAVED = {

@@ -3,11 +3,11 @@
 import errno
 import hashlib
 import json
-from pathlib import Path
 
 import matplotlib.image
 import numpy as np
 import pytest
+from checkout import ROOT
 from reference import values_of
 
 import pipeline
@@ -115,7 +115,7 @@ def test_pictures_of_empty_and_one_cell_grids(run, names, bounds, size):
 
 
 def test_a_stored_run_of_format_1_opens():
-    result = pipeline.load(Path(__file__).parent / "stored/format-1")
+    result = pipeline.load(ROOT / "tests/stored/format-1")
     assert result.manifest["format_version"] == 1
     assert result.summary["bandwidth"].to_pylist() == [1]
     assert result.to_xarray().sel(x=0).item() == pytest.approx(0.22646662)

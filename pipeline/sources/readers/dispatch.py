@@ -1,0 +1,62 @@
+"""Handing each file to the reader of its kind."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from types import ModuleType
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.config.schema import Csv
+from pipeline.errors import DataError
+from pipeline.kde.core.points import BATCH_ROWS
+from pipeline.sources.partition import Batch, Partition
+from pipeline.sources.readers import csv, parquet
+from pipeline.sources.selection.selection import Selection
+from pipeline.sources.tables.files import DataFile
+from pipeline.sources.time.clock import UNREADABLE
+
+
+def _reader(file: DataFile) -> ModuleType:
+    return csv if file.is_csv else parquet
+
+
+def inspect(file: DataFile, wanted: Selection, room: float) -> Partition:
+    """Each file is read by its own schema, so no file's types are forced on another.
+
+    A file that must be read whole for this may keep `room` bytes of its columns for the scans.
+    """
+    partition, time = _reader(file).inspect(file, wanted, room), wanted.source.time
+    if not (wanted.exact_spans and time and time.column in partition.types):
+        return partition
+    spans = list(partition.spans) or [None] * len(partition.row_groups)
+    for k in (k for k, span in enumerate(spans) if span is None):
+        with contextlib.suppress(DataError, pa.ArrowException):  # The scan will name the fault.
+            batches = read_batches(partition, [k], [time.column])
+            times = pa.chunked_array(
+                [wanted.times(partition, b, n) for n, b in batches], pa.int64()
+            )
+            first, last = pc.min_max(times).as_py().values()
+            spans[k] = None if first in (None, UNREADABLE) else (first, last)
+    return replace(partition, spans=tuple(spans))
+
+
+def names_in(file: DataFile, wanted: Selection) -> list[str]:
+    """Return the names of the file's own columns, without reading its rows."""
+    return _reader(file).names_in(file, wanted)
+
+
+def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
+    return _reader(file).list_columns(file, options)
+
+
+def read_batches(
+    partition: Partition, row_groups: Sequence[int], names: Sequence[str]
+) -> Iterator[Batch]:
+    """With those of the named columns that the file itself holds."""
+    if held := [name for name in names if name in partition.columns.fields]:
+        yield from _reader(partition.file).read_batches(partition, row_groups, held)
+        return
+    for rows in (partition.row_groups[index] for index in row_groups):
+        yield from ((min(BATCH_ROWS, rows - done), {}) for done in range(0, rows, BATCH_ROWS))
