@@ -12,7 +12,8 @@ from pipeline.config import load_config
 from pipeline.config.loading import apply_override
 from pipeline.config.paths import public_options, resolved_path
 from pipeline.errors import DataError
-from pipeline.sources.readers import csv, list_columns
+from pipeline.sources.readers import csv
+from pipeline.sources.readers.dispatch import list_columns
 from pipeline.sources.readers.parquet import GEOMETRY
 from pipeline.sources.rows import is_numeric
 from pipeline.sources.tables.files import DataFile
