@@ -45,7 +45,7 @@ class KernelDensity(Estimator):
     metric : str
         "euclidean", "manhattan", "chebyshev" or "haversine". The last takes (lat, lon) and the
         bandwidth in radians, and gives density per steradian.
-    product, covariance, adjust, support, tolerance
+    product, covariance, adjust, support, wrap, tolerance
         As in a config's `estimate` section, but exact by default.
     transformation
         The config's `transform`; scikit-learn keeps that name for a method.
@@ -77,6 +77,7 @@ class KernelDensity(Estimator):
         adjust: float = 1.0,
         transformation: Any = None,
         support: Any = None,
+        wrap: Any = None,
         tolerance: float = 0.0,
         weight_kind: str = "importance",
         rtol: float = 0.0,
@@ -91,7 +92,7 @@ class KernelDensity(Estimator):
         self.tolerance, self.weight_kind, self.rtol, self.atol = tolerance, weight_kind, rtol, atol
         self.algorithm, self.breadth_first, self.leaf_size = algorithm, breadth_first, leaf_size
         self.metric_params = metric_params
-        self.support = support
+        self.support, self.wrap = support, wrap
         self.transformation = transformation
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -136,7 +137,10 @@ class KernelDensity(Estimator):
                 f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        columns, scores = _columns(matrix, sphere), np.full(len(matrix), -np.inf)
+        columns, scores = (
+            self._table.check.folded(_columns(matrix, sphere)),
+            np.full(len(matrix), -np.inf),
+        )
         (inside,) = self._table.check.in_domain(columns).nonzero()
         batches = [
             Points(tuple(column[rows] for column in columns), None, np.array([0, len(rows)]), 0)
@@ -200,6 +204,7 @@ class KernelDensity(Estimator):
             "bandwidth": bandwidth,
             "transform": self.transformation,
             "support": self.support,
+            "wrap": self.wrap,
             "tolerance": self.tolerance or min(self.rtol / 10, 1e-2),
         }
         settings, estimate = settings_from(

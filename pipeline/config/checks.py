@@ -1,5 +1,6 @@
 """The checks between the `estimate` and `grid` keys and the columns."""
 
+import math
 from collections.abc import Collection
 
 from pipeline.config.compatibility import check_compatible
@@ -41,11 +42,13 @@ def check_estimate(
         _check_per_axis("estimate.bandwidth", estimate.bandwidth, axes, sphere)
     _check_per_axis("estimate.transform", estimate.transform, axes, sphere)
     _check_per_axis("estimate.support", estimate.support, axes, sphere)
+    _check_per_axis("estimate.wrap", estimate.wrap, axes, sphere)
     check_compatible(estimate, grid, axes, sphere, tables)
     if estimate.support:
         _check_support(estimate, axes)
     if grid:
         _check_grid(grid, axes, sphere)
+    _check_wrap(estimate, grid, axes)
 
 
 def check_formats(formats: Collection[str], is_map: bool, estimate: Estimate) -> None:
@@ -71,6 +74,28 @@ def _check_support(estimate: Estimate, axes: int) -> None:
         if high <= 0 and name not in (None, "student_t"):
             raise ExplainedError(
                 f"estimate.support ends at {high:g}, but the {name} transform needs positive values"
+            )
+
+
+def _check_wrap(estimate: Estimate, grid: GridOptions | None, axes: int) -> None:
+    for axis, ends in enumerate(estimate.periods(axes)):
+        if ends is None:
+            continue
+        period = f"estimate.wrap: [{ends[0]:g}, {ends[1]:g}]"
+        if not 0 < ends[1] - ends[0] < 1e100:
+            raise ExplainedError(f"{period} must run from low to high")
+        if estimate.transform_names(axes)[axis] or any(
+            map(math.isfinite, estimate.limits(axes)[axis])
+        ):
+            raise ExplainedError(
+                f"{period} makes column {axis + 1} a circle, which has no tails or ends. Give that "
+                "column null under estimate.transform and estimate.support"
+            )
+        low, high = grid.bounds[axis] if grid and grid.bounds else ends
+        if low < ends[0] or high > ends[1]:
+            raise ExplainedError(
+                f"{period} must hold grid.bounds, [{low:g}, {high:g}]. For a grid across its ends, "
+                "start the period elsewhere, as in [-180, 180]"
             )
 
 

@@ -49,6 +49,7 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "`transform`": lambda r: any(r.estimate.transform or ()),
     "`sqrt`, `square` or `boxcox`": lambda r: r.transforms_with("sqrt", "square", "boxcox"),
     "`support`": lambda r: r.estimate.support,
+    "`wrap`": lambda r: any(r.estimate.wrap or ()),
     "`tolerance` below 1e-8": lambda r: r.estimate.tolerance < 1e-8 and r.estimate.method == "kde",
     "`value: mean`": lambda r: r.grid and r.grid.value == "mean",
     "`grid: false`": lambda r: r.grid is None,
@@ -73,7 +74,7 @@ _OF_KERNELS = (
 CONFLICTS = (
     Conflict(
         "the sphere",
-        ("the `boxcar` kernel", "`product`", _SLANT, "`transform`", "`support`"),
+        ("the `boxcar` kernel", "`product`", _SLANT, "`transform`", "`support`", "`wrap`"),
         "it has no straight axes",
         "Use a round kernel such as `tophat` with none of those options, or project the points and "
         "give them as `input.columns`",
@@ -130,6 +131,12 @@ CONFLICTS = (
         "`method: knn`",
         ("`sample`", "`value: mean`"),
         "it does not integrate to 1",
+        "Use `method: kde`",
+    ),
+    Conflict(
+        "`method: knn`",
+        ("`wrap`",),
+        "its search for neighbours knows only straight columns and the sphere",
         "Use `method: kde`",
     ),
     Conflict(

@@ -15,6 +15,7 @@ from pipeline.config.values import (
     listed,
     one_of,
     pairs,
+    periods,
     plain,
     sizes,
     transforms,
@@ -67,6 +68,7 @@ class Estimate(Section):
     support: (
         Annotated[list[tuple[Number | None, Number | None]], BeforeValidator(limits)] | None
     ) = None
+    wrap: Annotated[list[tuple[Number, Number] | None], BeforeValidator(periods)] | None = None
     quantity: Annotated[Literal["density", "intensity"], AnyCase] = "density"
     tolerance: Annotated[Number, Field(ge=0, le=1e-2)] = 1e-4
 
@@ -82,6 +84,11 @@ class Estimate(Section):
     def transform_names(self, axes: int) -> list[str | None]:
         entries = self.transform or [None]
         return ["boxcox" if isinstance(e, dict) else e for e in entries] * (axes // len(entries))
+
+    def periods(self, axes: int) -> list[tuple[float, float] | None]:
+        """Return the ends of each column's period, or None for a straight column."""
+        given = self.wrap or [None]
+        return given * (axes // len(given))
 
     def limits(self, axes: int) -> list[tuple[float, float]]:
         """The support of each column."""

@@ -30,7 +30,8 @@ def json_schema() -> dict[str, Any]:
     estimate["kernel"] = {"enum": [*KERNEL_NAMES, None], "default": "gaussian"}
     estimate["bandwidth"]["examples"] = [*RULE_NAMES, "50km"]
     estimate["transform"]["examples"] = list(TRANSFORM_NAMES)
-    estimate["support"]["anyOf"].append({"type": "array", "items": {"type": ["array", "null"]}})
+    for key in ("support", "wrap"):
+        estimate[key]["anyOf"].append({"type": "array", "items": {"type": ["array", "null"]}})
     for switch in ("grid", "score", "sample"):
         schema["properties"][switch]["anyOf"].append({"type": "boolean"})
     head = {

@@ -16,7 +16,8 @@ from pipeline.kde.estimators.estimation import ESTIMATORS, estimator_of
 from pipeline.kde.kernels.kernel import Kernel
 from pipeline.kde.limits import MAX_TILED_CELLS
 from pipeline.kde.settings import GridSettings, Settings
-from pipeline.kde.spaces.space import FLAT
+from pipeline.kde.spaces.periodic import Periodic
+from pipeline.kde.spaces.space import FLAT, Space
 from pipeline.kde.spaces.sphere import SPHERE
 
 
@@ -61,10 +62,10 @@ def estimate_settings(
         bandwidth = _per_axis(estimate.bandwidth, axes)
     exponents = [e["boxcox"] if isinstance(e, dict) else e for e in estimate.transform or [None]]
     exponents = ["log" if entry == 0 else entry for entry in exponents]
-    bent = any(exponents) or estimate.support
+    bent = any(exponents) or estimate.support or any(estimate.periods(axes))
     return Settings(
         names=tuple(names),
-        space=SPHERE if sphere else FLAT,
+        space=space_for(estimate, axes, sphere),
         estimator=estimate.method,
         kernel=Kernel.named(estimate.kernel, axes, "product" if estimate.product else "euclidean"),
         bandwidth=bandwidth,
@@ -81,6 +82,12 @@ def estimate_settings(
         transforms=_per_axis(exponents, axes) if bent else (),
         support=tuple(estimate.limits(axes)) if bent else (),
     )
+
+
+def space_for(estimate: Estimate, axes: int, sphere: bool) -> Space:
+    if any(periods := estimate.periods(axes)):
+        return Periodic(tuple(periods))
+    return SPHERE if sphere else FLAT
 
 
 def _per_axis(values: Sequence[Any], axes: int) -> tuple[Any, ...]:

@@ -130,6 +130,11 @@ def limits(value: Any) -> Any:
     ]
 
 
+def periods(value: Any) -> Any:
+    """Return a pair for each circular column, and None for each straight one."""
+    return [None if pair == [None, None] else pair for pair in limits(value)]
+
+
 def scheduler_address(address: str) -> str:
     if "@" in address:
         raise ExplainedError("must not hold credentials; set up TLS in Dask's own config")

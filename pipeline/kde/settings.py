@@ -61,7 +61,8 @@ class Settings:
     neighbours: int
     shared_bandwidth: bool
     transforms: tuple[str | float | None, ...]  # Per column; a number is a Box-Cox exponent.
-    support: tuple[tuple[float, float], ...]  # Per column. Both are empty if neither is given.
+    # Per column. This and `transforms` are empty if no column is transformed, limited or circular.
+    support: tuple[tuple[float, float], ...]
     statistics: bool = False  # Whether quartiles are wanted even if nothing needs them.
     described: bool = False  # Whether outliers and modes are wanted beside the quartiles.
     may_tile: bool = False  # Whether a large grid can be written without being held.
@@ -111,4 +112,5 @@ class Settings:
             BoxCox(np.array([name])) if isinstance(name, float) else FIXED.get(name, FIXED[None])()
             for name in self.transforms
         ]
-        return Transformation(columns, self.support, groups)
+        periodic = tuple((self.space.periods(len(columns)) > 0).tolist())
+        return Transformation(columns, self.space.support(self.support), periodic, groups)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.config.estimate import Estimate
+from pipeline.config.translation import space_for
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.compiled.jit import jit
@@ -94,6 +95,7 @@ class RowCheck:
     ) -> None:
         self.drop_invalid, self.weighted = on_invalid == "drop", weight is not None
         axes = len(coordinates)
+        self.space, self.circles = space_for(estimate, axes, sphere), estimate.periods(axes)
         domains = zip(
             coordinates, estimate.transform_names(axes), estimate.limits(axes), strict=True
         )
@@ -114,7 +116,15 @@ class RowCheck:
         ranges = self.ranges[len(self.ranges) - len(columns) :]
         return [limits.as_numbers(column) for column, limits in zip(columns, ranges, strict=True)]
 
+    def folded(self, columns: Sequence[Floats]) -> list[Floats]:
+        """Return the columns, with the values of each circular one brought into its period."""
+        folded = list(columns)
+        for axis in (axis for axis, ends in enumerate(self.circles) if ends):
+            folded[axis] = read_only(self.space.wrapped(axis, columns[axis]))
+        return folded
+
     def points(self, columns: Sequence[Floats], starts: Ints, position: int) -> Points:
+        columns = self.folded(columns)
         if self.weighted:
             return Points(tuple(columns[:-1]), columns[-1], starts, position)
         return Points(tuple(columns), None, starts, position)

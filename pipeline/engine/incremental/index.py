@@ -52,7 +52,7 @@ class Index:
         rows = config.input.model_dump(
             mode="json", exclude={"path": True, "storage_options": True, "time": {"window"}}
         )
-        domain = config.estimate.model_dump(mode="json", include={"transform", "support"})
+        domain = config.estimate.model_dump(mode="json", include={"transform", "support", "wrap"})
         self._purpose = json.dumps([__version__, rows, domain]).encode()
         content = self._read(self._name)
         if backfill:  # It starts from whichever knows more of its files. Blobs never change.

@@ -121,5 +121,10 @@ def _whole_steps(statistics: Statistics, width: Floats) -> tuple[Floats, Floats]
     combed = np.isfinite(step) & (width < _COMB * step)
     step = np.where(combed, step, 1.0)
     value = moments.min[steps.argmax(axis=0), np.arange(len(width))]
-    width = np.where(combed, np.maximum(np.round(width / step), 1) * step, width)
-    return width, np.where(combed, (value - step / 2) % width, 0.0)
+    steps_in_bin = np.maximum(np.round(width / step), 1)
+    periods = statistics.settings.space.periods(len(width))
+    for axis in np.flatnonzero(combed & (periods > 0)).tolist():  # Whole bins must fill the period.
+        while round(periods[axis] / step[axis]) % steps_in_bin[axis]:
+            steps_in_bin[axis] -= 1
+    width = np.where(combed, steps_in_bin * step, width)
+    return width, np.where(combed & (periods == 0), (value - step / 2) % width, 0.0)

@@ -94,5 +94,8 @@ class ModeFinder:
                 _, slopes = self.transform.of(self.groups[estimates]).along(0, centres)
             width = np.maximum(self.widths[estimates] / np.clip(slopes, 1e-100, 1e100), width)
         noise = self.row_share[estimates] / width
-        curves, cells = _mark_modes(block.values, noise, self.closed[estimates]).nonzero()
+        # On a circle, the middle one of three laps has its true neighbours on both sides.
+        laps = 3 if self.grid.comes_round(0) else 1
+        marked = _mark_modes(np.tile(block.values, laps), noise, self.closed[estimates])
+        curves, cells = np.split(marked, laps, axis=1)[laps // 2].nonzero()
         return estimates[curves], centres[cells]

@@ -98,6 +98,8 @@ def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
     rng = np.random.default_rng([seed, 0])
     draws = np.stack([_scatter(centres, each, present, rng) for each in fit.smoothings], axis=1)
     if transform:
+        for axis in np.flatnonzero(transform.periodic).tolist():
+            draws[..., axis] = fit.settings.space.wrapped(axis, draws[..., axis])
         low, high = (limit[present, None, None] for limit in transform.limits)
         draws = transform.inverse(fold(draws, low, high), present)
     return draws.reshape(len(present) * len(fit.smoothings), *centres.shape[1:])

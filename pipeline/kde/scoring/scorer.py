@@ -131,9 +131,10 @@ class Scorer:
             whitened(np.where(up, statistics.max, statistics.min))
             for up in itertools.product((0, 1), repeat=axes)
         ]
-        middle = whitened(
+        middle = (
             statistics.kernel_quartiles[..., 1] if statistics.quartile_ranks else statistics.mean
         )
+        middle = whitened(middle.clip(statistics.min, statistics.max))  # A frame may lie past them.
         spline = SplineSums(
             np.min(corners, axis=0),
             middle,

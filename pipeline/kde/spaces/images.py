@@ -1,8 +1,11 @@
-"""Reflection at hard limits. Between two limits a point has images without end, as between two
-mirrors; near a corner its images have images."""
+"""A row's images, at hard limits (Schuster, 1985) or round a circle.
+
+Between two limits a point has images without end, as between two mirrors. Near a corner its images
+have images.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,13 +25,14 @@ class Images:
     low: Floats
     high: Floats
     reach: Floats  # An image further than this outside the limits is left out.
+    periodic: Sequence[bool]  # Per axis: whether images are shifted, and not mirrored.
 
     def __post_init__(self) -> None:
         if self.most_images > MAX_IMAGES:
             raise ConfigError(
-                f"Reflection would give a row up to {self.most_images:.3g} images; the limit is "
-                f"{MAX_IMAGES:,}. Use a bandwidth that is small beside the support, or give fewer "
-                "columns limits."
+                f"The limits would give a row up to {self.most_images:.3g} images; the limit is "
+                f"{MAX_IMAGES:,}. Use a bandwidth that is small beside the support or the period, "
+                "or give fewer columns limits."
             )
 
     @cached_property
@@ -41,6 +45,14 @@ class Images:
         """The point itself included."""
         sides = np.isfinite(self.low).any(axis=0) * 1 + np.isfinite(self.high).any(axis=0)
         return float(math.prod((1 + sides * self._laps).tolist()))
+
+    def extent(self, low: Floats, high: Floats, reach: Floats) -> tuple[Floats, Floats]:
+        """Return where rows between `low` and `high` lie, with their images within `reach`."""
+        with np.errstate(invalid="ignore"):
+            near_low, near_high = low - self.low < reach, self.high - high < reach
+        below = np.where(self.periodic, near_high, near_low)
+        above = np.where(self.periodic, near_low, near_high)
+        return np.where(below, self.low - reach, low), np.where(above, self.high + reach, high)
 
     def of(
         self, points: Points, rows: Ints | None = None, first_axis: int = 0
@@ -63,7 +75,9 @@ class Images:
             for lap in range(int(self._laps[axis]) if np.isfinite(near).any() else 0):
                 with np.errstate(invalid="ignore"):
                     beyond = (
-                        x - points.per_row(far) if lap % 2 else points.per_row(near) - x
+                        x - points.per_row(far)
+                        if lap % 2 or self.periodic[axis]
+                        else points.per_row(near) - x
                     ) * outward
                     if lap:
                         beyond += points.per_row(lap * (high - low))

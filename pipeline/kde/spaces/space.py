@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
-from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import Reduction
 
@@ -74,8 +74,15 @@ class Space:
         """Return coordinates within the one period in which they are published."""
         return coordinates
 
-    def locating(self, groups: int) -> Locate | None:
-        """Return the reduction that leads to a frame, or None if statistics need no frame."""
+    def support(self, limits: Bounds) -> Bounds:
+        """Return the ends past which each column's rows have images, given the user's limits."""
+        return limits
+
+    def locating(self, groups: int, for_spread: bool = True) -> Locate | None:
+        """Return the reduction that leads to a frame, or None if the statistics need no frame.
+
+        Unless it is `for_spread`, only the rows' extent is wanted.
+        """
         return None
 
     def extent(self, low: Floats, high: Floats, located: Floats | None) -> tuple[Floats, Floats]:
@@ -130,9 +137,6 @@ class Space:
     def cell_lengths(self, grid: "Grid") -> Floats:
         """Return the sides of a cell in the middle of the grid, in the space's unit of length."""
         return grid.cell
-
-    def is_periodic(self, axes: int) -> Flags:
-        return self.periods(axes) > 0
 
 
 FLAT = Space()

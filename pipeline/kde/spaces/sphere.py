@@ -36,7 +36,7 @@ class Sphere(Space):
     def wrapped(self, axis: int, coordinates: Floats) -> Floats:
         return wrap_longitude(coordinates) if axis == 0 else coordinates
 
-    def locating(self, groups: int) -> Locate:
+    def locating(self, groups: int, for_spread: bool = True) -> Locate:
         return LocateOnSphere(groups)
 
     def extent(self, low: Floats, high: Floats, located: Floats | None) -> tuple[Floats, Floats]:

@@ -1,5 +1,6 @@
 """One column of the sample, as pictures and hints read it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +18,22 @@ class Sampled(NamedTuple):
     whole: bool
     quartiles: Floats | None  # Exact, if the run found them.
     total: float  # What a curve of the group integrates to.
+    period: float  # 0 unless the column is circular, when q1 may lie past q3.
 
     @classmethod
     def of(cls, statistics: Statistics, group: int, column: int = 0) -> "Sampled":
         (values, weights), moments = statistics.draws(group, column), statistics.moments
+        wrapped = partial(statistics.settings.space.wrapped, column)
+        if statistics.frame:  # It has cut the circle elsewhere than the grid does.
+            order = wrapped(values).argsort()
+            values, weights = wrapped(values)[order], None if weights is None else weights[order]
         below = np.arange(len(values) + 1.0) if weights is None else np.append(0, weights.cumsum())
-        quartiles = None if statistics.quartiles is None else statistics.quartiles[group, column]
+        quartiles = (
+            None if statistics.quartiles is None else wrapped(statistics.quartiles[group, column])
+        )
         total = moments.weight[group] if statistics.settings.intensity else 1.0
-        return cls(values, below / below[-1], len(values) == moments.rows[group], quartiles, total)
+        whole, period = len(values) == moments.rows[group], statistics.settings.space.period(column)
+        return cls(values, below / below[-1], whole, quartiles, total, period)
 
     def quantiles(self, probabilities: list[float]) -> Floats:
         return np.interp(probabilities, (self.below[1:] + self.below[:-1]) / 2, self.values)
@@ -39,7 +48,8 @@ class Sampled(NamedTuple):
         if len(self.values) < 10 or not first < last:
             return None
         q1, _, q3 = self.quartiles_drawn
-        width = max(2 * (q3 - q1) * len(self.values) ** (-1 / 3), (last - first) / 120)
+        iqr = q3 - q1 if q1 <= q3 else q3 - q1 + self.period
+        width = max(2 * iqr * len(self.values) ** (-1 / 3), (last - first) / 120)
         width = (last - first) / max(np.ceil((last - first) / width), 4)
         if step := find_rounding(self.values).step:
             width = max(round(width / step), 1) * step

@@ -95,12 +95,12 @@ def plan_scans(settings: Settings, sharer: SharesScans | None) -> list[Scan]:
         first.append("each group's centre" if framed else "a sample")
     sums = bool(sharer and sharer.sums_in_first_scan(settings))
     scans = [scan("summarise", first, Summariser.read, sums)]
-    if framed and (settings.wants_quartiles or (settings.grid and axes == 1)):
+    if not settings.wants_quartiles:
+        return scans
+    if framed:
         scans.append(
             Scan("measure-spread", ["the spread round it", "a sample"], Summariser.measure)
         )
-    if not settings.wants_quartiles:
-        return scans
     correlating = []
     if settings.rule and settings.covariance == "full" and axes > 1:
         correlating.append(Scan("correlate", ["the columns' correlations"], Summariser.correlate))

@@ -23,7 +23,7 @@ class ScannedRows(RowSource):
         locating, sampling, counting = None, None, CountMoments(groups, axes)
         # The picture of one column shows a histogram of the sample.
         if settings.wants_quartiles or (grid and (grid.bounds is None or axes == 1)):
-            locating = settings.space.locating(groups)
+            locating = settings.space.locating(groups, settings.wants_quartiles)
             sampling = None if locating else DrawSample(self._rates(settings))
         counted, located, draws, transformed, summed = self.scanner.scan(
             "Reading rows",

@@ -96,13 +96,7 @@ class Problem:
         """Where the rows lie, with those of their images that are in reach."""
         if (images := self.images) is None:
             return self.low, self.high
-        reach = self.reach * self.bandwidth
-        with np.errstate(invalid="ignore"):
-            below, above = self.low - images.low < reach, images.high - self.high < reach
-        return (
-            np.where(below, images.low - reach, self.low),
-            np.where(above, images.high + reach, self.high),
-        )
+        return images.extent(self.low, self.high, self.reach * self.bandwidth)
 
     @cached_property
     def typical_cell(self) -> Floats:

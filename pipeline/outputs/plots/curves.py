@@ -95,8 +95,11 @@ def _draw_quartile_bars(axes: Axes, rows: Sequence[Sampled], colours: Any, top: 
     if not rows:
         return 0.0
     depths = top * min(0.03, 0.25 / len(rows)) * np.arange(1, len(rows) + 2)
-    q1, median, q3 = np.array([own.quartiles_drawn for own in rows]).T
-    axes.hlines(-depths[:-1], q1, q3, colours[: len(rows)], linewidth=3)
+    q1, median, q3 = np.array([column.quartiles_drawn for column in rows]).T
+    # On a circle, a bar may leave by one end of the axis and come back by the other.
+    lap = np.where(q1 > q3, rows[0].period, 0.0)
+    for left, right in ((q1, q3 + lap), (q1 - lap, q3)):
+        axes.hlines(-depths[:-1], left, right, colours[: len(rows)], linewidth=3)
     axes.scatter(median, -depths[:-1], 14, "white", edgecolors="0.2", linewidths=0.8, zorder=5)
     axes.axhline(0, color="0.2", linewidth=0.8)
     ticks = axes.yaxis.get_major_locator().tick_values(0, top)

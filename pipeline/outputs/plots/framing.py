@@ -24,7 +24,7 @@ def finite(values: Floats) -> Floats:
 def turned(grid: Grid, values: Floats) -> tuple[Grid, Floats]:
     """A map of the whole way round, cut where it has the least mass if 180° would part much
     more."""
-    if not grid.comes_round(0):
+    if not (grid.space.geographic and grid.comes_round(0)):
         return grid, values
     profile, reach = values.sum(axis=0) @ grid.cell_volumes(), grid.size[0] // 24
     nearby = np.convolve(np.pad(profile, reach, mode="wrap"), np.ones(2 * reach + 1), "valid")

@@ -36,7 +36,9 @@ def hints(run: FinishedRun) -> Iterator[str]:
     if run.dataset.keys:
         where = f", in the largest group ({label_of(run, group * len(settings.adjust))}),"
     for axis, transform in enumerate(run.config.estimate.transform_names(axes)):
-        for hint in () if transform else _hints_for(run, group, axis):
+        for hint in (
+            () if transform or settings.space.period(axis) else _hints_for(run, group, axis)
+        ):
             yield f"Column {settings.names[axis]!r}{where} {hint}"
 
 

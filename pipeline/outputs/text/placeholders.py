@@ -57,7 +57,11 @@ def placeholders_in(run: FinishedRun, group: int) -> Iterator[tuple[Placeholder,
             if share := min(np.mean(column == value) for column in columns):
                 yield ((0, 1), value), float(share)
     else:
-        yield from ((((axis,), value), share) for axis, value, share in sorted(piles))
+        yield from (
+            (((axis,), value), share)
+            for axis, value, share in sorted(piles)
+            if not run.fit.settings.space.period(axis)
+        )
 
 
 def _has_null_island(columns: list[Floats]) -> bool:

@@ -79,6 +79,8 @@ def method_text(fit: Fit, widths: str = "") -> str:
         text += f" after {', '.join(map(transform_text, transforms))}"
     if np.isfinite(settings.support).any():
         text += " · reflected at the limits"
+    if transform and any(transform.periodic):
+        text += " · wrapped"
     return text
 
 

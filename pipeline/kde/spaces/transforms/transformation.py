@@ -23,11 +23,14 @@ class Transformation:
 
     columns: Sequence[Transform]
     support: Sequence[tuple[float, float]]  # In the data's units.
+    periodic: Sequence[bool]  # Whether the support's ends meet, in place of being mirrors.
     groups: int
 
     def of(self, groups: Ints) -> "Transformation":
         """These groups' alone."""
-        return Transformation([each.of(groups) for each in self.columns], self.support, len(groups))
+        return Transformation(
+            [each.of(groups) for each in self.columns], self.support, self.periodic, len(groups)
+        )
 
     @cached_property
     def transformed(self) -> bool:
@@ -67,11 +70,11 @@ class Transformation:
         return self._by_column("forward", x, groups)
 
     def inverse(self, y: Floats, groups: Ints | None = None) -> Floats:
-        """Values beyond the limits come back on them."""
+        """Values beyond a mirror come back on it."""
         shape = (-1, *[1] * (y.ndim - 2), y.shape[-1])
         low, high = (end[slice(None) if groups is None else groups] for end in self.limits)
         x = self._by_column("inverse", y.clip(low.reshape(shape), high.reshape(shape)), groups)
-        return x.clip(*self.domain)
+        return np.where(self.periodic, y, x.clip(*self.domain))
 
     @_ENDS
     def along(self, axis: int, x: Floats) -> tuple[Floats, Floats]:
@@ -91,7 +94,9 @@ class Transformation:
         if np.isinf(low).all() and np.isinf(high).all():
             return None
         with np.errstate(invalid="ignore"):
-            return Images(low, high, reach + (high - low) if far_rows_matter else reach)
+            return Images(
+                low, high, reach + (high - low) if far_rows_matter else reach, self.periodic
+            )
 
     def describe(self) -> list[dict[str, Any] | None] | None:
         """Each column's transform, with those of its parameters that all groups share."""

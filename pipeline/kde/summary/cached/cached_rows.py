@@ -27,7 +27,10 @@ class CachedRows(RowSource):
         self.cache, self._groups = cache, len(scanner.group_rows)
 
     def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
-        locating, axes = settings.space.locating(self._groups), len(settings.names)
+        locating, axes = (
+            settings.space.locating(self._groups, settings.wants_quartiles),
+            len(settings.names),
+        )
         reduction = StoredMoments(self._groups, axes, None, not locating, locating)
         tables = self.cache.reduce("counts and moments", reduction)
         moments = Moments(reduction.moments(tables), settings.weights_are_counts)
