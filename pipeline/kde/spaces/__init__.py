@@ -1,1 +1,1 @@
-"""The spaces that rows lie in, and the grids, distances and transforms on them."""
+"""Rows lie in a space, which has its own grids, distances and transforms."""

@@ -1,4 +1,4 @@
-"""Geometry of the sphere. Angles are in radians unless a name says degrees."""
+"""Measure along great circles. Angles are in radians unless a name says degrees."""
 
 import math
 
@@ -14,12 +14,12 @@ KM_PER_DEGREE = RADIUS_KM * math.pi / 180
 
 
 def wrap_longitude(degrees: Floats) -> Floats:
-    """Into [-180, 180). Values already there are left exactly as they are."""
+    """Return longitudes in [-180, 180). Those already there are left exactly as they are."""
     return degrees - 360 * np.floor((degrees + 180) / 360)
 
 
 def unit_vectors(lon: Floats, lat: Floats) -> Floats:
-    """Of degrees, as three rows. A point gets the very same vector wherever it is in the arrays."""
+    """Return x, y and z for degrees. A point's vector does not depend on its index, to the bit."""
     vectors = np.zeros((3, len(lon) + LANES))
     vectors[0, : len(lon)], vectors[1, : len(lon)] = lon, lat
     _to_vectors(vectors)
@@ -38,12 +38,12 @@ def _to_vectors(vectors: Floats) -> None:
 
 
 def longitude_reach(reach: Floats | float, latitude: Floats | float) -> Floats:
-    """The largest change of longitude within `reach` of a latitude: pi, if a pole is in reach."""
+    """Return the most that longitude changes within `reach` of a latitude: pi, near a pole."""
     clear = np.abs(latitude) + reach < np.pi / 2
     sine = np.where(clear, np.sin(reach), 0.0) / np.where(clear, np.cos(latitude), 1.0)
     return np.where(clear, np.arcsin(np.minimum(sine, 1.0)), np.pi)
 
 
 def widest_cosine(south: Floats | float, north: Floats | float) -> Floats:
-    """The cosine of the latitude nearest the equator, between two latitudes."""
+    """Return the cosine of the latitude nearest the equator, between two latitudes."""
     return np.asarray(np.cos(np.clip(0.0, south, north)))

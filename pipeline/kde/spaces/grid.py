@@ -1,4 +1,4 @@
-"""The output grid."""
+"""Estimates are published on a grid."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _ALL = slice(None)
 
 @dataclass(frozen=True)
 class Grid:
-    """Equal cells between outer edges."""
+    """A grid has equal cells between its outer edges."""
 
     bounds: Bounds
     size: tuple[int, ...]
@@ -31,10 +31,9 @@ class Grid:
             exact = min((high - low) / width, 1e18)
             slack = 1e-6 + 4 * math.ulp(max(abs(low), abs(high))) / width
             count = max(1, math.ceil(exact - min(slack, 0.5)))
-            stays = abs(count - exact) <= slack or low + count * width > space.upper_limit(
-                axis, low
-            )
-            edges.append((low, high if stays else low + count * width))
+            end = low + count * width
+            stays = abs(count - exact) <= slack or end > space.upper_limit(axis, low)
+            edges.append((low, high if stays else end))
             size.append(count)
         return cls(tuple(edges), tuple(size), space)
 
@@ -61,7 +60,7 @@ class Grid:
 
     @property
     def whole(self) -> Window:
-        """The window that holds every cell."""
+        """Return the window that holds every cell."""
         return tuple(slice(0, size) for size in self.size)
 
     def edges(self, axis: int) -> Floats:

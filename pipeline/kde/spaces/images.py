@@ -1,4 +1,4 @@
-"""A row's images, at hard limits (Schuster, 1985) or round a circle.
+"""A row has images at hard limits (Schuster, 1985) or round a circle.
 
 Between two limits a point has images without end, as between two mirrors. Near a corner its images
 have images.
@@ -37,12 +37,12 @@ class Images:
 
     @cached_property
     def _laps(self) -> Floats:
-        """Per axis, the images on each side."""
+        """Return, for each axis, how many images lie on each side."""
         return np.floor(np.fmax(self.reach / (self.high - self.low), 0)).max(axis=0) + 1
 
     @cached_property
     def most_images(self) -> float:
-        """The point itself included."""
+        """Return how many images a point can have, counting the point itself."""
         sides = np.isfinite(self.low).any(axis=0) * 1 + np.isfinite(self.high).any(axis=0)
         return float(math.prod((1 + sides * self._laps).tolist()))
 
@@ -57,7 +57,7 @@ class Images:
     def of(
         self, points: Points, rows: Ints | None = None, first_axis: int = 0
     ) -> Iterator[tuple[Points, Ints]]:
-        """Batches of images, each with the rows that they are images of."""
+        """Yield batches of images, each with the rows that they are images of."""
         for axis in range(first_axis, len(points.columns)):
             for moved, near in self._along(points, axis):
                 (taken,) = near.nonzero()
@@ -69,16 +69,14 @@ class Images:
                     yield from self.of(image, sources, axis + 1)
 
     def _along(self, points: Points, axis: int) -> Iterator[tuple[Floats, Flags]]:
-        low, high, reach = (own[:, axis] for own in (self.low, self.high, self.reach))
+        low, high, reach = self.low[:, axis], self.high[:, axis], self.reach[:, axis]
         x = points.columns[axis]
         for near, far, outward in ((low, high, -1.0), (high, low, 1.0)):
             for lap in range(int(self._laps[axis]) if np.isfinite(near).any() else 0):
+                shifted = lap % 2 or self.periodic[axis]  # Two reflections make a shift.
                 with np.errstate(invalid="ignore"):
-                    beyond = (
-                        x - points.per_row(far)
-                        if lap % 2 or self.periodic[axis]
-                        else points.per_row(near) - x
-                    ) * outward
+                    offset = x - points.per_row(far) if shifted else points.per_row(near) - x
+                    beyond = offset * outward
                     if lap:
                         beyond += points.per_row(lap * (high - low))
                     image = points.per_row(near) + outward * beyond
@@ -86,7 +84,7 @@ class Images:
 
 
 def fold(values: Floats, low: Floats, high: Floats) -> Floats:
-    """Where each value lands after as many reflections as bring it between the limits."""
+    """Return where each value lands after as many reflections as bring it between the limits."""
     width = high - low
     with np.errstate(invalid="ignore"):
         turned = np.where(values < low, 2 * low - values, values)

@@ -1,4 +1,4 @@
-"""Flat space in which some columns are circular, such as a bearing or the hour of the day.
+"""Some columns of a flat space may be circular, such as a bearing or the hour of the day.
 
 A kernel there is the wrapped one (Mardia and Jupp, 2000, section 3.5.7): the sum over a row's
 images, which lie whole periods apart. Statistics are of the circle cut opposite its mean direction,
@@ -64,10 +64,8 @@ def _add_harmonics(
     for group in range(len(starts) - 1):
         x = y = double_x = double_y = 0.0
         for row in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
-            weight, angle = (
-                1.0 if weights is None else weights[row],
-                (values[row] - middle) * (360 / period),
-            )
+            weight = 1.0 if weights is None else weights[row]
+            angle = (values[row] - middle) * (360 / period)
             cosine, sine = cosine_of_degrees(angle), sine_of_degrees(angle)
             x += weight * cosine
             y += weight * sine
@@ -91,9 +89,8 @@ class LocateOnCircles(Locate):
     def add(self, state: Floats, points: Points) -> None:
         for axis in np.flatnonzero(self.periods).tolist():
             sums, column = np.zeros((self.groups, 4)), points.columns[axis]
-            _add_harmonics(
-                column, points.weights, points.starts, self.middles[axis], self.periods[axis], sums
-            )
+            middle, period = self.middles[axis], self.periods[axis]
+            _add_harmonics(column, points.weights, points.starts, middle, period, sums)
             state[:, 4 * axis : 4 * axis + 4] += sums
 
     def merge(self, first: Floats, second: Floats) -> Floats:
@@ -121,7 +118,7 @@ class LocateOnCircles(Locate):
 
 @dataclass(frozen=True)
 class Unwrapped:
-    """Shows each circular value within half a period of its group's centre."""
+    """Show each circular value within half a period of its group's centre."""
 
     centres: Floats
     periods: Floats

@@ -1,4 +1,4 @@
-"""A kernel with each group's bandwidth: all that defines the estimate, apart from the rows."""
+"""A kernel and each group's bandwidth are all that defines the estimate, apart from the rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,36 +20,33 @@ class Smoothing:
     correlation: Floats | None = None  # Per group; None where the axes are independent.
 
     def of(self, groups: Ints) -> "Smoothing":
-        """These groups' alone."""
+        """Return the smoothing of the given groups only."""
         correlation = None if self.correlation is None else self.correlation[groups]
         return Smoothing(self.kernel, self.space, self.bandwidth[groups], correlation)
 
     def is_like(self, other: "Smoothing") -> bool:
-        """Of two for the same groups."""
+        """Return whether another smoothing of the same groups has the same bandwidths."""
         straight = self.correlation is None and other.correlation is None
         return bool((self.h == other.h if straight else self.root == other.root).all())
 
     @cached_property
     def h(self) -> Floats:
-        """The bandwidth in the coordinates' units: degrees of arc on the sphere."""
+        """Return the bandwidth in the coordinates' units: degrees of arc on the sphere."""
         return self.bandwidth / self.space.length_per_unit
 
     @cached_property
     def thinnest(self) -> Floats:
-        """The widest uncorrelated bandwidths that fit inside the matrix."""
+        """Return the widest uncorrelated bandwidths that fit inside the matrix."""
         if self.correlation is None:
             return self.h
         return self.h * np.sqrt(np.linalg.eigvalsh(self.correlation)[:, :1])
 
     @cached_property
     def root(self) -> Floats:
-        """Per group, the lower-triangular matrix that takes the unit kernel to the data's units."""
-        shape = (
-            np.eye(self.h.shape[1])
-            if self.correlation is None
-            else np.linalg.cholesky(self.correlation)
-        )
-        return self.h[:, :, None] * shape
+        """Return each group's Cholesky factor, which takes the unit kernel to the data's units."""
+        if self.correlation is None:
+            return self.h[:, :, None] * np.eye(self.h.shape[1])
+        return self.h[:, :, None] * np.linalg.cholesky(self.correlation)
 
     @cached_property
     def whitening(self) -> Floats:
@@ -61,5 +58,5 @@ class Smoothing:
 
     @cached_property
     def log_mass(self) -> Floats:
-        """Per group, log of the kernel's integral with its peak at 1: in km² on the sphere."""
+        """Return the log of each group's kernel integral at a peak of 1, in km² on the sphere."""
         return self.space.log_kernel_mass(self)

@@ -1,4 +1,4 @@
-"""What the set-up code needs to know of the space that rows lie in.
+"""A space tells the set-up code about periods, reach, cell volumes and the frame of statistics.
 
 Compiled loops never ask a space anything. Each is written for one kind of distance.
 """
@@ -26,7 +26,7 @@ def as_bounds(low: Floats, high: Floats) -> Bounds:
 
 
 class Frame(Protocol):
-    """A view that shows each group in flat coordinates round its own centre."""
+    """A frame shows each group in flat coordinates round its own centre."""
 
     @property
     def centres(self) -> Floats: ...
@@ -35,7 +35,7 @@ class Frame(Protocol):
 
 
 class Locate(Reduction[Floats]):
-    """Finds where each group lies, in a space that has no natural origin."""
+    """Find where each group lies, in a space that has no natural origin."""
 
     @abstractmethod
     def merge_entries(self, groups: Ints, entries: Floats) -> Floats:
@@ -55,7 +55,7 @@ class Locate(Reduction[Floats]):
 
 @dataclass(frozen=True)
 class Space:
-    """Flat space with straight axes. Other spaces override what differs from it."""
+    """The base is flat space with straight axes. Other spaces override what differs from it."""
 
     geographic: ClassVar[bool] = False  # Whether the axes are longitude and latitude.
     isotropic: ClassVar[bool] = False  # Whether all axes share one bandwidth, which is a length.

@@ -1,4 +1,4 @@
-"""The Earth as a sphere. Coordinates are longitude and latitude in degrees, and lengths are km."""
+"""The Earth is taken as a sphere, with longitude and latitude in degrees, and lengths in km."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Where points on the sphere lie, and flat coordinates round that centre."""
+"""Find the centre of points on the sphere, and give them flat coordinates round it."""
 
 import math
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ def _locate(lon: Floats, lat: Floats, weights: Floats | None, starts: Ints, stat
 
 
 class LocateOnSphere(Locate):
-    """Sums each group's unit vectors, and finds the extremes of its longitudes."""
+    """Sum each group's unit vectors, and find the extremes of its longitudes."""
 
     def __init__(self, groups: int) -> None:
         self.groups, self.size = groups, 7 * groups
@@ -88,7 +88,7 @@ class LocateOnSphere(Locate):
 
 
 def longitude_span(located: Floats) -> tuple[float, float]:
-    """West and east of all rows, by way of 0° or of 180°, whichever is the narrower."""
+    """Return the rows' west and east ends, by way of 0° or of 180°, whichever is narrower."""
     a, b, c, d = located[:, _EXTREMES].min(axis=0).tolist()
     return (a, -b) if -b - a <= -d - c + 1e-9 else (c, -d)
 
@@ -121,8 +121,8 @@ def _project(
 
 @dataclass(frozen=True)
 class LocalFrame:
-    """Shows (lon, lat) as four columns: the longitude within 180° of the group's centre, the
-    latitude, and km east and north in Lambert's equal-area projection round that centre."""
+    """Show (lon, lat) as four columns: the longitude within 180° of the group's centre, the
+    latitude, and km east and north in Lambert's azimuthal equal-area projection (Snyder, 1987)."""
 
     centres: Floats
 

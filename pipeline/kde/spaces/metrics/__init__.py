@@ -1,1 +1,1 @@
-"""Distances between points, and a tree for finding the near ones."""
+"""Measure distances between points, and find the near ones."""

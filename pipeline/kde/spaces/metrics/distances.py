@@ -1,4 +1,4 @@
-"""Squared distances in each metric, between whitened points. `code` is a compile-time constant."""
+"""Measure squared distances between whitened points. A metric's `code` is a compiled constant."""
 
 import numpy as np
 
@@ -28,13 +28,12 @@ def _joined(code: int, so_far: float, gap: float) -> float:
 
 @jit(inline=True)
 def squared_to_box(code: int, queries: Floats, query: int, boxes: Floats, node: int) -> float:
-    """No row in the box is nearer than this. On the sphere it is a chord, never above the arc."""
+    """Return a bound that no row in the box is nearer than. On the sphere it is a chord."""
     joined = 0.0
     for axis in range(boxes.shape[2]):
         at = queries[query, axis]
-        joined = _joined(
-            code, joined, max(boxes[node, 0, axis] - at, at - boxes[node, 1, axis], 0.0)
-        )
+        gap = max(boxes[node, 0, axis] - at, at - boxes[node, 1, axis], 0.0)
+        joined = _joined(code, joined, gap)
     return joined * joined if code == _MANHATTAN else joined
 
 
@@ -49,7 +48,7 @@ def measure(
     h: float,
     out: Floats,
 ) -> None:
-    """Squared distances to `count` rows. Four axes share each pass over `out` while they last."""
+    """Write the squared distances to `count` rows into `out`, four axes to a pass."""
     axes = queries.shape[1]
     for k in range(count):
         out[k] = 0.0

@@ -1,4 +1,4 @@
-"""A k-d tree over one batch of rows, so that a query can skip those too far away to matter."""
+"""A k-d tree (Bentley, 1975) over a batch of rows lets a query skip those that are too far."""
 
 import numpy as np
 
@@ -39,9 +39,9 @@ def _partition(
 
 @jit()
 def build_tree(rows: Floats, begin: int, end: int, leaf_rows: int) -> tuple[Ints, Floats]:
-    """Reorders `rows[:, begin:end]`, whose last column is the weight.
+    """Reorder `rows[:, begin:end]`, whose last column is the weight, into a tree.
 
-    Returns each node's (begin, end, first child or 0), and its box as lows and highs.
+    Return each node's (begin, end, first child or 0), and its box as lows and highs.
     """
     axes, room = len(rows) - 1, 8 * (end - begin) // leaf_rows + 1
     nodes, boxes = np.zeros((room, 3), np.int64), np.empty((room, 2, axes))

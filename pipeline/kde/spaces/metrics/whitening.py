@@ -1,4 +1,4 @@
-"""Coordinates in which every group's kernel is the unit kernel."""
+"""Whitening gives coordinates in which every group's kernel is the unit kernel."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _FURTHEST = 1e150  # Keeps squared distances finite.
 
 @dataclass(frozen=True)
 class Whitening:
-    """On the sphere: vectors from its centre, in bandwidths.
+    """Divide by the bandwidth. On the sphere, give vectors from its centre, in bandwidths.
 
     Only elementwise arithmetic is used, so a row lands on exactly the same place whatever batch it
     is in. Leave-one-out scores recognise a row's own kernel by that.

@@ -1,1 +1,1 @@
-"""Changes of variable that are applied to a column before its kernels are summed."""
+"""A column may be transformed before its kernels are summed (Wand, Marron and Ruppert, 1991)."""

@@ -1,4 +1,4 @@
-"""Increasing maps of one column.
+"""A transform is an increasing map of one column.
 
 `group` says whose parameters each value takes, and broadcasts against the values. The ends of the
 domain map to the ends of the range, finite or not; callers silence NumPy's warnings about that.
@@ -14,7 +14,7 @@ _NEAR_LOG = 0.05  # A Box-Cox exponent below this needs expm1 to keep its digits
 
 
 class Transform:
-    """The identity, which the others extend."""
+    """The base is the identity, which the others extend."""
 
     name: str | None = None
     least = -np.inf  # Of the domain.
@@ -30,12 +30,14 @@ class Transform:
         return np.zeros(x.shape)
 
     def parameters(self) -> dict[str, Floats]:
-        """By name: one entry for each group, or one for all."""
+        """Return the parameters by name, with an entry for each group or one for all."""
         return {}
 
     def of(self, groups: Ints) -> "Transform":
-        """These groups' alone."""
-        return type(self)(*(own[groups] for own in vars(self).values())) if self.per_group else self
+        """Return the transform of the given groups only."""
+        if not self.per_group:
+            return self
+        return type(self)(*(parameter[groups] for parameter in vars(self).values()))
 
 
 class Log(Transform):
@@ -79,8 +81,8 @@ class Square(Transform):
 
 @dataclass(frozen=True)
 class BoxCox(Transform):
-    """(x^λ - 1) / λ, up to a constant, which no density can see. Away from λ = 0 the constant is
-    left out, since beside it a small x^λ would lose its digits."""
+    """Map x to (x^λ - 1) / λ (Box and Cox, 1964). Away from λ = 0 the constant, which no density
+    can see, is left out, since beside it a small x^λ would lose its digits."""
 
     exponent: Floats
     name, least = "boxcox", 0.0
@@ -90,8 +92,8 @@ class BoxCox(Transform):
         return len(self.exponent) > 1
 
     def _exponent(self, group: Ints) -> Floats:
-        own = self.exponent[group] if self.per_group else self.exponent
-        return np.where(own == 0, 1e-100, own)  # As good as the logarithm, with no special case.
+        exponent = self.exponent[group] if self.per_group else self.exponent
+        return np.where(exponent == 0, 1e-100, exponent)  # That is the logarithm, to rounding.
 
     def forward(self, x: Floats, group: Ints) -> Floats:
         exponent = self._exponent(group)
@@ -105,12 +107,8 @@ class BoxCox(Transform):
 
     def inverse(self, y: Floats, group: Ints) -> Floats:
         exponent = self._exponent(group)
-        power = y * exponent
-        logs = np.where(
-            np.abs(exponent) < _NEAR_LOG,
-            np.log1p(np.maximum(power, -1)),
-            np.log(np.maximum(power, 0)),
-        )
+        power, near_log = y * exponent, np.abs(exponent) < _NEAR_LOG
+        logs = np.where(near_log, np.log1p(np.maximum(power, -1)), np.log(np.maximum(power, 0)))
         return np.exp(logs / exponent)
 
     def log_slope(self, x: Floats, group: Ints) -> Floats:

@@ -1,8 +1,8 @@
-"""The map that takes a Student t distribution to the standard normal.
+"""Map a Student t distribution to the standard normal.
 
 With z standardised and v degrees of freedom, s = sqrt(v log(1 + z² / v)) is already close to the
-normal score. Their ratio is smooth and tends to 1, so a short table of it replaces an incomplete
-beta function for each row.
+normal score (Wallace, 1959). Their ratio is smooth and tends to 1, so a short table of it replaces
+an incomplete beta function for each row.
 """
 
 import math
@@ -47,13 +47,13 @@ def _score_over_s(share: Floats, freedom: float) -> Floats:
 
 @jit()
 def _to_scores(logs: Floats, z: Floats, group: Ints, freedom: Floats, tables: Floats) -> None:
-    """`logs` holds log(1 + z² / v), and is overwritten. `group` has one entry, or one for each."""
+    """Turn `logs`, log(1 + z² / v), into scores. `group` has one entry, or one for each value."""
     begin = 0
     while begin < len(logs):
-        own, end = group[begin], begin + 1 if len(group) > 1 else len(logs)
-        while end < len(logs) and group[end] == own:
+        fit, end = group[begin], begin + 1 if len(group) > 1 else len(logs)
+        while end < len(logs) and group[end] == fit:
             end += 1
-        table, v = tables[own], freedom[own]
+        table, v = tables[fit], freedom[fit]
         for i in range(np.uint64(begin), np.uint64(end)):
             s = math.sqrt(v * logs[i])
             logs[i] = math.copysign(s * look_up(table, s / (s + _HALFWAY)), z[i])
@@ -77,28 +77,28 @@ class Student(Transform):
     def per_group(self) -> bool:  # type: ignore[override]
         return len(self.freedom) > 1
 
-    def _own(self, group: Ints) -> Ints:
+    def _fit_of(self, group: Ints) -> Ints:
         return group if self.per_group else np.zeros(1, np.int64)
 
-    def _standard(self, x: Floats, own: Ints) -> Floats:
-        z = x - self.location[own]
-        z *= 1 / self.scale[own]
+    def _standard(self, x: Floats, fit: Ints) -> Floats:
+        z = x - self.location[fit]
+        z *= 1 / self.scale[fit]
         return z.clip(-_FURTHEST, _FURTHEST, out=z)
 
     def forward(self, x: Floats, group: Ints) -> Floats:
-        own = self._own(group)
-        z = np.ascontiguousarray(self._standard(x, own))
+        fit = self._fit_of(group)
+        z = np.ascontiguousarray(self._standard(x, fit))
         logs = z * z
-        logs *= 1 / self.freedom[own]
+        logs *= 1 / self.freedom[fit]
         np.log1p(logs, out=logs)
-        each = np.broadcast_to(own, z.shape).flatten() if self.per_group else own
-        _to_scores(logs.ravel(), z.ravel(), each, self.freedom, self.tables)
+        fit_per_value = np.broadcast_to(fit, z.shape).flatten() if self.per_group else fit
+        _to_scores(logs.ravel(), z.ravel(), fit_per_value, self.freedom, self.tables)
         return logs
 
     def inverse(self, y: Floats, group: Ints) -> Floats:
-        """Newton's method on s, which the score follows closely however far out."""
-        own = self._own(group)
-        freedom, scale, location = self.freedom[own], self.scale[own], self.location[own]
+        """Use Newton's method on s, which the score follows closely however far out."""
+        fit = self._fit_of(group)
+        freedom, scale, location = self.freedom[fit], self.scale[fit], self.location[fit]
         unit = Student(self.freedom, 0 * self.location, 0 * self.scale + 1, self.tables)
         most = np.sqrt(2 * freedom * math.log(_FURTHEST))
         s = np.minimum(np.abs(y), most)
@@ -110,8 +110,8 @@ class Student(Transform):
         return location + scale * np.copysign(np.sqrt(freedom * np.expm1(s * s / freedom)), y)
 
     def log_slope(self, x: Floats, group: Ints) -> Floats:
-        own = self._own(group)
-        t = log_density(self._standard(x, own), self.freedom[own]) - np.log(self.scale[own])
+        fit = self._fit_of(group)
+        t = log_density(self._standard(x, fit), self.freedom[fit]) - np.log(self.scale[fit])
         return t + (self.forward(x, group) ** 2 + math.log(2 * math.pi)) / 2
 
     def parameters(self) -> dict[str, Floats]:

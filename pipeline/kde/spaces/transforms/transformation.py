@@ -1,4 +1,4 @@
-"""Every column's transform and limits together."""
+"""A transformation holds every column's transform and limits together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _ANY_GROUP = np.zeros(1, np.int64)
 
 @dataclass(frozen=True)
 class Transformation:
-    """From the data's units to the kernel's. Arrays go by group first and by column last; those
+    """Map the data's units to the kernel's. Arrays go by group first and by column last; those
     that are the same for all groups may have one entry in place of the groups."""
 
     columns: Sequence[Transform]
@@ -27,10 +27,9 @@ class Transformation:
     groups: int
 
     def of(self, groups: Ints) -> "Transformation":
-        """These groups' alone."""
-        return Transformation(
-            [each.of(groups) for each in self.columns], self.support, self.periodic, len(groups)
-        )
+        """Return the transformation of the given groups only."""
+        columns = [column.of(groups) for column in self.columns]
+        return Transformation(columns, self.support, self.periodic, len(groups))
 
     @cached_property
     def transformed(self) -> bool:
@@ -38,16 +37,16 @@ class Transformation:
 
     @cached_property
     def domain(self) -> Floats:
-        """The least and the greatest value of each column, as two rows."""
+        """Return the least and the greatest value of each column, as two rows."""
         low, high = np.array(self.support).T
-        return np.array([np.maximum(low, [each.least for each in self.columns]), high])
+        return np.array([np.maximum(low, [column.least for column in self.columns]), high])
 
     @cached_property
     def limits(self) -> tuple[Floats, Floats]:
-        """The domain in the kernel's units."""
+        """Return the domain in the kernel's units."""
         ends = self.forward(np.tile(self.domain, (self.groups, 1, 1)))
         # Rounding may have made an end finite, but too far away for any kernel to reach.
-        unbounded = np.isinf(self.domain) & [each.least != 0 for each in self.columns]
+        unbounded = np.isinf(self.domain) & [column.least != 0 for column in self.columns]
         ends = np.where(unbounded | (np.abs(ends) > 1e99), [[-np.inf], [np.inf]], ends)
         return ends[:, 0], ends[:, 1]
 
@@ -55,22 +54,20 @@ class Transformation:
     def __call__(self, points: Points) -> Points:
         if not self.transformed:
             return points
-        group = self._groups_of(points)
-        return points.with_columns(
-            [each.forward(x, group) for each, x in zip(self.columns, points.columns, strict=True)]
-        )
+        group, pairs = self._groups_of(points), zip(self.columns, points.columns, strict=True)
+        return points.with_columns([column.forward(x, group) for column, x in pairs])
 
     @_ENDS
     def log_jacobian(self, points: Points) -> Floats:
         group, pairs = self._groups_of(points), zip(self.columns, points.columns, strict=True)
-        return np.sum([each.log_slope(x, group) for each, x in pairs], axis=0)
+        return np.sum([column.log_slope(x, group) for column, x in pairs], axis=0)
 
     def forward(self, x: Floats, groups: Ints | None = None) -> Floats:
         """`groups` names the groups along the first axis, if it does not have them all."""
         return self._by_column("forward", x, groups)
 
     def inverse(self, y: Floats, groups: Ints | None = None) -> Floats:
-        """Values beyond a mirror come back on it."""
+        """Return values in the data's units. Those beyond a limit are put on it."""
         shape = (-1, *[1] * (y.ndim - 2), y.shape[-1])
         low, high = (end[slice(None) if groups is None else groups] for end in self.limits)
         x = self._by_column("inverse", y.clip(low.reshape(shape), high.reshape(shape)), groups)
@@ -78,8 +75,8 @@ class Transformation:
 
     @_ENDS
     def along(self, axis: int, x: Floats) -> tuple[Floats, Floats]:
-        """Places on one axis, and the slope there. Outside the domain they lie on its edge, with
-        a slope of 0."""
+        """Return transformed places on one axis, and the slope there. Outside the domain they lie
+        on its edge, with a slope of 0."""
         transform, inside = self.columns[axis], x.clip(*self.domain[:, axis])
         group = np.arange(self.groups if transform.per_group else 1)[:, None]
         places = np.tile(inside, (len(group), 1))
@@ -94,23 +91,22 @@ class Transformation:
         if np.isinf(low).all() and np.isinf(high).all():
             return None
         with np.errstate(invalid="ignore"):
-            return Images(
-                low, high, reach + (high - low) if far_rows_matter else reach, self.periodic
-            )
+            reach = reach + (high - low) if far_rows_matter else reach
+            return Images(low, high, reach, self.periodic)
 
     def describe(self) -> list[dict[str, Any] | None] | None:
-        """Each column's transform, with those of its parameters that all groups share."""
+        """Return each column's transform, with those of its parameters that all groups share."""
         described: list[dict[str, Any] | None] = [
-            {"name": each.name}
-            | {key: float(own[0]) for key, own in each.parameters().items() if len(own) == 1}
-            if each.name
+            {"name": column.name}
+            | {key: float(fits[0]) for key, fits in column.parameters().items() if len(fits) == 1}
+            if column.name
             else None
-            for each in self.columns
+            for column in self.columns
         ]
         return described if self.transformed else None
 
     def _groups_of(self, points: Points) -> Ints:
-        per_group = any(each.per_group for each in self.columns)
+        per_group = any(column.per_group for column in self.columns)
         return points.per_row(np.arange(self.groups)) if per_group else _ANY_GROUP
 
     @_ENDS
@@ -118,7 +114,7 @@ class Transformation:
         group = np.arange(len(values)) if groups is None else groups
         group = group.reshape(-1, *[1] * (values.ndim - 2))
         columns = [
-            getattr(each, method)(np.ascontiguousarray(values[..., axis]), group)
-            for axis, each in enumerate(self.columns)
+            getattr(column, method)(np.ascontiguousarray(values[..., axis]), group)
+            for axis, column in enumerate(self.columns)
         ]
         return np.stack(columns, axis=-1)
