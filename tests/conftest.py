@@ -93,6 +93,7 @@ SECTIONS = {
         "shared_bandwidth",
         "transform",
         "support",
+        "wrap",
     ),
     "grid": ("bounds", "size", "cell", "value"),
     "output": ("formats", "statistics", "rename", "keep_runs", "levels", "h3_resolution", "sparse"),

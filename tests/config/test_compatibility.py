@@ -30,6 +30,7 @@ EXAMPLES = {
     "`transform`": {"transform": "log"},
     "`sqrt`, `square` or `boxcox`": {"transform": "boxcox"},
     "`support`": {"support": [1, 9]},
+    "`wrap`": {"wrap": [0, 10]},
     "`tolerance` below 1e-8": {"tolerance": 0, "method": "kde"},
     "`value: mean`": {"value": "mean"},
     "`grid: false`": {"grid": False, "statistics": True},
@@ -64,6 +65,10 @@ def test_pair(run, rng, first, second):
     data = {name: 1 + 8 * rng.beta(3, 4, 60) for name in names} | {"g": [0, 1] * 30}
     if any(each.feature in on and on & {*each.refuses} for each in CONFLICTS):
         with pytest.raises(pipeline.ConfigError, match="cannot go with"):
+            run(data, **options)
+        return
+    if "`wrap`" in on and on & {"`transform`", "`support`"}:  # These go together in two columns.
+        with pytest.raises(pipeline.ConfigError, match="has no tails or ends"):
             run(data, **options)
         return
     summary = run(data, **options).summary

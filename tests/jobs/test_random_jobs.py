@@ -47,6 +47,11 @@ def flat_job(rng, axes, kernel):
     # Some bounds cut through the rows, and some reach far past them.
     beyond = rng.choice([-0.2, 0.1, 1.0, 2.5], (2, axes)) * np.ptp(places, axis=0)
     bounds = np.array([places.min(axis=0) - beyond[0], places.max(axis=0) + beyond[1]]).T
+    straight = [options.get(key, [None])[-1] is None for key in ("transform", "support")]
+    if all(straight) and rng.random() < 0.35:  # Some rows lie outside the period.
+        period = pick(rng, [0, 3], [-1.5, 4.5], [1, 12])
+        options["wrap"] = [None] * (axes - 1) + [period]
+        bounds[-1] = pick(rng, period, [period[0], 2.5], [1.2, 2.9])
     return places, options | {"bounds": bounds.tolist()}
 
 
@@ -55,6 +60,7 @@ def sphere_job(rng):
     spread = pick(rng, 0.05, 3, 25)
     places = centre + spread * rng.normal(size=(rng.integers(4, 8), 2))
     places = np.column_stack([(places[:, 0] + 180) % 360 - 180, places[:, 1].clip(-90, 90)])
+    places[0, 1] = np.clip(places[0, 1], -89, 89)  # Rows that all lie on a pole have no spread.
     half = spread * pick(rng, 1, 3, 5)
     west, east = (np.array([-half, half]) + centre[0] + 180) % 360 - 180
     bounds = [[west, east], [max(centre[1] - half, -90), min(centre[1] + half, 90)]]
@@ -112,9 +118,8 @@ def truth_of(result, options, summary, rows, weights):
     ]
     support = [limits or (None, None) for limits in options.get("support", [None] * len(h))]
     matrix = matrix if len(matrix) else np.diag(h * h)
-    return FlatTruth(
-        rows, weights, options["kernel"], options["product"], matrix, transforms, support
-    )
+    form = options["kernel"], options["product"]
+    return FlatTruth(rows, weights, *form, matrix, transforms, support, options.get("wrap", ()))
 
 
 def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps):

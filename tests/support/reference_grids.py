@@ -10,11 +10,13 @@ from reference_transforms import Brute
 class FlatTruth:
     """`matrix` is the bandwidth matrix, in the transformed units."""
 
-    def __init__(self, rows, weights, kernel, product, matrix, transforms, support):
+    def __init__(self, rows, weights, kernel, product, matrix, transforms, support, wrap=()):
         self.rows, self.weights, self.matrix = rows, weights / weights.sum(), matrix
         self.kernel, self.product, self.h = kernel, product, np.sqrt(matrix.diagonal())
         self.slanted = np.count_nonzero(matrix) > len(matrix)
-        self.brute = Brute(rows, self.h, transforms, support, kernel, weights, product=product)
+        self.brute = Brute(
+            rows, self.h, transforms, support, kernel, weights, wrap, product=product
+        )
 
     def _images(self):
         return (np.column_stack(columns) for columns in itertools.product(*self.brute.images))

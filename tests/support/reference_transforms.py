@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 from reference import SHAPES, extent, log_kernel
-from scipy import special, stats
+from scipy import interpolate, special, stats
 
 INF = np.inf
 
@@ -41,8 +41,17 @@ def images(y, low, high, laps=6):
     return [y] + [2 * end - y for end in (low, high) if np.isfinite(end)]
 
 
+def laps_round(x, low, high, reach):
+    """Return the rows, moved by every whole number of periods that can matter."""
+    laps = int(reach / (high - low)) + 2
+    folded = low + (x - low) % (high - low)
+    return [folded + lap * (high - low) for lap in range(-laps, laps + 1)]
+
+
 class Brute:
-    def __init__(self, rows, h, transforms, support, kernel="gaussian", weights=None, **form):
+    def __init__(
+        self, rows, h, transforms, support, kernel="gaussian", weights=None, wrap=(), **form
+    ):
         d = rows.shape[1]
         self.maps = [mapping(each) for each in transforms or [None] * d]
         self.domain = [
@@ -58,6 +67,9 @@ class Brute:
             ]
         self.weights = np.ones(len(rows)) if weights is None else weights
         self.h, self.kernel, self.form = np.broadcast_to(h, d), kernel, form
+        for axis, ends in enumerate(wrap):
+            if ends:
+                self.images[axis] = laps_round(rows[:, axis], *ends, extent(kernel) * self.h[axis])
 
     @np.errstate(all="ignore")
     def log_at(self, at, leave_out=False):
@@ -76,14 +88,15 @@ class Brute:
     @np.errstate(all="ignore")
     def means(self, edges):
         """For kernels that factor."""
-        r = np.linspace(0, extent(self.kernel), 200_001)
-        mass = np.append(0, SHAPES[self.kernel]((r[1:] + r[:-1]) / 2).cumsum())
+        end = extent(self.kernel)
+        r = np.linspace(0, end * (1 - 1e-15), 20_001)
+        mass = interpolate.CubicSpline(r, SHAPES[self.kernel](r)).antiderivative()
         factors = []
         for (f, _, _), ends, rows, h, edge in zip(
             self.maps, self.domain, self.images, self.h, edges, strict=True
         ):
             z = (f(edge.clip(*ends)) - np.array(rows)[..., None]) / h
-            below = np.sign(z) * np.interp(np.abs(z), r, mass / mass[-1] / 2)
+            below = np.sign(z) * mass(np.minimum(np.abs(z), end)) / mass(end) / 2
             factors.append(np.diff(below.sum(axis=0)) / np.diff(edge))
         letters = "abc"[: len(edges)]
         formula = f"n,{','.join('n' + letter for letter in letters)}->{letters}"
