@@ -13,7 +13,7 @@ from pipeline.kde.summation import coreset
 
 @pytest.fixture(autouse=True)
 def nodes_for_few_rows(monkeypatch):
-    monkeypatch.setattr(coreset, "_WORTH_TIDYING", (1000,) * 3)
+    monkeypatch.setattr(coreset, "_MIN_ENTRIES", (1000,) * 3)
 
 
 START = datetime(2026, 1, 1, tzinfo=UTC)

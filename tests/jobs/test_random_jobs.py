@@ -129,7 +129,7 @@ def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, de
         tiny_tiles()
     if rng.random() < 0.5:  # As if there were a thousand times the rows.
         dear_stamps(1e3)
-    monkeypatch.setattr(coreset, "_WORTH_TIDYING", (1000,) * 3)
+    monkeypatch.setattr(coreset, "_MIN_ENTRIES", (1000,) * 3)
     incremental = rng.random() < 0.3
     print(options, {"incremental": incremental})
 

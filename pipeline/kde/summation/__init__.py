@@ -1,1 +1,1 @@
-"""Summing kernels on a grid: the problem, the methods that solve it, and the planner."""
+"""Sum kernels on a grid, by whichever method meets the tolerance at the least cost."""

@@ -1,4 +1,4 @@
-"""The grid's cells in the kernel's units, where a transform or a limit may make them uneven."""
+"""Express a grid's cells in the kernel's units, where a transform or limit may make them uneven."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,14 +13,14 @@ from pipeline.kde.spaces.transforms.transformation import Transformation
 
 @dataclass(frozen=True)
 class CellCoordinates:
-    """Arrays have a row for each group, or one for all."""
+    """The cells' edges and centres are arrays with a row for each group, or one row for all."""
 
     grid: Grid
     uneven: tuple[tuple[Floats, Floats, Floats], ...] = ()  # Per axis: edges, centres and slopes.
 
     @classmethod
     def through(cls, grid: Grid, transform: Transformation, low: Floats, high: Floats) -> Self:
-        """Nothing reaches past `low` and `high`, so infinite edges can stop there."""
+        """Transform a grid's cells. No kernel passes `low` or `high`, so edges stop there."""
         least, most = transform.domain
         if not transform.transformed and (grid.low >= least).all() and (grid.high <= most).all():
             return cls(grid)
@@ -39,15 +39,15 @@ class CellCoordinates:
     def even(self) -> bool:
         return not self.uneven
 
-    def edges(self, axis: int) -> Floats:
-        return self.uneven[axis][0] if self.uneven else self.grid.edges(axis)[None]
-
-    def centres(self, axis: int) -> Floats:
-        return self.uneven[axis][1] if self.uneven else self.grid.centres(axis)[None]
+    def along(self, axis: int, edges: bool) -> Floats:
+        """Return the cells' edges along an axis, or else their centres."""
+        if self.uneven:
+            return self.uneven[axis][0 if edges else 1]
+        return (self.grid.edges(axis) if edges else self.grid.centres(axis))[None]
 
     @cached_property
     def ends(self) -> tuple[Floats, Floats]:
-        """The lowest and the highest edge, by group and axis."""
+        """These are the lowest and the highest edge, by group and axis."""
         if self.even:
             return self.grid.low[None], self.grid.high[None]
         low, high = (_by_axis([edges[:, k] for edges, _, _ in self.uneven]) for k in (0, -1))
@@ -55,20 +55,21 @@ class CellCoordinates:
 
     @property
     def widths(self) -> Floats:
-        """The widest cell, by group and axis."""
-        return _by_axis([np.diff(self.edges(k)).max(axis=1) for k in range(len(self.grid.size))])
+        """This is the width of the widest cell, by group and axis."""
+        axes = range(len(self.grid.size))
+        return _by_axis([np.diff(self.along(axis, edges=True)).max(axis=1) for axis in axes])
 
     def worst_between(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """By group and axis, among the cells that meet a range: the greatest width, and the most
-        by which a centre's slope misjudges a width."""
-        widths, misses = [], []
+        """Return, by group and axis, the greatest width of the cells that meet a range, and the
+        greatest error of estimating such a width from the slope at the cell's centre."""
+        widths, errors = [], []
         for axis, (edges, _, slopes) in enumerate(self.uneven):
             meet = (edges[:, 1:] >= low[:, axis, None]) & (edges[:, :-1] <= high[:, axis, None])
             width = np.diff(edges)
-            miss = np.abs(slopes * self.grid.cell[axis] - width)
+            error = np.abs(slopes * self.grid.cell[axis] - width)
             widths.append(np.where(meet, width, 1e-100).max(axis=1).clip(1e-100))
-            misses.append(np.where(meet, miss, 0.0).max(axis=1))
-        return _by_axis(widths), _by_axis(misses)
+            errors.append(np.where(meet, error, 0.0).max(axis=1))
+        return _by_axis(widths), _by_axis(errors)
 
     def apply_slopes(self, values: Floats) -> None:
         """Turn centre values per unit of the kernel's space into values per unit of the data's."""

@@ -1,4 +1,4 @@
-"""Weighted points that stand in for the rows in any Gaussian sum, down to some bandwidth.
+"""Replace the rows by fewer weighted points that give the same Gaussian sums above some bandwidth.
 
 Interpolating a kernel between the nodes of a lattice is the same as moving each row's weight onto
 those nodes with Lagrange's weights, some of them negative. So where rows outnumber the nodes round
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.core.points import Points, order_by_label, read_only
 from pipeline.kde.spaces.transforms.transformation import Transformation
 from pipeline.kde.summary.cached.cache import (
@@ -26,18 +26,18 @@ from pipeline.kde.summation.shared.spline import lagrange_pieces
 from pipeline.kde.summation.shared.spread import spreader
 from pipeline.kde.summation.sphere.gaussian_lattice import corner_matters
 
-MAX_ROWS = 1 << 22  # Where no nodes can stand in, the rows themselves are kept up to this many.
+MAX_ROWS = 1 << 22  # Where nodes cannot replace the rows, up to this many rows are kept.
 
 _ORDER = 8
 _ERROR = 0.113  # Times (step / h)^8: the interpolation's remainder, with the Gaussian's derivative.
 _TILE = (256, 32, 16)  # Intervals along each axis, by dimension.
-_WORTH_TIDYING = (1 << 10, 1 << 18, 1 << 18)  # Entries. Fewer seldom crowd many tiles.
-_SHRINKING = (2.5, 1.3, 1.25)  # The bandwidth may fall by this much before the step must.
+_MIN_ENTRIES = (1 << 10, 1 << 18, 1 << 18)  # By dimension. Fewer seldom crowd many tiles.
+_HEADROOM = (2.5, 1.3, 1.25)  # The bandwidth may fall by this much before the step must.
 
 
 @dataclass(frozen=True)
 class Coreset(StoredReduction):
-    """Fields: the group, the weight, and the columns in the kernel's units."""
+    """The stored table holds each point's group, weight and coordinates in the kernel's units."""
 
     step: Floats  # Per group and axis; 0 keeps the rows themselves.
     transform: Transformation | None
@@ -50,29 +50,27 @@ class Coreset(StoredReduction):
     def compact(self, tables: Tables) -> Tables:
         (table,), axes = tables, self.step.shape[1]
         side = _TILE[axes - 1]
-        if not self.step.all() or table.shape[1] <= _WORTH_TIDYING[axes - 1]:
+        if not self.step.all() or table.shape[1] <= _MIN_ENTRIES[axes - 1]:
             return tables
         step = self.step[table[0].astype(np.int64)].T if len(self.step) > 1 else self.step.T
         corners = np.floor(table[2:] / (step * side))
         labels, firsts = _label_tiles(table[0], corners)
         # Far from 0, the nodes would not be evenly spaced.
-        crowded = (np.bincount(labels) > 1.2 * side**axes) & (
-            np.abs(corners[:, firsts]) < 2.0**40
-        ).all(axis=0)
+        near_zero = (np.abs(corners[:, firsts]) < 2.0**40).all(axis=0)
+        crowded = (np.bincount(labels) > 1.2 * side**axes) & near_zero
         if not crowded.any():
             return tables
         numbers = (crowded.cumsum() * crowded - 1)[labels]
         order, starts = order_by_label(numbers, int(crowded.sum()))
         groups = table[0, firsts[crowded]]
         steps = self.step[groups.astype(np.int64)]
-        nodes = _spread(
-            table.take(order, axis=1), starts, corners[:, firsts[crowded]].T * side, steps, groups
-        )
+        origins = corners[:, firsts[crowded]].T * side
+        nodes = _spread(table.take(order, axis=1), starts, origins, steps, groups)
         return [np.concatenate([table[:, numbers < 0], nodes], axis=1)]
 
 
 def _label_tiles(groups: Floats, corners: Floats) -> tuple[Ints, Ints]:
-    """Each entry's tile, and one entry of each tile."""
+    """Return each entry's tile, and one entry of each tile."""
     labels = groups.astype(np.int64)
     for corner in corners:
         low, span = corner.min(), np.ptp(corner) + 1
@@ -87,23 +85,16 @@ def _label_tiles(groups: Floats, corners: Floats) -> tuple[Ints, Ints]:
 
 
 def _spread(table: Floats, starts: Ints, corners: Floats, steps: Floats, groups: Floats) -> Floats:
-    """Each tile is a group to the spreading loop, with an interval to spare on either side."""
+    """Move each tile's entries onto its lattice, which has a spare interval on either side."""
     tiles, axes = steps.shape
     intervals, origin = _TILE[axes - 1] + 2, corners - 1
     width = intervals + _ORDER - 1
     size = width**axes * (_ORDER if axes == 1 else 1)
     sums = np.zeros((tiles, size))
-    spreader(lagrange_pieces(tuple(range(1 - _ORDER // 2, _ORDER // 2 + 1))))(
-        tuple(map(read_only, table[2:])),
-        read_only(table[1]),
-        starts,
-        origin * steps,
-        steps,
-        np.full((tiles, axes), intervals),
-        np.zeros(axes),
-        np.arange(tiles + 1) * size,
-        sums.ravel(),
-    )
+    spread = spreader(lagrange_pieces(tuple(range(1 - _ORDER // 2, _ORDER // 2 + 1))))
+    rows = tuple(map(read_only, table[2:])), read_only(table[1]), starts  # Each tile is a group.
+    counts, first_nodes = np.full((tiles, axes), intervals), np.arange(tiles + 1) * size
+    spread(*rows, origin * steps, steps, counts, np.zeros(axes), first_nodes, sums.ravel())
     if axes == 1:  # Each interval has kept its own share of its nodes.
         shares, sums = sums.reshape(tiles, width, _ORDER), np.zeros((tiles, width))
         for k in range(_ORDER):
@@ -133,15 +124,14 @@ def cached_coreset(
     widest = _widest_step(problems, moments.mean.shape)
     if not widest.all() and moments.rows.sum() > MAX_ROWS:
         return None
+
+    def still_serves(stored: Floats) -> Flags:
+        return np.all((stored <= widest) & (stored >= widest / 8), axis=1)
+
     # With three bits to a step, every node's place is exact.
-    fraction, power = np.frexp(widest / _SHRINKING[widest.shape[1] - 1])
-    step = lasting_parameters(
-        cache,
-        name,
-        np.ldexp(np.floor(fraction * 8) / 8, power),
-        lambda stored: np.all((stored <= widest) & (stored >= widest / 8), axis=1),
-        moments.present,
-    )
+    fraction, power = np.frexp(widest / _HEADROOM[widest.shape[1] - 1])
+    new_step = np.ldexp(np.floor(fraction * 8) / 8, power)
+    step = lasting_parameters(cache, name, new_step, still_serves, moments.present)
     table = by_group(cache.reduce(name, Coreset(step, statistics.transform))[0])
     columns = list(table[2:])
     if statistics.settings.space.geographic and (past_pole := np.abs(columns[1]) > 90).any():
@@ -160,6 +150,5 @@ def on_coreset(problem: Problem, points: Points) -> Problem:
         for extreme in (np.minimum, np.maximum)
     )
     tolerance = max(problem.tolerance / 2, min(problem.tolerance, 1e-8))
-    return replace(
-        problem, tolerance=tolerance, rows=rows, low=low, high=high, rows_are_transformed=True
-    )
+    restated = replace(problem, tolerance=tolerance, rows=rows, low=low, high=high)
+    return replace(restated, rows_are_transformed=True)

@@ -1,4 +1,4 @@
-"""Choosing the cheapest offer for each group, and running the chosen methods as one reduction."""
+"""Choose the cheapest method for each group, and run the chosen methods as one reduction."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -10,26 +10,26 @@ from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import Combined, JobRunner
 from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
 from pipeline.kde.summation.shared.costs import LEAST_LATTICE_COST
-from pipeline.kde.summation.shared.far_rows import spills, within_margin
+from pipeline.kde.summation.shared.far_rows import has_far_rows, within_margin
 from pipeline.kde.summation.shared.method import Method, Offer
 from pipeline.kde.summation.stamps import stamping_offer
 
-# Takes a problem and the least cost so far, as `Method.offers` does.
-Bidder = Callable[[Problem, Floats], Iterator[Offer]]
+# It takes a problem and the least cost so far, as `Method.offers` does.
+OfferSource = Callable[[Problem, Floats], Iterator[Offer]]
 
 
 class Plan(Combined):
-    """Methods that between them cover every group."""
+    """A plan holds summation methods that between them cover every group."""
 
     def __init__(
         self, problem: Problem, methods: Sequence[Method], reason: str, cost: float
     ) -> None:
-        """The `cost` includes filling the grid, which a reduction's own leaves out."""
+        """Combine the methods. `cost` includes filling the grid, which `self.cost` leaves out."""
         super().__init__(*methods)
-        self.methods, self.reason, self.whole_cost = methods, reason, cost
+        self.methods, self.reason, self.total_cost = methods, reason, cost
         self.cost = sum(float(method.scan_cost(problem)[method.chosen].sum()) for method in methods)
         near_only = any(method.near_only for method in methods)
-        self.spilling = problem if near_only and spills(problem) else None
+        self.far_row_problem = problem if near_only and has_far_rows(problem) else None
         self.images = problem.images
         self.transform = None if problem.rows_are_transformed else problem.transform
 
@@ -40,8 +40,8 @@ class Plan(Combined):
             self._add(state, image)
 
     def _add(self, state: list[Any], points: Points) -> None:
-        near = points
-        if self.spilling and not (within := within_margin(points, self.spilling)).all():
+        near, problem = points, self.far_row_problem
+        if problem and not (within := within_margin(points, problem)).all():
             near = points.take(np.flatnonzero(within))
         for method, sums in zip(self.methods, state, strict=True):
             if near is not points or not method.far_only:
@@ -51,7 +51,7 @@ class Plan(Combined):
         return all(method.serves(problem) for method in self.methods)
 
     def finish(self, state: list[Any], problem: Problem, runner: JobRunner) -> Floats:
-        """The weighted kernel sums, per group and cell."""
+        """Return the weighted kernel sums, per group and cell."""
         values = np.zeros((len(problem.rows), *problem.grid.size))
         for method, sums in zip(self.methods, state, strict=True):
             runner.run("Filling the grid", list(method.jobs(sums, problem, values)))
@@ -60,7 +60,7 @@ class Plan(Combined):
         return values
 
 
-def cheapest_plan(problem: Problem, bidders: Iterable[Bidder]) -> Plan:
+def cheapest_plan(problem: Problem, sources: Iterable[OfferSource]) -> Plan:
     """Give each group to its cheapest offer. All meet the tolerance, and stamps win a tie."""
     offers, present = [stamping_offer(problem)], problem.rows > 0
     stamping = float(offers[0].cost.sum())
@@ -75,8 +75,8 @@ def cheapest_plan(problem: Problem, bidders: Iterable[Bidder]) -> Plan:
         if not problem.kernel.is_gaussian:
             name = problem.kernel.profile.name
             reason = f"The {name} kernel has a corner, and here stamps cost the least."
-        for bidder in bidders:
-            offers += bidder(problem, np.min([offer.cost for offer in offers], axis=0))
+        for source in sources:
+            offers += source(problem, np.min([offer.cost for offer in offers], axis=0))
     costs = np.array([offer.cost for offer in offers])
     cheapest, cost = costs.argmin(axis=0), float(costs.min(axis=0)[present].sum())
     if cheapest[present].any():

@@ -1,10 +1,10 @@
-"""The summation methods that there are, and the plans that are made from them."""
+"""List the summation methods, and make plans from them."""
 
 from functools import partial
 
+from pipeline.kde.summation.flat.edge_lattice import EdgeLattice
 from pipeline.kde.summation.flat.gaussian_lattice import FlatLattice
 from pipeline.kde.summation.flat.piecewise import PiecewiseLattice
-from pipeline.kde.summation.flat.rim_lattice import RimLattice
 from pipeline.kde.summation.flat.sampled_lattice import SampledLattice
 from pipeline.kde.summation.plan import Plan, cheapest_plan
 from pipeline.kde.summation.problem import Problem
@@ -18,7 +18,7 @@ METHODS: list[type[Method]] = [
     FlatLattice,
     SphereLattice,
     PiecewiseLattice,
-    RimLattice,
+    EdgeLattice,
     SampledLattice,
     MixtureTerm,
 ]
@@ -39,4 +39,4 @@ def plan_for_range(narrowest: Problem, widest: Problem) -> Plan | None:
     plan = cheapest_plan(narrowest, [partial(method.offers, widest=widest) for method in lattices])
     if not all(isinstance(method, GaussianLattice) for method in plan.methods):
         return None
-    return Plan(widest, plan.methods, plan.reason, plan.whole_cost)
+    return Plan(widest, plan.methods, plan.reason, plan.total_cost)

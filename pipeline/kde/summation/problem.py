@@ -1,4 +1,4 @@
-"""An estimate on a grid, with every choice resolved."""
+"""Describe an estimate on a grid, with every choice resolved."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +20,8 @@ FURTHEST = 700.0  # In bandwidths: past this any kernel underflows.
 
 @dataclass(frozen=True)
 class Problem:
+    """A problem says which kernels to sum on which cells, and how accurately."""
+
     grid: Grid
     smoothing: Smoothing
     cell_means: bool  # Or the values at cell centres.
@@ -29,24 +31,22 @@ class Problem:
     low: Floats
     high: Floats
     transform: Transformation | None = None
-    middle: Floats | None = None  # Where the rows are thick, if that is known.
+    middle: Floats | None = None  # Where the rows are dense, if that is known.
     least_reach: float = 0.0  # In bandwidths.
     rows_are_transformed: bool = False  # Whether they come in the kernel's units already.
 
     def of(self, groups: Ints) -> "Problem":
-        """These groups' alone."""
-        own = {name: getattr(self, name)[groups] for name in ("rows", "low", "high")}
-        own["middle"] = None if self.middle is None else self.middle[groups]
+        """Return the problem restricted to these groups."""
+        arrays = {name: getattr(self, name)[groups] for name in ("rows", "low", "high")}
+        arrays["middle"] = None if self.middle is None else self.middle[groups]
         transform = self.transform.of(groups) if self.transform else None
-        return replace(self, smoothing=self.smoothing.of(groups), transform=transform, **own)
+        return replace(self, smoothing=self.smoothing.of(groups), transform=transform, **arrays)
 
-    def stamps_alike(self, other: "Problem") -> bool:
+    def has_same_stamps(self, other: "Problem") -> bool:
+        """Return whether a row adds the same values to the same cells in both problems."""
         same_cells = self.grid == other.grid and self.cell_means == other.cell_means
-        return (
-            same_cells
-            and self.transform == other.transform
-            and self.smoothing.is_like(other.smoothing)
-        )
+        same_units = self.transform == other.transform
+        return same_cells and same_units and self.smoothing.is_like(other.smoothing)
 
     @property
     def kernel(self) -> Kernel:
@@ -54,21 +54,19 @@ class Problem:
 
     @property
     def bandwidth(self) -> Floats:
-        """Per group and axis, in the kernel's units."""
+        """The bandwidth is given per group and axis, in the kernel's units."""
         return self.smoothing.h
 
     @property
-    def factors(self) -> bool:
-        """Whether the kernel is a product of one for each of the grid's axes."""
-        return (
-            self.kernel.factors
-            and self.smoothing.correlation is None
-            and not self.grid.space.geographic
-        )
+    def separable(self) -> bool:
+        """A separable kernel is a product of one kernel for each of the grid's axes."""
+        uncorrelated = self.smoothing.correlation is None
+        return self.kernel.factors and uncorrelated and not self.grid.space.geographic
 
     @cached_property
     def reach(self) -> float:
-        """A transform's slope can magnify a tail beside the peak, a slow tail most of all."""
+        """The kernel is cut off this many bandwidths from its centre."""
+        # A transform's slope can magnify a tail beside the peak, a heavy tail most of all.
         steep = self.transform and self.transform.transformed
         stricter = 1e-3 ** (1 + self.kernel.heavy_tailed) if steep else 1
         return max(self.kernel.reach(self.tolerance * stricter), self.least_reach)
@@ -82,9 +80,9 @@ class Problem:
 
     @cached_property
     def outermost_coordinates(self) -> list[Floats]:
-        """Per axis, and per group or for all: the first and the last edge, or centre."""
-        places = self.coordinates.edges if self.cell_means else self.coordinates.centres
-        return [places(axis)[:, [0, -1]].copy() for axis in range(len(self.grid.size))]
+        """Each axis has its first and last edge, or centre, here, per group or once for all."""
+        axes = range(len(self.grid.size))
+        return [self.coordinates.along(axis, self.cell_means)[:, [0, -1]].copy() for axis in axes]
 
     @cached_property
     def images(self) -> Images | None:
@@ -93,38 +91,34 @@ class Problem:
 
     @cached_property
     def extent(self) -> tuple[Floats, Floats]:
-        """Where the rows lie, with those of their images that are in reach."""
+        """The rows, and those of their images that are in reach, lie between these ends."""
         if (images := self.images) is None:
             return self.low, self.high
         return images.extent(self.low, self.high, self.reach * self.bandwidth)
 
     @cached_property
     def typical_cell(self) -> Floats:
-        """In the kernel's units, among the rows."""
+        """A cell among the rows has this size in the kernel's units."""
         if self.transform is None or not self.transform.transformed:
             return self.grid.cell
-        middle = self.transform.inverse(
-            (self.low + self.high) / 2 if self.middle is None else self.middle
-        )
+        middle = (self.low + self.high) / 2 if self.middle is None else self.middle
+        middle = self.transform.inverse(middle)
         steps = self.transform.forward(middle + self.grid.cell) - self.transform.forward(middle)
         return np.maximum(steps, 1e-9 * self.bandwidth)
 
     @cached_property
-    def repeats(self) -> Flags:
-        """Per group, whether a row one cell along gives the same values one cell along. Far from 0
-        the cells are not evenly spaced, which matters most where a kernel jumps."""
-        if (
-            self.grid.space.geographic
-            or not self.coordinates.even
-            or self.tolerance < FINEST_LATTICE
-        ):
+    def shift_invariant(self) -> Flags:
+        """This marks the groups in which moving a row by one cell moves its values by one cell. Far
+        from 0 the cells are not evenly spaced, which matters most where a kernel jumps."""
+        even_and_flat = not self.grid.space.geographic and self.coordinates.even
+        if not even_and_flat or self.tolerance < FINEST_LATTICE:
             return np.zeros(len(self.rows), bool)
         share = 1e-10 if self.kernel.profile.jumps and not self.cell_means else self.tolerance / 100
         rounding = np.spacing(np.abs(self.grid.bounds).max(axis=1))
         return np.asarray((rounding < share * self.smoothing.thinnest).all(axis=1))
 
     def centres_misstate_mass(self) -> bool:
-        """Whether summing centre values could miss or overstate one point's mass by 2%.
+        """Return whether summing centre values could miss or overstate one point's mass by 2%.
 
         For the Gaussian, by Poisson summation, the relative error along one axis reaches
         2 exp(-2 pi^2 h^2 / cell^2). A point on a pole is overstated by cell^2 / 24 h^2;
@@ -135,10 +129,10 @@ class Problem:
         uneven: Floats | float = 0.0
         if not self.coordinates.even:
             near = 2 * kernel.deviation * self.bandwidth
-            widths, misses = self.coordinates.worst_between(self.low - near, self.high + near)
+            widths, width_errors = self.coordinates.worst_between(self.low - near, self.high + near)
             # A point on a limit has twice the peak.
             cell = widths[present]
-            uneven = (misses[present] / h).sum(axis=1) * 0.8 / kernel.deviation
+            uneven = (width_errors[present] / h).sum(axis=1) * 0.8 / kernel.deviation
         if grid.space.geographic:
             cell = cell * [widest_cosine(*np.radians(grid.bounds[1])), 1.0]
         if kernel.is_gaussian:

@@ -1,9 +1,9 @@
-"""The stamp that suits a problem. One always does, so every plan has it to fall back on."""
+"""Choose the stamp that suits a problem. One always does, so every plan can fall back on it."""
 
 from pipeline.kde.summation.flat.responses import flat_stamp
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.method import Offer, Stamp
-from pipeline.kde.summation.sphere.compact_means import RimStamp
+from pipeline.kde.summation.sphere.compact_means import CompactStamp
 from pipeline.kde.summation.sphere.stamp import SphereStamp
 from pipeline.kde.summation.sphere.strips import SphereStrips
 
@@ -13,9 +13,9 @@ def stamp_for(problem: Problem) -> type[Stamp]:
         return flat_stamp(problem)
     if not problem.cell_means:
         return SphereStrips
-    return RimStamp if problem.kernel.profile.compact else SphereStamp
+    return CompactStamp if problem.kernel.profile.compact else SphereStamp
 
 
 def stamping_offer(problem: Problem) -> Offer:
     stamp = stamp_for(problem)
-    return Offer(stamp.whole_cost(problem), lambda chosen: [stamp(problem, chosen)])
+    return Offer(stamp.total_cost(problem), lambda chosen: [stamp(problem, chosen)])

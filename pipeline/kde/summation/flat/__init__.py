@@ -1,1 +1,1 @@
-"""The summation methods of flat space."""
+"""Sum kernels on a grid in flat space."""

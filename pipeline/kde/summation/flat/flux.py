@@ -1,4 +1,4 @@
-"""The exact mass of a radial kernel in each cell, as a flux through the cell's border.
+"""Find the exact mass of a radial kernel in each cell, as a flux through the cell's border.
 
 After whitening, a cell is a parallelogram or a parallelepiped and the kernel is round, with mass
 M(r) within distance r. By the divergence theorem the mass in a polygon is the integral of
@@ -42,8 +42,7 @@ def _beyond_reach(a: float, b: float, start: float, end: float, level: float) ->
 def _along_edge(
     a: float, b: float, start: float, end: float, table: Floats, reach: float, rule: Floats
 ) -> float:
-    """An edge at signed distance b within the face, from `start` to `end` along it. In two
-    dimensions a is 0."""
+    """Integrate along an edge at signed distance b within its face. In two dimensions a is 0."""
     if abs(b) < 1e-14:
         return 0.0
     per_reach = 1 / reach
@@ -69,7 +68,7 @@ def _along_edge(
 
 
 @jit()
-def _add_sheet(
+def _add_plane(
     a: float,
     x: Floats,
     y: Floats,
@@ -83,48 +82,47 @@ def _add_sheet(
     """Add the border integral of each rectangle between the edges x and y, all in one plane."""
     table, reach, rule = radial
     xx, xy, yy = covariance
-    for turn in range(2):
-        lines, ends = (x, y) if turn == 0 else (y, x)
-        centre, end_centre = (x_centre, y_centre) if turn == 0 else (y_centre, x_centre)
-        own, other = (xx, yy) if turn == 0 else (yy, xx)
-        lean = xy / own  # Divided first, since the square of a covariance can overflow.
-        across, along = 1 / math.sqrt(own), 1 / math.sqrt(other - lean * xy)
+    for axis in range(2):
+        lines, ends = (x, y) if axis == 0 else (y, x)
+        centre, end_centre = (x_centre, y_centre) if axis == 0 else (y_centre, x_centre)
+        variance, end_variance = (xx, yy) if axis == 0 else (yy, xx)
+        slope = xy / variance  # Divided first, since the square of a covariance can overflow.
+        across, along = 1 / math.sqrt(variance), 1 / math.sqrt(end_variance - slope * xy)
         for i in range(len(lines)):
             offset = lines[i] - centre
             for j in range(len(ends) - 1):
-                start = (ends[j] - end_centre - lean * offset) * along
-                end = (ends[j + 1] - end_centre - lean * offset) * along
+                start = (ends[j] - end_centre - slope * offset) * along
+                end = (ends[j + 1] - end_centre - slope * offset) * along
                 flux = scale * _along_edge(a, offset * across, start, end, table, reach, rule)
                 if i > 0:
-                    out[(i - 1, j) if turn == 0 else (j, i - 1)] += flux
+                    out[(i - 1, j) if axis == 0 else (j, i - 1)] += flux
                 if i < len(lines) - 1:
-                    out[(i, j) if turn == 0 else (j, i)] -= flux
+                    out[(i, j) if axis == 0 else (j, i)] -= flux
 
 
 @jit()
 def _add_faces(
-    edges: Floats, count: Ints, matrix: Floats, radial: Radial, masses: Floats, sheet: Floats
+    edges: Floats, count: Ints, matrix: Floats, radial: Radial, masses: Floats, scratch: Floats
 ) -> None:
-    """Three dimensions: each plane of faces passes mass from the cells above it to those below."""
+    """Add the fluxes in 3-D. A plane of faces passes mass from the cells above to those below."""
     strides = (count[1] * count[2], count[2], 1)
     for k, p, q in ((0, 1, 2), (1, 0, 2), (2, 0, 1)):
-        lean_p, lean_q = matrix[p, k] / matrix[k, k], matrix[q, k] / matrix[k, k]
+        slope_p, slope_q = matrix[p, k] / matrix[k, k], matrix[q, k] / matrix[k, k]
         covariance = (
-            matrix[p, p] - lean_p * matrix[p, k],
-            matrix[p, q] - lean_p * matrix[q, k],
-            matrix[q, q] - lean_q * matrix[q, k],
+            matrix[p, p] - slope_p * matrix[p, k],
+            matrix[p, q] - slope_p * matrix[q, k],
+            matrix[q, q] - slope_q * matrix[q, k],
         )
         x, y = edges[p, : count[p] + 1], edges[q, : count[q] + 1]
-        flux = sheet[: count[p] * count[q]].reshape(count[p], count[q])
+        flux = scratch[: count[p] * count[q]].reshape(count[p], count[q])
         for plane in range(count[k] + 1):
             at = edges[k, plane]
             a = at / math.sqrt(matrix[k, k])
             if abs(a) < 1e-14:
                 continue
             flux[:] = 0.0
-            _add_sheet(
-                a, x, y, lean_p * at, lean_q * at, covariance, radial, a / (4 * math.pi), flux
-            )
+            scale = a / (4 * math.pi)
+            _add_plane(a, x, y, slope_p * at, slope_q * at, covariance, radial, scale, flux)
             for i in range(count[p]):
                 for j in range(count[q]):
                     above = plane * strides[k] + i * strides[p] + j * strides[q]
@@ -135,7 +133,7 @@ def _add_faces(
 
 
 @jit(inline=True)
-def _frame(
+def _find_cells(
     point: Floats,
     low: Floats,
     high: Floats,
@@ -148,8 +146,8 @@ def _frame(
 ) -> bool:
     """Find the cells that a box of offsets touches, and their edges as offsets from the point.
 
-    Returns whether one cell encloses it, as is usual when cells are wide. An edge far beyond the
-    kernel's `half` width is drawn in, which changes no mass and keeps the angles' digits.
+    Return whether one cell encloses it, as is usual when cells are wide. An edge far beyond the
+    kernel's `half` width is clamped, which changes no mass and keeps the angles' digits.
     """
     origin, cell, size, _ = cells
     enclosed = True
@@ -158,9 +156,8 @@ def _frame(
             point[a] + low[a], point[a] + high[a], origin[a], cell[a], size[a], coordinates, a, True
         )
         for k in range(count[a] + 1):
-            edges[a, k] = min(
-                max(coordinates[a, first[a] + k] - point[a], -2 * half[a]), 2 * half[a]
-            )
+            offset = coordinates[a, first[a] + k] - point[a]
+            edges[a, k] = min(max(offset, -2 * half[a]), 2 * half[a])
         enclosed &= count[a] == 1 and edges[a, 0] <= low[a] and edges[a, 1] >= high[a]
     return enclosed
 
@@ -178,19 +175,19 @@ def stamp_masses(
     line: int,
     sums: Floats,
 ) -> None:
-    """`stretch` widens each row's kernel along the last axis, and where it is 0 skips the row.
-    `line` is the length of a line of `sums`."""
+    """Add each row's mass to the cells of `sums`, whose lines have the length `line`. `stretch`
+    widens each row's kernel along the last axis, and where it is 0 skips the row."""
     _, _, size, all_coordinates = cells
     outer = 3 - len(columns)
     first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
     point, half, low, high = np.zeros(3), np.zeros(3), np.zeros(3), np.zeros(3)
-    edges, masses, sheet = np.zeros(all_coordinates.shape[1:]), np.empty(0), np.empty(0)
+    edges, masses, scratch = np.zeros(all_coordinates.shape[1:]), np.empty(0), np.empty(0)
     for group in range(len(starts) - 1):
         if slots[group] < 0:
             continue
         matrix, reach = matrices[group].copy(), radial[1]
         coordinates = all_coordinates[min(group, len(all_coordinates) - 1)]
-        slanted = matrix[outer, outer + 1] != 0 or matrix[outer, 2] != 0
+        correlated = matrix[outer, outer + 1] != 0 or matrix[outer, 2] != 0
         for row in range(starts[group], starts[group + 1]):
             if stretch is not None:
                 if stretch[row] == 0:
@@ -200,9 +197,9 @@ def stamp_masses(
             for a in range(outer, 3):
                 point[a], half[a] = columns[a - outer][row], reach * math.sqrt(matrix[a, a])
                 low[a], high[a] = -half[a], half[a]
-            enclosed = _frame(point, low, high, half, cells, coordinates, first, count, edges)
-            # A slanting kernel fills little of its box, so it is taken a slab at a time.
-            by_slab, first_slab = slanted and not enclosed, first[outer]
+            enclosed = _find_cells(point, low, high, half, cells, coordinates, first, count, edges)
+            # A correlated kernel fills little of its box, so it is taken a slab at a time.
+            by_slab, first_slab = correlated and not enclosed, first[outer]
             for slab in range(first_slab, first_slab + (count[outer] if by_slab else 1)):
                 if by_slab:
                     near = coordinates[outer, slab] - point[outer]
@@ -210,28 +207,27 @@ def stamp_masses(
                     near, far = max(near, -2 * half[outer]), min(far, 2 * half[outer])
                     low[outer] = high[outer] = (near + far) / 2
                     for a in range(outer + 1, 3):
-                        lean = matrix[a, outer] / matrix[outer, outer]
-                        width = reach * math.sqrt(matrix[a, a] - lean * matrix[a, outer])
-                        low[a] = max(min(lean * near, lean * far) - width, -half[a])
-                        high[a] = max(min(max(lean * near, lean * far) + width, half[a]), low[a])
-                    _frame(point, low, high, half, cells, coordinates, first, count, edges)
+                        slope = matrix[a, outer] / matrix[outer, outer]
+                        width = reach * math.sqrt(matrix[a, a] - slope * matrix[a, outer])
+                        low[a] = max(min(slope * near, slope * far) - width, -half[a])
+                        high[a] = max(min(max(slope * near, slope * far) + width, half[a]), low[a])
+                    _find_cells(point, low, high, half, cells, coordinates, first, count, edges)
                 touched = count[0] * count[1] * count[2]
                 if touched > len(masses):
-                    masses, sheet = np.empty(2 * touched), np.empty(2 * touched)
+                    masses, scratch = np.empty(2 * touched), np.empty(2 * touched)
                 masses[:touched] = 1.0 if enclosed else 0.0
                 if touched and not enclosed and outer == 0:
-                    _add_faces(edges, count, matrix, radial, masses, sheet)
+                    _add_faces(edges, count, matrix, radial, masses, scratch)
                 elif touched and not enclosed:
                     y, z = edges[1, : count[1] + 1], edges[2, : count[2] + 1]
                     covariance = matrix[1, 1], matrix[1, 2], matrix[2, 2]
                     out = masses[:touched].reshape(count[1], count[2])
-                    _add_sheet(0.0, y, z, 0.0, 0.0, covariance, radial, 1 / (2 * math.pi), out)
+                    _add_plane(0.0, y, z, 0.0, 0.0, covariance, radial, 1 / (2 * math.pi), out)
                 noise = _NOISE * min(masses[:touched].sum(), 1.0)
                 for i in range(count[0]):
+                    plane = slots[group] * size[0] + first[0] + i
                     for j in range(count[1]):
-                        at = (
-                            (slots[group] * size[0] + first[0] + i) * size[1] + first[1] + j
-                        ) * line
+                        at = (plane * size[1] + first[1] + j) * line
                         for k in range(count[2]):
                             mass = masses[(i * count[1] + j) * count[2] + k]
                             sums[at + first[2] + k] += weight * mass if mass > noise else 0.0

@@ -1,4 +1,4 @@
-"""Gaussian sums from a lattice in flat space. The kernel factors, so it is applied axis by axis."""
+"""Sum Gaussians from a lattice in flat space, one axis at a time, as the kernel is separable."""
 
 import math
 
@@ -18,7 +18,7 @@ from pipeline.kde.summation.shared.spline import sharpen, sharpening_taps, step_
 def _kernel_rows(
     lows: Floats, highs: Floats, h: float, reach: float, nodes: int, spare: int
 ) -> tuple[Ints, Floats]:
-    """For each cell, its first node in reach, and the kernel at the nodes from `spare` before it.
+    """Return each cell's first node in reach, and the kernel at the nodes from `spare` before it.
 
     Lengths are in steps from node 0. A cell whose ends coincide is a point; others are averaged.
     """
@@ -30,10 +30,10 @@ def _kernel_rows(
         first[cell] = int(min(max(np.floor(low - reach * h), 0.0), nodes - band))
         start = first[cell] - spare
         if high - low < 0.03 * h:  # Here a short series is good to 1e-9, and safe from cancelling.
-            bend = ((high - low) / h) ** 2 / 24
+            curvature = ((high - low) / h) ** 2 / 24
             for k in range(rows.shape[1]):
                 z = min(abs((low + high) / 2 - (start + k)) / h, 100.0)
-                rows[cell, k] = bell(z) * (1 + bend * (z * z - 1)) / h
+                rows[cell, k] = bell(z) * (1 + curvature * (z * z - 1)) / h
         else:
             for k in range(rows.shape[1]):
                 a, b = (low - (start + k)) / h, (high - (start + k)) / h
@@ -65,29 +65,29 @@ def contract(source: Floats, first: Ints, rows: Floats) -> Floats:
 
 
 def _runs_of_like_width(widths: Floats) -> list[slice]:
-    """So that one vast cell does not lengthen every other's row."""
+    """Split the cells into runs of similar width, so that a vast one lengthens no other's row."""
     cuts = (np.flatnonzero(np.diff(np.log2(widths + 8).astype(int))) + 1).tolist()
     return list(map(slice, [0, *cuts], [*cuts, None]))
 
 
-def _blur_by_the_rest(
+def _blur_by_correlation(
     nodes: Floats, problem: Problem, group: int, step: Floats
 ) -> tuple[Floats, Ints]:
-    """Variances add, so a correlated Gaussian is the widest uncorrelated one that fits inside it,
-    convolved with the rest. This applies the rest, and returns the margins that it spreads into."""
-    smoothing = problem.smoothing
-    rest = smoothing.root[group] @ smoothing.root[group].T - np.diag(smoothing.thinnest[group] ** 2)
-    rest /= np.outer(step, step)
+    """Convolve the nodes with what a correlated Gaussian has beyond the widest uncorrelated one
+    inside it, as variances add. Return the new nodes, and the margins that they spread into."""
+    smoothing, root = problem.smoothing, problem.smoothing.root[group]
+    remainder = root @ root.T - np.diag(smoothing.thinnest[group] ** 2)
+    remainder /= np.outer(step, step)
     margins = np.ceil(problem.reach * smoothing.h[group] / step).astype(np.int64)
     shape = [scipy.fft.next_fast_len(int(n), real=True) for n in nodes.shape + 2 * margins]
     waves = np.ix_(*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1]))
-    exponent = sum(rest[i, j] * waves[i] * waves[j] for i, j in np.ndindex(rest.shape))
+    exponent = sum(remainder[i, j] * waves[i] * waves[j] for i, j in np.ndindex(remainder.shape))
     spectrum = scipy.fft.rfftn(np.pad(nodes, [(margin, 0) for margin in margins]), shape)
     spectrum *= np.exp(-2 * np.pi**2 * exponent)
     return scipy.fft.irfftn(spectrum, shape, overwrite_x=True), margins
 
 
-def _continued(
+def _extend_period(
     nodes: Floats, axis: int, lows: Floats, highs: Floats, reach: int
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Prepare one axis of an FFT's result for the kernel that is applied to it next.
@@ -95,18 +95,19 @@ def _continued(
     A blur narrower than a step rings from node to node, all round the FFT's period. The next
     kernel cancels the ringing only where it sees it on both sides. So the period is continued by
     that kernel's `reach`, and the cells are cut back to the period itself, beyond which no row
-    reaches. Returns the nodes, the cells' new ends, and the share of each cell that is left.
+    reaches. Return the nodes, the cells' new ends, and the share of each cell that is left.
     """
     last = nodes.shape[axis] - 1
     padding = [(reach, reach) if k == axis else (0, 0) for k in range(nodes.ndim)]
     cut_lows, cut_highs = lows.clip(0, last), highs.clip(0, last)
-    shares = np.divide(
-        cut_highs - cut_lows, highs - lows, out=1.0 * (cut_lows == lows), where=highs > lows
-    )
+    shares = 1.0 * (cut_lows == lows)  # A point is kept whole, or not at all.
+    np.divide(cut_highs - cut_lows, highs - lows, out=shares, where=highs > lows)
     return np.pad(nodes, padding, mode="wrap"), cut_lows + reach, cut_highs + reach, shares
 
 
 class FlatLattice(GaussianLattice):
+    """This lattice sums Gaussians in one to three flat columns."""
+
     banded_axis = 0
 
     @classmethod
@@ -114,11 +115,9 @@ class FlatLattice(GaussianLattice):
         return np.full(len(problem.rows), not problem.grid.space.geographic)
 
     @classmethod
-    def layout_for(cls, problem: Problem, order: int, roomy: bool = False) -> Layout:
-        margin, error = (
-            problem.reach * problem.bandwidth,
-            SPLINE_SHARE * problem.tolerance / len(problem.grid.size),
-        )
+    def layout_for(cls, problem: Problem, order: int, padded: bool = False) -> Layout:
+        margin = problem.reach * problem.bandwidth
+        error = SPLINE_SHARE * problem.tolerance / len(problem.grid.size)
         (low, high), (least, most) = problem.coordinates.ends, problem.extent
         step = problem.smoothing.thinnest * step_for(order, error)
         return Layout(np.maximum(low - margin, least), np.minimum(high + margin, most), step)
@@ -126,9 +125,8 @@ class FlatLattice(GaussianLattice):
     @classmethod
     def convolving_cost(cls, problem: Problem, layout: Layout, order: int) -> Floats:
         size, nodes, cost = np.array(problem.grid.size), layout.intervals + order, np.zeros(1)
-        span = 2 * problem.reach * problem.bandwidth + (
-            problem.typical_cell if problem.cell_means else 0
-        )
+        cell = problem.typical_cell if problem.cell_means else 0
+        span = 2 * problem.reach * problem.bandwidth + cell
         if problem.smoothing.correlation is not None:
             nodes = nodes + span / layout.step
             cost = 30 * nodes.prod(axis=1)
@@ -140,7 +138,7 @@ class FlatLattice(GaussianLattice):
         return cost
 
     def bands(self, problem: Problem) -> int:
-        """A slanted kernel takes an FFT of the whole lattice."""
+        """Return the number of jobs. A correlated kernel takes one FFT of the whole lattice."""
         return super().bands(problem) if problem.smoothing.correlation is None else 1
 
     def serves(self, problem: Problem) -> bool:
@@ -151,25 +149,23 @@ class FlatLattice(GaussianLattice):
     ) -> None:
         sums, grid, taps = self.nodes(state, group), problem.grid, sharpening_taps(self.order)
         before = np.full(sums.ndim, self.order // 2 - 1)
-        slanted = problem.smoothing.correlation is not None
-        if slanted:
-            sums, margins = _blur_by_the_rest(sums, problem, group, self.layout.step[group])
+        correlated = problem.smoothing.correlation is not None
+        if correlated:
+            sums, margins = _blur_by_correlation(sums, problem, group, self.layout.step[group])
             before += margins
         for axis in range(sums.ndim):
-            places = (
-                problem.coordinates.edges if problem.cell_means else problem.coordinates.centres
-            )(axis)
+            places = problem.coordinates.along(axis, edges=problem.cell_means)
             places = places[min(group, len(places) - 1)]
             lows, highs = (places[:-1], places[1:]) if problem.cell_means else (places, places)
             cells = band if axis == 0 else slice(None)
             origin, step = self.layout.low[group, axis], self.layout.step[group, axis]
             lows, highs = ((end[cells] - origin) / step + before[axis] for end in (lows, highs))
             h, widths = problem.smoothing.thinnest[group, axis] / step, highs - lows
-            if slanted:
+            if correlated:
                 reach = math.ceil(problem.reach * h) + 2
-                sums, lows, highs, shares = _continued(sums, axis, lows, highs, reach)
+                sums, lows, highs, shares = _extend_period(sums, axis, lows, highs, reach)
             shape = sums.shape
-            source, parts = sums.reshape(math.prod(shape[:axis]), shape[axis], -1), []
+            source, blocks = sums.reshape(math.prod(shape[:axis]), shape[axis], -1), []
             uneven = problem.cell_means and not problem.coordinates.even
             for run in _runs_of_like_width(widths / h) if uneven else [slice(None)]:
                 first, rows = _kernel_rows(
@@ -177,9 +173,9 @@ class FlatLattice(GaussianLattice):
                 )
                 if uneven:  # The same mass, over the cell's width in the data's units.
                     rows *= widths[run, None] * (step / grid.cell[axis])
-                if slanted:
+                if correlated:
                     rows *= shares[run, None]
-                parts.append(contract(source, first, sharpen(rows, taps / step)))
-            sums = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+                blocks.append(contract(source, first, sharpen(rows, taps / step)))
+            sums = np.concatenate(blocks, axis=1) if len(blocks) > 1 else blocks[0]
             sums = sums.reshape(*shape[:axis], -1, *shape[axis + 1 :])
         out[band] += sums

@@ -1,4 +1,4 @@
-"""Kernels that factor, stamped point by point in flat space."""
+"""Stamp separable kernels in flat space, as products of their values along each axis."""
 
 from collections.abc import Callable
 from functools import cache
@@ -25,7 +25,7 @@ from pipeline.kde.summation.shared.cells import (
     uneven_cells_touched,
 )
 from pipeline.kde.summation.shared.costs import cells_stamped, strips_cost
-from pipeline.kde.summation.shared.far_rows import drawn_to_grid
+from pipeline.kde.summation.shared.far_rows import clamp_to_grid
 from pipeline.kde.summation.shared.method import Stamp
 
 _GAUSSIAN = gaussian.index
@@ -33,13 +33,13 @@ _GAUSSIAN = gaussian.index
 
 @jit(inline=True)
 def share_to(table: Floats, place: float) -> float:
-    """The mass between the centre and a signed share of the reach, from a `mass_table`."""
+    """Return the mass between the centre and a signed share of the reach, from a `mass_table`."""
     share = look_up(table, abs(place)) / 2
     return share if place > 0 else -share
 
 
 @jit(inline=True)
-def _add_long_bell(z: Real, step: float, weight: float, sums: Floats, at: int, count: int) -> None:
+def _add_gaussian(z: Real, step: float, weight: float, sums: Floats, at: int, count: int) -> None:
     """Add a Gaussian at evenly spaced places, of which `z` are the first.
 
     The ratio of values a fixed distance apart is itself geometric, so past the first vector each
@@ -67,11 +67,11 @@ def _stamper(profile: int) -> Callable[..., None]:
         cells: FlatCells,
         sums: Floats,
     ) -> None:
-        """With a table of masses the sums are of each cell's mass; with none, of centre values."""
+        """Add each cell's mass if the table `masses` has entries, and else its centre value."""
         origin, cell, size, all_coordinates = cells
         width, line = all_coordinates.shape[2], padded_line(size[2])
         factors, edges = np.ones((3, width)), len(masses) > 0
-        lone_bell = profile == _GAUSSIAN and len(columns) == 1 and cell[2] > 0 and not edges
+        even_gaussian = profile == _GAUSSIAN and len(columns) == 1 and cell[2] > 0 and not edges
         first, count = np.zeros(3, np.int64), np.ones(3, np.int64)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
@@ -97,11 +97,10 @@ def _stamper(profile: int) -> Callable[..., None]:
                             low, high, origin[a], cell[a], size[a], coordinates, a
                         )
                         # Far from 0, rounding leaves the cell centres unevenly spaced.
-                        if lone_bell and n > 4 * LANES and abs(x) < 1e4 * h:
+                        if even_gaussian and n > 4 * LANES and abs(x) < 1e4 * h:
                             z = (load(coordinates, a * width + at) - x) * per_h
-                            _add_long_bell(
-                                z, cell[a] * per_h, weight, sums, slots[group] * line + at, n
-                            )
+                            start = slots[group] * line + at
+                            _add_gaussian(z, cell[a] * per_h, weight, sums, start, n)
                             n = 0
                         if a == 2:
                             at, n = strips_start(at, n), n + at - strips_start(at, n)
@@ -121,7 +120,9 @@ def _stamper(profile: int) -> Callable[..., None]:
     return stamp
 
 
-class FlatStamp(Stamp):
+class ProductStamp(Stamp):
+    """This stamp evaluates the kernel once along each axis, and adds the outer product."""
+
     padded = True
 
     def __init__(self, problem: Problem, chosen: Flags) -> None:
@@ -129,9 +130,8 @@ class FlatStamp(Stamp):
         self.cells = flat_cells(problem.coordinates, edges=problem.cell_means)
         self.masses = np.empty((0, 4))
         if problem.cell_means:
-            self.masses = mass_table(
-                problem.kernel.along_axis, problem.reach, table_pieces(problem.tolerance)
-            )
+            pieces = table_pieces(problem.tolerance)
+            self.masses = mass_table(problem.kernel.along_axis, problem.reach, pieces)
 
     @classmethod
     def row_cost(cls, problem: Problem) -> Floats:
@@ -142,15 +142,7 @@ class FlatStamp(Stamp):
         return np.asarray(factors + (strips_cost(touched, 0.6) if touched.shape[1] > 1 else 0))
 
     def stamp(self, state: Floats, points: Points) -> None:
-        problem, points = self.problem, drawn_to_grid(points, self.problem)
-        _stamper(problem.kernel.profile.index)(
-            points.columns,
-            points.weights,
-            points.starts,
-            self.slots,
-            problem.bandwidth,
-            problem.reach,
-            self.masses,
-            self.cells,
-            state,
-        )
+        problem, points = self.problem, clamp_to_grid(points, self.problem)
+        stamp = _stamper(problem.kernel.profile.index)
+        rows = points.columns, points.weights, points.starts
+        stamp(*rows, self.slots, problem.bandwidth, problem.reach, self.masses, self.cells, state)

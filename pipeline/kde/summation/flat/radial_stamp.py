@@ -1,4 +1,4 @@
-"""Kernels that do not factor, stamped point by point in flat space."""
+"""Stamp kernels that are not separable, in flat space."""
 
 import itertools
 import math
@@ -11,12 +11,7 @@ from pipeline.kde.core.quadrature import PANEL, gauss_legendre, nodes_for_gaussi
 from pipeline.kde.summation.flat.flux import radial_tables, stamp_masses
 from pipeline.kde.summation.flat.strips import strip_stamper
 from pipeline.kde.summation.problem import Problem
-from pipeline.kde.summation.shared.cells import (
-    FlatCells,
-    flat_cells,
-    padded_line,
-    padded_matrices,
-)
+from pipeline.kde.summation.shared.cells import FlatCells, flat_cells, padded_line, padded_matrices
 from pipeline.kde.summation.shared.costs import RADIAL_MEAN, cells_stamped, strips_cost, vector_cost
 from pipeline.kde.summation.shared.far_rows import gaps_to_grid
 from pipeline.kde.summation.shared.method import Stamp
@@ -25,6 +20,8 @@ _NEAR = 3.0  # Bandwidths from the grid. Further out, a heavy tail is smooth acr
 
 
 class RadialStamp(Stamp):
+    """This stamp adds a radial kernel's values at cell centres, or its exact masses in cells."""
+
     padded = True
     tips: Floats | None = None
 
@@ -44,60 +41,43 @@ class RadialStamp(Stamp):
         return strips_cost(touched - 1, vector_cost(problem))
 
     def stamp(self, state: Floats, points: Points) -> None:
-        further = self.further(points)
+        extra_reach = self.extra_reach(points)
         if not self.problem.cell_means:
-            self._add_values(state, points, further, self.cells)
-        elif further is None:
+            self._add_values(state, points, extra_reach, self.cells)
+        elif extra_reach is None:
             self._add_masses(state, points, None)
         else:
             far = gaps_to_grid(points, self.problem)[1] > self.near
-            if (near := (further >= 0) & ~far).any():
+            if (near := (extra_reach >= 0) & ~far).any():
                 self._add_masses(state, points, near.astype(float))
-            if (further[far] >= 0).any():
-                self._add_far_masses(state, points, np.where(far, further, -1.0))
+            if (extra_reach[far] >= 0).any():
+                self._add_far_masses(state, points, np.where(far, extra_reach, -1.0))
 
     def _add_values(
-        self, state: Floats, points: Points, further: Floats | None, cells: FlatCells
+        self, state: Floats, points: Points, extra_reach: Floats | None, cells: FlatCells
     ) -> None:
-        problem = self.problem
-        strip_stamper(problem.kernel.profile.index, problem.smoothing.correlation is not None)(
-            points.columns,
-            points.weights,
-            points.starts,
-            self.slots,
-            self.whitening,
-            self.reaches,
-            further,
-            self.tips,
-            cells,
-            state,
-        )
+        smoothing = self.problem.smoothing
+        stamp = strip_stamper(smoothing.kernel.profile.index, smoothing.correlation is not None)
+        rows = points.columns, points.weights, points.starts
+        stamp(*rows, self.slots, self.whitening, self.reaches, extra_reach, self.tips, cells, state)
 
     def _add_masses(self, state: Floats, points: Points, taken: Floats | None) -> None:
         problem = self.problem
-        reach = problem.reach + self.near * problem.kernel.heavy_tailed
-        stamp_masses(
-            points.columns,
-            points.weights,
-            points.starts,
-            taken,
-            self.slots,
-            padded_matrices(problem.smoothing.matrix),
-            radial_tables(problem.kernel, reach, problem.tolerance),
-            self.cells,
-            padded_line(problem.grid.size[-1]),
-            state,
-        )
+        reach = problem.reach + (self.near if problem.kernel.heavy_tailed else 0.0)
+        tables = radial_tables(problem.kernel, reach, problem.tolerance)
+        matrices = padded_matrices(problem.smoothing.matrix)
+        line = padded_line(problem.grid.size[-1])
+        rows = points.columns, points.weights, points.starts
+        stamp_masses(*rows, taken, self.slots, matrices, tables, self.cells, line, state)
 
-    def _add_far_masses(self, state: Floats, points: Points, further: Floats) -> None:
-        """Quadrature over each cell: the values at one node of every cell at a time."""
-        problem, (origin, cell, size, edges), rules = self.problem, self.cells, []
+    def _add_far_masses(self, state: Floats, points: Points, extra_reach: Floats) -> None:
+        """Integrate over the cells by quadrature, taking one node of every cell at a time."""
+        problem, rules = self.problem, []
+        origin, cell, size, edges = self.cells
         widths = np.diff(edges, append=0.0)
         places, shares = gauss_legendre(nodes_for_gaussian(PANEL, problem.tolerance))
-        widest = (
-            problem.coordinates.widths.max(axis=0) / problem.smoothing.thinnest.min(axis=0)
-        ).tolist()
-        for width in [0.0] * (3 - len(widest)) + widest:
+        widest = problem.coordinates.widths.max(axis=0) / problem.smoothing.thinnest.min(axis=0)
+        for width in [0.0] * (3 - len(widest)) + widest.tolist():
             panels = min(math.ceil(width / PANEL), 8)
             offsets = (np.arange(panels)[:, None] + places).ravel() / max(panels, 1)
             rule = zip(offsets, np.tile(shares, panels) / max(panels, 1), strict=True)
@@ -106,13 +86,14 @@ class RadialStamp(Stamp):
         weights *= 1.0 if points.weights is None else points.weights
         means = self.start()
         for node in itertools.product(*rules):
-            offsets, parts = np.array(node).T
+            offsets, factors = np.array(node).T
             nodes = FlatCells(origin, cell, size, edges + widths * offsets[:, None])
-            self._add_values(means, points.with_weights(weights * parts.prod()), further, nodes)
+            self._add_values(
+                means, points.with_weights(weights * factors.prod()), extra_reach, nodes
+            )
         volumes = means.reshape(-1, size[0], size[1], padded_line(size[2]))[..., : size[2]]
         widths = widths[self.chosen] if len(widths) > 1 else widths
         for axis in range(3 - len(widest), 3):
-            volumes *= np.expand_dims(
-                widths[:, axis, : size[axis]], np.delete([1, 2, 3], axis).tolist()
-            )
+            other_axes = np.delete([1, 2, 3], axis).tolist()
+            volumes *= np.expand_dims(widths[:, axis, : size[axis]], other_axes)
         state += means

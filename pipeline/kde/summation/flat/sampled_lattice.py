@@ -1,7 +1,7 @@
-"""Radial kernels with corners, from a lattice of B-splines a fraction of a cell apart.
+"""Sum radial kernels with corners from a lattice of B-splines a fraction of a cell apart.
 
 That serves wherever a cell's value changes smoothly enough as a row moves: cell means, which
-average the corners away, a kernel whose rim is smooth, and the exponential without its tip. How
+average the corners away, a kernel whose edge is smooth, and the exponential without its tip. How
 many nodes it takes is found by trying them against the stamp.
 """
 
@@ -16,15 +16,11 @@ from pipeline.kde.kernels.profiles import exponential
 from pipeline.kde.spaces.smoothing import Smoothing
 from pipeline.kde.spaces.space import FLAT
 from pipeline.kde.summation.flat.radial_stamp import RadialStamp
-from pipeline.kde.summation.flat.repeating_lattice import (
-    RepeatingLattice,
-    cells_spanned,
-    repeating_cost,
-)
+from pipeline.kde.summation.flat.repeating import RepeatingLattice, cells_spanned, repeating_cost
 from pipeline.kde.summation.flat.responses import cells_in_reach, in_cells, unit_problem, window_of
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared import tip
-from pipeline.kde.summation.shared.far_rows import lattice_margin, spills
+from pipeline.kde.summation.shared.far_rows import has_far_rows, lattice_margin
 from pipeline.kde.summation.shared.lattice import Layout
 from pipeline.kde.summation.shared.method import Method, Offer
 from pipeline.kde.summation.shared.spline import pieces, sharpen, sharpening_taps
@@ -32,15 +28,14 @@ from pipeline.kde.summation.shared.spline import pieces, sharpen, sharpening_tap
 ORDER = 4  # A higher one follows a corner no better.
 _MOST_CELLS = {2: 64, 3: 16}  # In reach. A wider kernel is tried at this, where it does no better.
 _TRIED = 4  # Places between two nodes.
-# Rows all round a cell can each have the worst error, and a far lower peak than if they were
-# heaped.
+# Rows all round a cell can each have the worst error, and a far lower peak than rows at one point.
 _SHARE = 1 / 5
 _WORTH_TRYING = 2e7  # Nanoseconds. Finding how many nodes a group needs takes a few million.
 _REFINEMENTS = (1, 2, 3, 4, 6, 8, 12)  # Nodes to the widest side of a cell, round a tip.
 
 
 def _sharpened(window: Floats, axis: int, order: int) -> Floats:
-    """Longer by half the taps at each end."""
+    """Sharpen a window along one axis, which lengthens it by half the taps at each end."""
     taps, lines = sharpening_taps(order), np.moveaxis(window, axis, -1)
     padded = np.zeros((lines.size // lines.shape[-1], lines.shape[-1] + 2 * len(taps) - 2))
     padded[:, len(taps) - 1 : 1 - len(taps)] = lines.reshape(len(padded), -1)
@@ -56,8 +51,8 @@ def _error(
     axis: int,
     nodes: int,
 ) -> float:
-    """Over the peak, for one row that moves along an axis with so many nodes to a cell. The
-    `shape` is the bandwidths, and then any correlations."""
+    """Return the error over the peak, for one row that moves along an axis with so many nodes to a
+    cell. `shape` holds the bandwidths, and then any correlations."""
     axes = kernel.dimensions
     correlation = np.reshape(shape[axes:], (1, axes, axes)) if shape[axes:] else None
     smoothing = Smoothing(kernel, FLAT, np.array([shape[:axes]]), correlation)
@@ -69,12 +64,12 @@ def _error(
     before = len(sharpening_taps(ORDER)) // 2 - (ORDER // 2 - 1)
     stencils = np.lib.stride_tricks.sliding_window_view(at_nodes[..., before:], ORDER, axis=-1)
     weights = np.vander(np.arange(_TRIED) / _TRIED, ORDER) @ pieces(ORDER)
-    found = stencils[..., : true.shape[-1] // _TRIED, :] @ weights.T
-    return float(np.abs(found.reshape(true.shape) - true).max() / true.max())
+    estimate = stencils[..., : true.shape[-1] // _TRIED, :] @ weights.T
+    return float(np.abs(estimate.reshape(true.shape) - true).max() / true.max())
 
 
 def nodes_per_cell(problem: Problem, group: int, affordable: Callable[[Ints], bool]) -> Ints | None:
-    """Along each axis, about the fewest that meet the tolerance."""
+    """Return about the fewest nodes along each axis that meet the tolerance, if affordable."""
     unit, axes = in_cells(problem, group), len(problem.grid.size)
     correlation = () if unit.smoothing.correlation is None else unit.smoothing.correlation.ravel()
     tried = np.minimum(unit.bandwidth[0], _MOST_CELLS[axes] / unit.reach)
@@ -91,13 +86,15 @@ def nodes_per_cell(problem: Problem, group: int, affordable: Callable[[Ints], bo
 
 
 class SampledLattice(RepeatingLattice):
+    """This lattice takes its window from the stamp's values at evenly spaced nodes."""
+
     name = "sampled lattice"
     near_only = True
 
     @classmethod
     def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:
         profile = problem.kernel.profile
-        if not cls.may_serve(problem) or problem.factors:
+        if not cls.may_serve(problem) or problem.separable:
             return
         if problem.cell_means or not (profile.creased or profile.pointed):
             yield _whole_kernel(problem, to_beat)
@@ -107,23 +104,21 @@ class SampledLattice(RepeatingLattice):
     def __init__(
         self, problem: Problem, chosen: Flags, per_cell: Ints, tips: tip.TipStamp | None
     ) -> None:
-        """It adds whatever the `tips` leave of the kernel."""
+        """Lay out a lattice for whatever the `tips` leave of the kernel."""
         grid, order = problem.grid, tip.ORDER if tips else ORDER
-        spans = cells_spanned(problem, lattice_margin(problem))
-        first, cells = (np.where(chosen[:, None], own, 0) for own in spans)
+        first, cells = np.where(chosen[:, None], cells_spanned(problem, lattice_margin(problem)), 0)
         low = grid.low + first * grid.cell
         layout = Layout(low, low + cells * grid.cell, grid.cell / per_cell)
         super().__init__(problem, layout, order, chosen)
         self.per_cell, self.tips = per_cell, tips
         self.node_0 = first.astype(np.int64) * per_cell + 1 - order // 2
 
-    def further(self, first: Ints, last: Ints, group: int) -> float:
+    def extra_reach(self, first: Ints, last: Ints, group: int) -> float:
         problem = self.problem
         if not problem.kernel.heavy_tailed:
             return 0.0
-        outside = (
-            np.maximum(np.maximum(-first, last + 1 - problem.grid.size), 0) * problem.grid.cell
-        )
+        cells_outside = np.maximum(np.maximum(-first, last + 1 - problem.grid.size), 0)
+        outside = cells_outside * problem.grid.cell
         distance = float(np.linalg.norm(outside / problem.smoothing.thinnest[group]))
         return min(distance, lattice_margin(problem))
 
@@ -142,10 +137,8 @@ def _whole_kernel(problem: Problem, to_beat: Floats) -> Offer:
     per_cell, possible = np.ones(cells.shape, np.int64), np.zeros(len(to_beat), bool)
 
     def affordable(group: int, nodes: Ints) -> bool:
-        cost = repeating_cost(
-            problem, cells, np.broadcast_to(nodes, cells.shape).astype(float), ORDER
-        )
-        return bool(cost[group] < to_beat[group])
+        counts = np.broadcast_to(nodes, cells.shape).astype(float)
+        return bool(repeating_cost(problem, cells, counts, ORDER)[group] < to_beat[group])
 
     for group in np.flatnonzero(to_beat > _WORTH_TRYING).tolist():
         if (nodes := nodes_per_cell(problem, group, partial(affordable, group))) is not None:
@@ -166,11 +159,8 @@ def _without_tips(problem: Problem, to_beat: Floats) -> Offer:
         cost = repeating_cost(problem, cells, nodes, tip.ORDER)
         cost += tip.tip_cost(problem, least.clip(max=tip.WIDEST))
         better = (cost < best) & (least <= tip.WIDEST)
-        best[better], per_cell[better], softening[better] = (
-            cost[better],
-            nodes[better],
-            least[better],
-        )
+        best[better] = cost[better]
+        per_cell[better], softening[better] = nodes[better], least[better]
 
     def methods(chosen: Flags) -> list[Method]:
         return _methods(problem, chosen, per_cell, tip.TipStamp(problem, chosen, softening))
@@ -181,7 +171,6 @@ def _without_tips(problem: Problem, to_beat: Floats) -> Offer:
 def _methods(
     problem: Problem, chosen: Flags, per_cell: Ints, tips: tip.TipStamp | None
 ) -> list[Method]:
-    far = RadialStamp(problem, chosen).for_far_rows() if spills(problem) else None
-    return [
-        method for method in (SampledLattice(problem, chosen, per_cell, tips), tips, far) if method
-    ]
+    far = RadialStamp(problem, chosen).for_far_rows() if has_far_rows(problem) else None
+    lattice = SampledLattice(problem, chosen, per_cell, tips)
+    return [method for method in (lattice, tips, far) if method]

@@ -1,5 +1,4 @@
-"""The loop that adds a radial kernel's values to cells in flat space, a vector of cells wide and
-one line after another."""
+"""Add a radial kernel's values to cells in flat space, in strips that are one SIMD vector wide."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from pipeline.kde.summation.shared.cells import (
 
 @jit(inline=True)
 def value_or_tip(profile: int, tips: Floats | None, group: int, reach: float, r2: Real) -> Real:
-    """`tips` take the profile's place: for each group, a polynomial in the distance."""
+    """Return the kernel's value or, given `tips`, that of the group's polynomial in r."""
     if tips is None:
         return value_at(profile, r2)
     return if_below(r2, reach * reach, polynomial(tips[group], r2**0.5), 0.0)
@@ -32,7 +31,7 @@ def value_or_tip(profile: int, tips: Floats | None, group: int, reach: float, r2
 def _lines_of_strip(
     near: float, far: float, radius2: float, yy: float, zy: float
 ) -> tuple[float, float]:
-    """The range of y in which (yy y)^2 + (zy y + u)^2 < radius2 for some u in [near, far]."""
+    """Return the range of y in which (yy y)^2 + (zy y + u)^2 < radius2 for a u in [near, far]."""
     per_norm2 = 1 / (yy * yy + zy * zy)
     peak = zy * math.sqrt(radius2) / yy  # The u at which the ellipse is lowest.
     low, high = min(max(peak, near), far), min(max(-peak, near), far)
@@ -42,8 +41,8 @@ def _lines_of_strip(
 
 
 @cache
-def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
-    @jit(variant=f"{profile}{slanted}")
+def strip_stamper(profile: int, correlated: bool) -> Callable[..., None]:
+    @jit(variant=f"{profile}{correlated}")
     def stamp(
         columns: tuple[Floats, ...],
         weights: Floats | None,
@@ -51,31 +50,31 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
         slots: Ints,
         whitening: Floats,
         reaches: Floats,
-        further: Floats | None,
+        extra_reach: Floats | None,
         tips: Floats | None,
         cells: FlatCells,
         sums: Floats,
     ) -> None:
-        """The whitening is lower triangular. A row reaches `further` than its group's kernel, or
-        is skipped where that is negative."""
+        """Stamp the rows, given a lower triangular whitening. Each row adds its `extra_reach` to
+        its group's reach, or is skipped where that is negative."""
         origin, cell, size, all_coordinates = cells
         line = padded_line(size[2])
         squares = np.empty(size[1] + LANES)
-        leans = np.empty(size[1] + LANES)
+        shears = np.empty(size[1] + LANES)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
             w, reach = whitening[group], reaches[group]
             coordinates = all_coordinates[min(group, len(all_coordinates) - 1)]
-            y_marks, z_marks = coordinates[1], coordinates[2]
+            y_centres, z_centres = coordinates[1], coordinates[2]
             xx, yx, yy, zx, zy, zz = w[0, 0], w[1, 0], w[1, 1], w[2, 0], w[2, 1], w[2, 2]
             x_scale, y_scale, z_scale = 1 / xx, 1 / yy, math.hypot(1, zy / yy) / zz
             for row in range(starts[group], starts[group + 1]):
                 radius = reach
-                if further is not None:
-                    if further[row] < 0:
+                if extra_reach is not None:
+                    if extra_reach[row] < 0:
                         continue
-                    radius += further[row]
+                    radius += extra_reach[row]
                 weight = 1.0 if weights is None else weights[row]
                 first_i, count_i, half = 0, 1, radius
                 if len(columns) == 3:
@@ -84,8 +83,7 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
                         x - wide, x + wide, origin[0], cell[0], size[0], coordinates, 0
                     )
                 for i in range(first_i, first_i + count_i):
-                    # This plane cuts the kernel in an ellipse, whose centre is y and z past `y0,
-                    # z0`.
+                    # This plane cuts the kernel in an ellipse, centred on (y0 + y, z0 + z).
                     y0, z0, y, z, across = columns[-2][row], columns[-1][row], 0.0, 0.0, 0.0
                     if len(columns) == 3:
                         dx = coordinates[0, i] - columns[0][row]
@@ -100,33 +98,28 @@ def strip_stamper(profile: int, slanted: bool) -> Callable[..., None]:
                     )
                     lowest, lines = first_j, count_j
                     for j in range(0, lines, LANES):
-                        dy = load(y_marks, lowest + j) - y0 - y
+                        dy = load(y_centres, lowest + j) - y0 - y
                         store(squares, j, (dy * yy) * (dy * yy) + across)
-                        if slanted:
-                            store(leans, j, dy * zy)
-                    trim = count > (2 if slanted else 3) * LANES
+                        if correlated:
+                            store(shears, j, dy * zy)
+                    trim = count > (2 if correlated else 3) * LANES
                     for strip in range(strips_start(first, count), first + count, LANES):
-                        u = (load(z_marks, strip) - z0 - z) * zz
+                        u = (load(z_centres, strip) - z0 - z) * zz
                         if trim:
                             last = min(strip + LANES, size[2]) - 1
-                            near = (z_marks[strip] - z0 - z) * zz
-                            far = (z_marks[last] - z0 - z) * zz
+                            near = (z_centres[strip] - z0 - z) * zz
+                            far = (z_centres[last] - z0 - z) * zz
                             low, high = _lines_of_strip(near, far, half * half, yy, zy)
+                            low, high = y0 + y + low, y0 + y + high
                             first_j, count_j = centres_between(
-                                y0 + y + low,
-                                y0 + y + high,
-                                origin[1],
-                                cell[1],
-                                size[1],
-                                coordinates,
-                                1,
+                                low, high, origin[1], cell[1], size[1], coordinates, 1
                             )
                             skipped = min(max(first_j - lowest, 0), lines)
                             first_j, count_j = lowest + skipped, min(count_j, lines - skipped)
                         at = ((slots[group] * size[0] + i) * size[1] + first_j) * line + strip
                         for j in range(first_j - lowest, first_j - lowest + count_j):
-                            leaning = u + leans[np.uint64(j)] if slanted else u
-                            r2 = leaning * leaning + squares[np.uint64(j)]
+                            sheared = u + shears[np.uint64(j)] if correlated else u
+                            r2 = sheared * sheared + squares[np.uint64(j)]
                             values = value_or_tip(profile, tips, group, reach, r2)
                             store(sums, at, load(sums, at) + values * weight)
                             at += line

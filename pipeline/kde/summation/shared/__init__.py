@@ -1,1 +1,1 @@
-"""What the summation methods of every space are built from."""
+"""Provide the building blocks that the summation methods of every space share."""

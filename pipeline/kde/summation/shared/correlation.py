@@ -1,6 +1,4 @@
-"""Sliding a window over a lattice, a whole number of nodes at a time."""
-
-import math
+"""Cross-correlate a lattice with a window, at a stride of a whole number of nodes."""
 
 import numpy as np
 import scipy.fft
@@ -13,7 +11,7 @@ _FFT_NOISE = 2e-15  # As a share of the largest result.
 
 
 def correlation_costs(results: Floats, window: Floats, stride: Floats) -> tuple[Floats, Floats]:
-    """Directly and by FFT. The arguments' last axis is the lattice's axes."""
+    """Return the costs directly and by FFT. Each argument's last axis runs over the lattice's."""
     dots = results.prod(axis=-1) * window[..., :-1].prod(axis=-1)
     nodes = (results * stride + window).prod(axis=-1)
     by_fft = _PER_NODE_BY_FFT * nodes + 50_000 * stride.prod(axis=-1)
@@ -21,7 +19,7 @@ def correlation_costs(results: Floats, window: Floats, stride: Floats) -> tuple[
 
 
 @jit(reorder=True)
-def _slide(nodes: Floats, window: Floats, stride: Ints, results: Floats) -> None:
+def _by_loops(nodes: Floats, window: Floats, stride: Ints, results: Floats) -> None:
     for a, b, c in np.ndindex(results.shape):
         total = 0.0
         for i in range(window.shape[0]):
@@ -33,16 +31,16 @@ def _slide(nodes: Floats, window: Floats, stride: Ints, results: Floats) -> None
 
 
 def _by_fft(nodes: Floats, window: Floats, stride: Ints) -> Floats:
-    """Nodes that lie a stride apart meet the same part of the window, so each set is one FFT."""
+    """Correlate by FFT. Nodes a stride apart meet the same taps, so each such set is one FFT."""
     shape = [scipy.fft.next_fast_len(n, real=True) for n in (-(-np.array(nodes.shape) // stride))]
     spectrum = np.zeros((*shape[:-1], shape[-1] // 2 + 1), np.complex128)
     for phase in np.ndindex(*stride):
-        own = tuple(map(slice, phase, [None] * len(phase), stride))
-        product = scipy.fft.rfft(window[own], shape[-1])  # Padded axis by axis, as it is small.
+        strided = tuple(map(slice, phase, [None] * len(phase), stride))
+        product = scipy.fft.rfft(window[strided], shape[-1])  # Padded axis by axis, as it is small.
         for axis, length in enumerate(shape[:-1]):
             product = scipy.fft.fft(product, length, axis)
         np.conjugate(product, out=product)
-        product *= scipy.fft.rfftn(nodes[own], shape)
+        product *= scipy.fft.rfftn(nodes[strided], shape)
         spectrum += product
     results = scipy.fft.irfftn(spectrum, shape, overwrite_x=True)
     results[results < _FFT_NOISE * results.max()] = 0.0
@@ -50,7 +48,7 @@ def _by_fft(nodes: Floats, window: Floats, stride: Ints) -> Floats:
 
 
 def add_correlation(nodes: Floats, window: Floats, stride: Ints, start: Ints, out: Floats) -> None:
-    """`out[j] += sum(window[i] * nodes[start + j * stride + i])`, with zeros beyond the nodes."""
+    """Add `sum(window[i] * nodes[start + j * stride + i])` to `out[j]`. Missing nodes are 0."""
     length = np.array(window.shape)
     first = np.maximum((-start - length) // stride + 1, 0)
     count = np.minimum((nodes.shape - start - 1) // stride + 1, out.shape) - first
@@ -62,16 +60,13 @@ def add_correlation(nodes: Floats, window: Floats, stride: Ints, start: Ints, ou
     padded[_box(low - start, high - start)] = nodes[_box(low, high)]
     directly, by_fft = correlation_costs(*np.array([count, length, stride], float))
     if directly < by_fft:
-        lead, results = (1,) * (3 - out.ndim), np.empty(math.prod(count))
-        _slide(
-            padded.reshape(*lead, *padded.shape),
-            np.ascontiguousarray(window).reshape(*lead, *window.shape),
-            np.array([*lead, *stride]),
-            results.reshape(*lead, *count),
-        )
-        out[_box(first, first + count)] += results.reshape(count)
+        lead, results = (1,) * (3 - out.ndim), np.empty(count)
+        padded = padded.reshape(*lead, *padded.shape)
+        window = np.ascontiguousarray(window).reshape(*lead, *window.shape)
+        _by_loops(padded, window, np.array([*lead, *stride]), results.reshape(*lead, *count))
     else:
-        out[_box(first, first + count)] += _by_fft(padded, window, stride)[_box(0 * count, count)]
+        results = _by_fft(padded, window, stride)[_box(0 * count, count)]
+    out[_box(first, first + count)] += results
 
 
 def _box(low: Ints, high: Ints) -> tuple[slice, ...]:

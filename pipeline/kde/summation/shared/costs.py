@@ -1,4 +1,4 @@
-"""The prices of the steps that several methods share, in nanoseconds of one core.
+"""Estimate the cost of the steps that several methods share, in nanoseconds of one core.
 
 The figures were fitted roughly on one machine. They only rank methods that all meet the tolerance,
 so being off by a factor of two costs time and never accuracy.

@@ -1,7 +1,7 @@
-"""Rows outside the grid, for a kernel whose tail never becomes negligible by itself.
+"""Handle rows outside the grid, for a kernel whose tail never becomes negligible by itself.
 
-The tolerance is a share of the density near the grid. An exponential heap far outside keeps the
-same ratio between the two however far it is, so its stamp must reach the grid and go on from there.
+The tolerance is a share of the density near the grid. For a distant cluster of exponential kernels
+that density is itself only a tail, so their stamps must reach the grid and go on from there.
 """
 
 import math
@@ -17,32 +17,34 @@ from pipeline.kde.summation.problem import FURTHEST, Problem
 
 
 @jit()
-def _draw_in(
-    values: Floats, starts: Ints, ends: Floats, h: Floats, drawn: Floats, weights: Floats
+def _clamp(
+    values: Floats, starts: Ints, ends: Floats, h: Floats, clamped: Floats, weights: Floats
 ) -> None:
     for group in range(len(starts) - 1):
         (low, high), per_h = ends[min(group, len(ends) - 1)], 1 / h[group]
         for row in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
-            drawn[row] = min(max(values[row], low), high)
-            weights[row] *= exp_of_minus(abs(values[row] - drawn[row]) * per_h)
+            clamped[row] = min(max(values[row], low), high)
+            weights[row] *= exp_of_minus(abs(values[row] - clamped[row]) * per_h)
 
 
-def drawn_to_grid(points: Points, problem: Problem) -> Points:
-    """For a kernel that factors: from outside, a row acts as a lighter one on the grid's edge."""
-    for axis in range(len(points.columns)) if problem.kernel.heavy_tailed else ():
-        ends, values = problem.outermost_coordinates[axis], points.columns[axis]
+def clamp_to_grid(points: Points, problem: Problem) -> Points:
+    """Move outside rows onto the grid's edge, with less weight, for a separable heavy tail."""
+    if not problem.kernel.heavy_tailed:
+        return points
+    for axis, ends in enumerate(problem.outermost_coordinates):
+        values = points.columns[axis]
         if len(values) and (values.min() < ends[:, 0].max() or values.max() > ends[:, 1].min()):
-            drawn, h = np.empty(len(values)), problem.bandwidth[:, axis].copy()
+            clamped, h = np.empty(len(values)), problem.bandwidth[:, axis].copy()
             weights = np.ones(len(values)) if points.weights is None else points.weights.copy()
-            _draw_in(values, points.starts, ends, h, drawn, weights)
-            columns = (*points.columns[:axis], drawn, *points.columns[axis + 1 :])
+            _clamp(values, points.starts, ends, h, clamped, weights)
+            columns = (*points.columns[:axis], clamped, *points.columns[axis + 1 :])
             points = points.with_columns(columns).with_weights(weights)
     return points
 
 
 def lattice_margin(problem: Problem) -> float:
-    """How many bandwidths from the grid a lattice takes rows. A heap of a heavy tail any further
-    out would drown its own faint values on the grid in rounding errors."""
+    """Return how many bandwidths from the grid a lattice takes rows. A heavy-tailed cluster any
+    further out would drown its faint values on the grid in rounding errors."""
     if not problem.kernel.heavy_tailed:
         return problem.reach
     if problem.grid.space.geographic:
@@ -50,18 +52,17 @@ def lattice_margin(problem: Problem) -> float:
     return min(3 + math.log(problem.tolerance / 4e-13), problem.reach + math.log(BATCH_ROWS))
 
 
-def spills(problem: Problem) -> bool:
-    """Whether rows that matter may lie beyond the margin."""
+def has_far_rows(problem: Problem) -> bool:
+    """Return whether rows that matter may lie beyond the lattice's margin."""
     if not problem.kernel.heavy_tailed:
         return False
     grid = problem.grid
     outside = np.maximum(np.maximum(grid.low - problem.low, problem.high - grid.high), 0)
-    outside[:, 0] *= not grid.comes_round(0)
+    outside[:, 0] *= not grid.comes_round(0)  # No row is outside an axis that wraps.
     with np.errstate(over="ignore"):
         distances = np.linalg.norm(outside / problem.smoothing.thinnest, axis=1)
-    return bool(
-        problem.images or (distances[problem.rows > 0] > 0.99 * lattice_margin(problem)).any()
-    )
+    beyond = distances[problem.rows > 0] > 0.99 * lattice_margin(problem)
+    return bool(problem.images or beyond.any())
 
 
 def within_margin(points: Points, problem: Problem) -> Flags:
@@ -69,23 +70,24 @@ def within_margin(points: Points, problem: Problem) -> Flags:
 
 
 def distances_to_grid(points: Points, problem: Problem) -> Floats | None:
-    """How many bandwidths further than the kernel's reach each row must be stamped; negative where
-    the row is negligible. None if the reach is enough."""
+    """Return how many bandwidths past the kernel's reach each row must be stamped, or None if the
+    reach is enough. The number is negative for a negligible row."""
     if not problem.kernel.heavy_tailed:
         return None
     least, most = gaps_to_grid(points, problem)
     if not most.any():
         return None
-    return _further(least, most, points.weights, points.starts, problem.reach)
+    return _extra_reach(least, most, points.weights, points.starts, problem.reach)
 
 
 @jit()
-def _further(
+def _extra_reach(
     least: Floats, most: Floats, weights: Floats | None, starts: Ints, reach: float
 ) -> Floats:
-    """A row is negligible beside the group's most telling one, even if all the batch is like it."""
+    """Return each row's extra reach, or -1 where even a whole batch of such rows would be
+    negligible beside the group's most influential row."""
     log_weights = np.zeros(len(most)) if weights is None else np.log(weights)
-    further = np.empty(len(most))
+    extra_reach = np.empty(len(most))
     for group in range(len(starts) - 1):
         best = np.inf
         for row in range(starts[group], starts[group + 1]):
@@ -93,19 +95,18 @@ def _further(
         best += np.log(starts[group + 1] - starts[group] + 1)
         for row in range(starts[group], starts[group + 1]):
             enough = min(best + log_weights[row], FURTHEST)
-            hidden = least[row] > min(enough + reach, FURTHEST)
-            further[row] = -1.0 if hidden else max(min(most[row], enough), 0.0)
-    return further
+            negligible = least[row] > min(enough + reach, FURTHEST)
+            extra_reach[row] = -1.0 if negligible else max(min(most[row], enough), 0.0)
+    return extra_reach
 
 
 def gaps_to_grid(points: Points, problem: Problem) -> tuple[Floats, Floats]:
-    """In bandwidths: each row's distance or less, and its distance or more."""
+    """Return a lower and an upper bound on each row's distance from the grid, in bandwidths."""
     if problem.grid.space.geographic:
-        return _on_sphere(points, problem)
+        return _gaps_on_sphere(points, problem)
     low, high = problem.coordinates.ends
-    return _gaps(
-        points.columns, points.starts, low, high, problem.bandwidth, problem.smoothing.whitening
-    )
+    whitening = problem.smoothing.whitening
+    return _gaps(points.columns, points.starts, low, high, problem.bandwidth, whitening)
 
 
 @jit()
@@ -138,18 +139,18 @@ def _gaps(
     return least, most
 
 
-def _on_sphere(points: Points, problem: Problem) -> tuple[Floats, Floats]:
+def _gaps_on_sphere(points: Points, problem: Problem) -> tuple[Floats, Floats]:
     grid, (lon, lat), distance = problem.grid, points.columns, np.zeros(points.starts[-1])
     from_middle = np.abs(wrap_longitude(lon - (grid.low[0] + grid.high[0]) / 2))
     sideways = np.maximum(from_middle - (grid.high[0] - grid.low[0]) / 2, 0)
     outside = np.flatnonzero((sideways > 0) | (lat < grid.low[1]) | (lat > grid.high[1]))
     sideways, lat = np.radians(sideways[outside]), np.radians(lat[outside])
     (south, north), ring = np.radians(grid.bounds[1]), np.cos(lat)
-    abreast = np.where(sideways > 0, np.arctan2(np.sin(lat), ring * np.cos(sideways)), lat)
+    nearest_lat = np.where(sideways > 0, np.arctan2(np.sin(lat), ring * np.cos(sideways)), lat)
     across = ring * np.sin(sideways / 2) ** 2
     haversines = [
         np.sin((lat - near) / 2) ** 2 + np.cos(near) * across
-        for near in (south, north, np.clip(abreast, south, north))
+        for near in (south, north, np.clip(nearest_lat, south, north))
     ]
     distance[outside] = 2 * np.arcsin(np.sqrt(np.clip(np.min(haversines, axis=0), 0, 1)))
     distance /= points.per_row(np.radians(problem.bandwidth[:, 1]))

@@ -1,4 +1,4 @@
-"""Evaluating real Fourier series at evenly spaced places."""
+"""Evaluate real Fourier series at evenly spaced places, by FFT or by chirp (Bluestein, 1970)."""
 
 import numpy as np
 import scipy.fft
@@ -9,19 +9,19 @@ from pipeline.kde.compiled.arrays import Floats
 Spectra = NDArray[np.complex128]
 
 
-def _turn(turns: NDArray[np.floating]) -> Spectra:
+def _phasors(turns: NDArray[np.floating]) -> Spectra:
     return np.asarray(np.exp(2j * np.pi * (turns % 1).astype(np.float64)))
 
 
 def series_at(spectra: Spectra, gain: Floats, first: float, spacing: float, count: int) -> Floats:
-    """Each row's series, its modes scaled by `gain`, at `first + k * spacing` periods.
+    """Evaluate each row's series, its modes scaled by `gain`, at `first + k * spacing` periods.
 
     Where the spacing does not divide the period, mk = (m^2 + k^2 - (k - m)^2) / 2 turns the sum
     over modes m into a convolution (Bluestein's chirp).
     """
     modes = spectra.shape[1]
     mode = np.arange(modes)
-    factor = np.where(mode == 0, gain, 2 * gain) * _turn(mode * first)
+    factor = np.where(mode == 0, gain, 2 * gain) * _phasors(mode * first)
     period = round(1 / spacing)
     if abs(period * spacing - 1) < 1e-13 and count <= period and modes <= period <= 4 * count:
         # Modes past half the period take the same values as their mirror images.
@@ -32,7 +32,7 @@ def series_at(spectra: Spectra, gain: Floats, first: float, spacing: float, coun
         scaled[:, 1 : (period + 1) // 2] /= 2
         return np.asarray(scipy.fft.irfft(scaled, period, norm="forward")[:, :count])
     squares = np.arange(max(modes, count), dtype=np.longdouble) ** 2
-    chirp = _turn(squares * (spacing / 2))
+    chirp = _phasors(squares * (spacing / 2))
 
     length = scipy.fft.next_fast_len(modes + count - 1)
     response = np.zeros(length, np.complex128)

@@ -1,4 +1,4 @@
-"""What the Gaussian lattices of flat space and of the sphere share: the choice of spline order."""
+"""Choose the spline order of a Gaussian lattice, in flat space or on the sphere."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -23,8 +23,8 @@ class GaussianLattice(Lattice):
 
     @classmethod
     @abstractmethod
-    def layout_for(cls, problem: Problem, order: int, roomy: bool = False) -> Layout:
-        """Return the layout that meets the tolerance. A `roomy` one lets the grid move."""
+    def layout_for(cls, problem: Problem, order: int, padded: bool = False) -> Layout:
+        """Return the layout that meets the tolerance. A `padded` one lets the grid move."""
 
     @classmethod
     @abstractmethod
@@ -40,20 +40,19 @@ class GaussianLattice(Lattice):
         options = []
         for order in ORDERS:
             layout = cls.layout_for(problem, order)
-            layout = layout.union(cls.layout_for(widest, order, roomy=True)) if widest else layout
+            layout = layout.union(cls.layout_for(widest, order, padded=True)) if widest else layout
             with np.errstate(over="ignore", invalid="ignore"):
                 cost = spreading_cost(problem, layout.storage(order), order)
                 cost = cost + cls.convolving_cost(problem, layout, order)
-                fits = suited & (_held(problem, layout, order) <= room_for_nodes(problem))
+                fits = suited & (_peak_storage(problem, layout, order) <= room_for_nodes(problem))
                 options.append((np.where(fits & (cost < to_beat), cost, np.inf), layout, order))
-        cost, layout, order = min(
-            options, key=lambda option: np.minimum(option[0], to_beat)[problem.rows > 0].sum()
-        )
+        totals = [np.minimum(cost, to_beat)[problem.rows > 0].sum() for cost, _, _ in options]
+        cost, layout, order = options[totals.index(min(totals))]
         yield Offer(cost, lambda chosen: [cls(layout, order, chosen)])
 
 
-def _held(problem: Problem, layout: Layout, order: int) -> Floats:
-    """Return the nodes held. A slanted kernel is first blurred into a margin round the lattice."""
+def _peak_storage(problem: Problem, layout: Layout, order: int) -> Floats:
+    """Count the nodes held, with the margin that a correlated kernel is first blurred into."""
     if problem.smoothing.correlation is None:
         return layout.storage(order)
     margin = problem.reach * problem.bandwidth

@@ -1,4 +1,4 @@
-"""The lattices of all groups, as one flat array that the rows are spread onto."""
+"""Spread the rows onto a lattice for each group, with all lattices held in one flat array."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _NODES_PER_PATCH = 512
 
 @dataclass(frozen=True)
 class Layout:
-    """What a lattice must span and its widest step, per group and lattice axis."""
+    """A layout gives a lattice's span and its widest step, per group and lattice axis."""
 
     low: Floats
     high: Floats
@@ -34,12 +34,12 @@ class Layout:
 
     @cached_property
     def intervals(self) -> Floats:
-        """One spare, so that a point on the upper end is inside however its place rounds."""
+        """The counts include a spare, so that the upper end is inside however its place rounds."""
         counts = np.floor((self.high - self.low) / self.step + 1e-6) + 1
         return np.where(self.high >= self.low, counts, 0.0)
 
     def storage(self, order: int) -> Floats:
-        """Numbers held for each group; as floats, since a hopeless layout can overflow."""
+        """Count the numbers held for each group, in floats, as a hopeless layout can overflow."""
         intervals = self.intervals
         slots = order if intervals.shape[1] == 1 else 1
         return np.where(intervals.all(axis=1), (intervals + order - 1).prod(axis=1) * slots, 0.0)
@@ -53,12 +53,14 @@ class Layout:
 
 
 class Lattice(Method):
-    """Node j of an axis lies at `low + (j + 1 - order / 2) * step`."""
+    """A lattice spreads rows onto nodes, and then convolves the nodes with the kernel.
+
+    Node j of an axis lies at `low + (j + 1 - order / 2) * step`.
+    """
 
     name = "spline lattice"
     banded_axis: int  # The grid axis along which the convolution is shared among jobs.
     stencil: Stencil | None = None  # In place of the B-spline.
-    long_batches = False
 
     def __init__(self, layout: Layout, order: int, chosen: Flags) -> None:
         self.layout, self.order, self.chosen = layout, order, chosen
@@ -80,23 +82,14 @@ class Lattice(Method):
         self.spread(state, points, np.zeros(len(points.columns)))
 
     def spread(self, state: Floats, points: Points, period: Floats) -> None:
-        layout = self.layout
-        spreader(self.stencil or pieces(self.order))(
-            points.columns,
-            points.weights,
-            points.starts,
-            layout.low,
-            layout.step,
-            self.intervals,
-            period,
-            self.first_node,
-            state,
-        )
+        rows = points.columns, points.weights, points.starts
+        lattices = self.layout.low, self.layout.step, self.intervals, period, self.first_node
+        spreader(self.stencil or pieces(self.order))(*rows, *lattices, state)
 
     def covers(self, needed: Layout) -> bool:
-        own = self.layout
-        spans = (own.low <= needed.low) & (own.high >= needed.high)
-        return bool((spans & (own.step <= needed.step * (1 + 1e-9)))[self.chosen].all())
+        spans = (self.layout.low <= needed.low) & (self.layout.high >= needed.high)
+        fine_enough = self.layout.step <= needed.step * (1 + 1e-9)
+        return bool((spans & fine_enough)[self.chosen].all())
 
     def nodes(self, state: Floats, group: int) -> Floats:
         stored = state[self.first_node[group] : self.first_node[group + 1]]

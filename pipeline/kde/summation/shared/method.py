@@ -1,4 +1,4 @@
-"""What every method is: a reduction onto an array, and the jobs that turn it into cell values."""
+"""Define a summation method: a reduction onto an array, and jobs that turn it into cell values."""
 
 import math
 from abc import abstractmethod
@@ -21,19 +21,18 @@ _CELLS_AT_A_TIME = 1 << 16
 
 
 class Offer(NamedTuple):
-    """What a method would charge to meet the tolerance."""
+    """An offer says what a method would cost to meet the tolerance, and how to build it."""
 
     cost: Floats  # Nanoseconds per group, and infinite where it cannot serve.
     methods: Callable[[Flags], list["Method"]]  # Makes them, for the groups that take the offer.
 
 
 class Method(Reduction[Floats]):
-    """Sums the groups that `chosen` marks. The planner knows those listed in its `METHODS`."""
+    """A method sums the groups flagged in `chosen`. The planner tries those in its `METHODS`."""
 
     name: str
     chosen: Flags
-    size: int
-    near_only = far_only = False  # Of a heavy tail's rows, by their distance from the grid.
+    near_only = far_only = False  # Whether it takes only a heavy tail's near, or far, rows.
 
     @classmethod
     def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:
@@ -52,20 +51,20 @@ class Method(Reduction[Floats]):
 
     @abstractmethod
     def serves(self, problem: Problem) -> bool:
-        """Whether the state, though gathered for another problem, meets this one's tolerance."""
+        """Return whether a state gathered for another problem is accurate enough for this one."""
 
     @abstractmethod
     def jobs(self, state: Floats, problem: Problem, values: Floats) -> Iterator[Job]:
-        """Jobs that add the weighted kernel sums to `values`, each to cells of its own."""
+        """Yield jobs that add the weighted kernel sums to `values`, each to different cells."""
 
     @abstractmethod
     def describe(self) -> dict[str, object]:
-        """For the manifest."""
+        """Return the method's entry in the manifest."""
 
 
 class Stamp(Method):
-    """Adds each point's kernel straight to the cells it reaches. The cheapest method where the
-    kernel covers few cells or the rows are few."""
+    """A stamp adds each row's kernel straight to the cells that it reaches. It is the cheapest
+    method where the kernel covers few cells or the rows are few."""
 
     name = "stamp"
     padded = False  # Whether the state's lines have the length that `padded_line` gives.
@@ -83,30 +82,27 @@ class Stamp(Method):
         """Return, per group, the cost of stamping one row."""
 
     @classmethod
-    def whole_cost(cls, problem: Problem) -> Floats:
-        return np.asarray(
-            problem.rows * cls.row_cost(problem) + problem.grid.cells * PER_NUMBER_HELD
-        )
+    def total_cost(cls, problem: Problem) -> Floats:
+        return problem.rows * cls.row_cost(problem) + problem.grid.cells * PER_NUMBER_HELD
 
     def scan_cost(self, problem: Problem) -> Floats:
         if self.near_only or self.far_only:
             return np.asarray(problem.rows * (TIP if self.near_only else 0.0))
-        return self.whole_cost(problem)
+        return self.total_cost(problem)
 
     def add(self, state: Floats, points: Points) -> None:
         lows, highs = self.problem.coordinates.ends
-        self.stamp(
-            state, by_patch(points, lows, highs, self.problem.grid.cells // _CELLS_PER_PATCH)
-        )
+        patches = self.problem.grid.cells // _CELLS_PER_PATCH
+        self.stamp(state, by_patch(points, lows, highs, patches))
 
-    def further(self, points: Points) -> Floats | None:
-        further = distances_to_grid(points, self.problem)
-        if further is None or not self.far_only:
-            return further
-        return np.where(within_margin(points, self.problem), -1.0, further)
+    def extra_reach(self, points: Points) -> Floats | None:
+        extra_reach = distances_to_grid(points, self.problem)
+        if extra_reach is None or not self.far_only:
+            return extra_reach
+        return np.where(within_margin(points, self.problem), -1.0, extra_reach)
 
     def for_far_rows(self) -> Self:
-        """Those that the `near_only` methods leave."""
+        """Restrict the stamp to the rows that the `near_only` methods leave out."""
         self.name, self.far_only = "far stamp", True
         return self
 
@@ -114,10 +110,10 @@ class Stamp(Method):
     def stamp(self, state: Floats, points: Points) -> None: ...
 
     def serves(self, problem: Problem) -> bool:
-        return self.problem.stamps_alike(problem)
+        return self.problem.has_same_stamps(problem)
 
     def jobs(self, state: Floats, problem: Problem, values: Floats) -> Iterator[Job]:
-        """The state holds each cell's mass, or centre values with the kernel's peak at 1."""
+        """Yield a job that scales the state, which holds masses, or values of kernels of peak 1."""
 
         def add_all() -> None:
             masses = np.exp(problem.smoothing.log_mass).reshape(-1, *[1] * len(problem.grid.size))
@@ -125,14 +121,14 @@ class Stamp(Method):
             for first in range(0, len(self.groups), at_a_time):
                 groups = self.groups[first : first + at_a_time]
                 # A list of groups makes a copy, which for one group is worth avoiding.
-                own = groups if len(groups) > 1 else slice(groups[0], groups[0] + 1)
-                divisors = problem.grid.cell_volumes() if problem.cell_means else masses[own]
-                values[own] += sums[first : first + at_a_time] / divisors
+                index = groups if len(groups) > 1 else slice(groups[0], groups[0] + 1)
+                divisors = problem.grid.cell_volumes() if problem.cell_means else masses[index]
+                values[index] += sums[first : first + at_a_time] / divisors
 
         yield add_all
 
     def shaped(self, state: Floats) -> Floats:
-        """By chosen group, and then by the grid's axes."""
+        """Return a view of the state by chosen group, and then by the grid's axes."""
         *outer, last = self.problem.grid.size
         return state.reshape(len(self.groups), *outer, -1)[..., :last]
 

@@ -1,4 +1,4 @@
-"""Putting a batch's rows in an order that keeps the cells in use in the cache."""
+"""Sort a batch's rows by patch of the grid, so that the cells in use stay in the cache."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pipeline.kde.core.points import Points, order_by_label
 def _patches(
     columns: tuple[Floats, ...], starts: Ints, low: Floats, high: Floats, along: int
 ) -> Ints:
-    """Each row's patch, of so many along each axis, counted through the groups."""
+    """Label each row with its group and its patch, of which there are `along` on each axis."""
     labels = np.empty(starts[-1], np.int64)
     for group in range(len(starts) - 1):
         labels[starts[group] : starts[group + 1]] = group
@@ -24,7 +24,7 @@ def _patches(
 
 
 def by_patch(points: Points, lows: Floats, highs: Floats, patches: int) -> Points:
-    """Each group's rows, in up to so many patches between the ends, which are by group and axis."""
+    """Sort each group's rows into at most so many patches. The ends are by group and axis."""
     groups, axes = len(points.starts) - 1, len(points.columns)
     patches = min(patches, int(points.starts[-1]) // groups // 8)
     if patches < 16 or not (lows < highs).all():

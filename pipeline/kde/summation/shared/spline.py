@@ -1,4 +1,4 @@
-"""B-splines: their polynomial pieces, the filter that undoes their blur, and their error.
+"""Compute B-splines' pieces, their error, and a filter that undoes their blur (Unser et al., 1993).
 
 Spreading a point p onto nodes t_j with weights B((p - t_j) / step) blurs it by sinc^order in
 Fourier space. Convolving the lattice with a kernel sharpened by the inverse of that blur gives the
@@ -23,17 +23,17 @@ Stencil = tuple[tuple[float, ...], ...]
 
 @cache
 def lagrange_pieces(nodes: tuple[float, ...]) -> Stencil:
-    """The weights that interpolate between nodes at these places."""
-    each = [
-        np.atleast_1d(np.poly(np.delete(nodes, k))) / np.delete(np.subtract(own, nodes), k).prod()
-        for k, own in enumerate(nodes)
-    ]
-    return tuple(map(tuple, np.array(each).T.tolist()))
+    """Return Lagrange's weights, which interpolate between nodes at these places."""
+    basis = []
+    for k, node in enumerate(nodes):
+        others = np.delete(nodes, k)
+        basis.append(np.atleast_1d(np.poly(others)) / (node - others).prod())
+    return tuple(map(tuple, np.array(basis).T.tolist()))
 
 
 @cache
 def pieces(order: int) -> Stencil:
-    """The B-spline's weights."""
+    """Return the weights of the B-spline of this order."""
 
     def coefficient(power: int, node: int) -> float:
         span = order - 1 - node
@@ -50,7 +50,7 @@ def pieces(order: int) -> Stencil:
 
 @cache
 def sharpening_taps(order: int) -> Floats:
-    """A short symmetric filter with response close to 1 / sinc^order.
+    """Return a short symmetric filter with response close to 1 / sinc^order.
 
     With s = sin(w / 2) that response is (arcsin(s) / s)^order, and s^2 is a second difference, so
     the leading terms of its series in s^2 make a finite filter. Being finite keeps the sum local.
@@ -67,7 +67,7 @@ def sharpening_taps(order: int) -> Floats:
 
 
 def sharpening_gain(order: int, frequency: Floats) -> Floats:
-    """The filter's response, at frequencies in radians per node."""
+    """Return the sharpening filter's response, at frequencies in radians per node."""
     taps = sharpening_taps(order)
     lags = np.arange(len(taps)) - len(taps) // 2
     return np.asarray(np.cos(frequency[..., None] * lags) @ taps)
@@ -86,7 +86,7 @@ def sharpen(rows: Floats, taps: Floats) -> Floats:
 
 @cache
 def _error_curve(order: int) -> tuple[Floats, Floats]:
-    """Steps, in standard deviations, and a bound on one Gaussian's error over its peak."""
+    """Return steps, in standard deviations, and bounds on one Gaussian's error over its peak."""
     steps = np.geomspace(0.01 if order == 4 else order / 80, 1.0, 48)
     wavenumber = np.linspace(0.0, 9.0, 64)
     spectrum = np.exp(-0.5 * wavenumber**2)
@@ -100,7 +100,7 @@ def _error_curve(order: int) -> tuple[Floats, Floats]:
 
 
 def steps_for(order: int, allowed: Floats) -> Floats:
-    """The widest steps, in standard deviations, that keep one axis within these errors."""
+    """Return the widest steps, in standard deviations, that keep one axis within these errors."""
     steps, errors = _error_curve(order)
     return np.asarray(np.exp(np.interp(np.log(allowed), np.log(errors), np.log(steps))))
 

@@ -1,4 +1,4 @@
-"""The hot loop: add each point's B-spline stencil to its group's lattice."""
+"""Add each point's stencil of weights to its group's lattice. Most of a scan's time goes here."""
 
 from collections.abc import Callable
 from functools import cache
@@ -44,7 +44,7 @@ def locate(
 
 @cache
 def spreader(spline: Stencil) -> Callable[..., None]:
-    """The spreading loop, in one, two or three dimensions."""
+    """Return the compiled loop that spreads this stencil, in one, two or three dimensions."""
     order = len(spline)
 
     @jit(variant=abs(hash(spline)))
@@ -73,16 +73,9 @@ def spreader(spline: Stencil) -> Callable[..., None]:
                 count = min(_BLOCK, starts[group + 1] - begin)
                 offsets[:count] = 0
                 for axis in range(dimensions):
-                    locate(
-                        columns[axis][begin : begin + count],
-                        origin[group, axis],
-                        step[group, axis],
-                        intervals[group, axis],
-                        intervals[group, axis] + order - 1,
-                        period[axis],
-                        offsets,
-                        fractions[axis],
-                    )
+                    values, length = columns[axis][begin : begin + count], intervals[group, axis]
+                    low, gap, nodes = origin[group, axis], step[group, axis], length + order - 1
+                    locate(values, low, gap, length, nodes, period[axis], offsets, fractions[axis])
                 for i in range(count):
                     if uncached:
                         for a in range(order):

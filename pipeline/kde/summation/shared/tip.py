@@ -1,8 +1,8 @@
-"""The point at the exponential kernel's centre, which no lattice can follow.
+"""Split off the cusp at the exponential kernel's centre, which no lattice can follow.
 
-exp(-r) is a mixture of Gaussians, whose deviations s have the weight sqrt(2 / pi) exp(-s^2 / 2).
-Those wider than some `softening` are smooth enough for a lattice. The narrower ones add up to a
-small tip, which is stamped. Lengths are in bandwidths.
+exp(-r) is a scale mixture of Gaussians (Andrews and Mallows, 1974), whose deviations s have the
+weight sqrt(2 / pi) exp(-s^2 / 2). Those wider than some `softening` are smooth enough for a
+lattice. The narrower ones add up to a small tip, which is stamped. Lengths are in bandwidths.
 """
 
 import math
@@ -19,19 +19,20 @@ from pipeline.kde.summation.shared.costs import PER_NUMBER_HELD, strips_cost
 from pipeline.kde.summation.shared.spline import steps_for
 
 ORDER = 8  # Of the lattice's splines. A finer lattice costs less than a wider tip.
-WIDEST = 1.5  # Softening. Past this the tip is most of the kernel.
-PEAK = math.sqrt(2 / math.pi)  # Of the tip, over the softening, at most.
+WIDEST = 1.5  # Past this softening the tip is most of the kernel.
+PEAK = math.sqrt(2 / math.pi)  # The tip's height is at most this times the softening.
 _SHARE = 1 / 4  # Of the tolerance: for the lattice, and for cutting the tip off.
 
 
 def values_at(r: Floats, softening: Floats) -> Floats:
+    """Return the tip's height at distance r."""
     below, above = ((r / softening + sign * softening) / math.sqrt(2) for sign in (-1, 1))
     return np.asarray(np.exp(-r - below**2) * (erfcx(below) - erfcx(above)) / 2)
 
 
 def least_softening(step: Floats, axes: int, tolerance: float) -> Floats:
-    """For a lattice with this step. The error falls so fast with s that the Gaussians within
-    1 / ORDER of the softening make nearly all of it."""
+    """Return the least softening that a lattice with this step can follow. The error falls so fast
+    with s that the Gaussians within 1 / ORDER of the softening make nearly all of it."""
     softening = step
     for _ in range(2):
         height = PEAK * np.minimum(softening, 1.0) / (ORDER - 1)
@@ -46,7 +47,7 @@ def tip_radius(softening: Floats, tolerance: float) -> Floats:
 
 
 def tip_polynomials(softening: Floats, tolerance: float) -> Floats:
-    """In the distance, up to the radius, and within an eighth of the tolerance."""
+    """Fit the tip, up to its radius, by polynomials in r, to an eighth of the tolerance."""
     radii, terms = tip_radius(softening, tolerance), math.ceil(0.3 - 2.4 * math.log10(tolerance))
     shares = chebyshev_nodes(terms)
     values = values_at(radii[:, None] * shares, softening[:, None])
@@ -61,6 +62,8 @@ def tip_cost(problem: Problem, softening: Floats) -> Floats:
 
 
 class TipStamp(RadialStamp):
+    """This stamp adds only the tip of each row's exponential kernel."""
+
     name = "tip stamp"
     near_only = True
 
@@ -70,8 +73,8 @@ class TipStamp(RadialStamp):
         self.tips = tip_polynomials(softening, problem.tolerance)
 
     def like(self, group: int, problem: Problem, chosen: Flags) -> "TipStamp":
-        """One group's tip, for every group of another problem."""
+        """Return a stamp that gives one group's tip to every group of another problem."""
         return TipStamp(problem, chosen, np.full(len(chosen), self.softening[group]))
 
-    def further(self, points: Points) -> None:
+    def extra_reach(self, points: Points) -> None:
         return None

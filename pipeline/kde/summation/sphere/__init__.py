@@ -1,1 +1,1 @@
-"""The summation methods of the sphere."""
+"""Sum kernels on a grid of longitude and latitude."""

@@ -1,7 +1,7 @@
-"""Cell means on the sphere of a kernel that ends at a rim. Lengths are in degrees of arc.
+"""Stamp cell means of a compact kernel on the sphere. Lengths are in degrees of arc.
 
 Quadrature converges only where the integrand is smooth. So each ring is integrated just as far as
-the rim, and each column of cells is cut at the latitudes where the rim crosses its sides.
+the kernel's edge, and each column of cells is cut at the latitudes where it crosses the sides.
 """
 
 import math
@@ -36,18 +36,17 @@ _COSINE, _BASE, _LENGTH, _TOTAL = range(4)  # The rows of the scratch space.
 
 @jit(inline=True)
 def _find_breaks(lat: float, reach: float, near: float, far: float, breaks: Floats) -> None:
-    """Ascending: the point's latitude, its antipode's, and where the rim crosses two meridians."""
+    """Sort the latitudes of the point, its antipode, and the kernel's edge on two meridians."""
     sine, cosine, inside = sine_of_degrees(lat), cosine_of_degrees(lat), sine_of_degrees(reach) ** 2
     breaks[0], breaks[1] = lat, -lat if reach >= 180 else lat
     for side in range(2):
         turn = far if side else near
         off = (cosine * sine_of_degrees(turn)) ** 2  # The squared sine of the way to that meridian.
-        abreast = math.degrees(math.atan2(sine, cosine * cosine_of_degrees(turn)))
-        along = math.degrees(
-            math.atan2(math.sqrt(max(inside - off, 0.0)), cosine_of_degrees(reach))
-        )
+        nearest_lat = math.degrees(math.atan2(sine, cosine * cosine_of_degrees(turn)))
+        sine_along = math.sqrt(max(inside - off, 0.0))
+        along = math.degrees(math.atan2(sine_along, cosine_of_degrees(reach)))
         for k in range(2):
-            crossing = abreast + along * (2 * k - 1)
+            crossing = nearest_lat + along * (2 * k - 1)
             breaks[2 + 2 * side + k] = near_meridian(crossing, 0.0)
     for done in range(1, len(breaks)):  # Numba's own sort is slow to compile, and to call.
         value, at = breaks[done], done
@@ -71,7 +70,7 @@ def _along_rings(
     scratch: Floats,
     values: Floats,
 ) -> None:
-    """The kernel's integral over each ring's strip, from `near` to `far` or to the rim at
+    """Integrate the kernel over each ring's strip, from `near` to `far` or to the kernel's edge at
     haversine `limit`. The rings are the inner loop, which then vectorises."""
     cosine, panels = cosine_of_degrees(lat), max(math.ceil((far - near) / _PANEL), 1)
     whole = (count + 7) & -8  # Whole vectors cost less.
@@ -81,12 +80,9 @@ def _along_rings(
         scratch[_COSINE, k] = cosine_of_degrees(rings[1, k])
         scratch[_BASE, k] = sine_of_degrees((rings[1, k] - lat) / 2) ** 2
     for k in range(whole):
-        rim = math.degrees(
-            arc_of_haversine(
-                (limit - scratch[_BASE, k]) / max(cosine * scratch[_COSINE, k], 1e-300)
-            )
-        )
-        scratch[_LENGTH, k], scratch[_TOTAL, k] = max(min(rim, far) - near, 0.0) / panels, 0.0
+        haversine = (limit - scratch[_BASE, k]) / max(cosine * scratch[_COSINE, k], 1e-300)
+        edge = math.degrees(arc_of_haversine(haversine))
+        scratch[_LENGTH, k], scratch[_TOTAL, k] = max(min(edge, far) - near, 0.0) / panels, 0.0
     for panel in range(panels):
         for node in range(rule.shape[1]):
             place, share = panel + rule[0, node], rule[1, node]
@@ -130,16 +126,11 @@ def _stamper(profile: int) -> Callable[..., None]:
                 x = west + (lon[row] - west) % 360
                 at = slots[group] * columns * rows
                 first, count = cells_touched(x - half, x + half, west, width, columns)
-                ring, rings = cells_touched(y - reach, y + reach, south, height, rows)
+                y_low, y_high = y - reach, y + reach
+                ring, rings = cells_touched(y_low, y_high, south, height, rows)
                 low, bottom = west + first * width, south + ring * height
-                if (
-                    count == 1
-                    and rings == 1
-                    and low <= x - half
-                    and x + half <= low + width
-                    and bottom <= y - reach
-                    and y + reach <= bottom + height
-                ):
+                in_one_column = count == 1 and low <= x - half and x + half <= low + width
+                if in_one_column and rings == 1 and bottom <= y_low and y_high <= bottom + height:
                     state[at + ring * columns + first] += weight  # One cell holds it all.
                     continue
                 # West of the point and then east, each on three laps of the globe.
@@ -153,16 +144,7 @@ def _stamper(profile: int) -> Callable[..., None]:
                         near, far = min(a, b), max(a, b)
                         _find_breaks(y, reach, near, far, breaks)
                         nodes = add_nodes(
-                            y - reach,
-                            y + reach,
-                            breaks,
-                            south,
-                            height,
-                            rows,
-                            _PANEL,
-                            ring_rule,
-                            along,
-                            0,
+                            y_low, y_high, breaks, south, height, rows, _PANEL, ring_rule, along, 0
                         )
                         _along_rings(
                             profile, y, limit, per_h, near, far, along, nodes, rule, scratch, values
@@ -174,50 +156,35 @@ def _stamper(profile: int) -> Callable[..., None]:
     return stamp
 
 
-class RimStamp(SphereStamp):
+class CompactStamp(SphereStamp):
+    """This stamp adds a compact kernel's mass in each cell of the sphere."""
+
     def stamp(self, state: Floats, points: Points) -> None:
-        """A kernel too small to feel the curvature takes the flat method, which is far quicker."""
+        """Stamp the rows, by the far quicker flat method where the curvature is negligible."""
         problem, grid = self.problem, self.problem.grid
         lon, lat = points.columns
         lon = grid.low[0] + (lon - grid.low[0]) % 360
         h, stretch = points.per_row(problem.bandwidth[:, 1]), 1 / np.cos(np.radians(lat))
-        # Taking it as flat skews the mass by about this, and moves the rim by a quarter of it.
+        # Taking it as flat skews the mass by about this, and moves the edge by a quarter of it.
         skew = np.radians(h) * stretch
         flat = skew * (1 + h * stretch / grid.cell.min() / 4) < 5 * problem.tolerance
         flat &= np.abs(lon - grid.low[0] - 180) + h * stretch < 180  # Clear of the seam.
         if flat.any():
-            stamp_masses(
-                points.with_columns((lat, lon)).columns,
-                points.weights,
-                points.starts,
-                stretch * flat,
-                self.slots,
-                padded_matrices(problem.smoothing.matrix),
-                radial_tables(problem.kernel, 1.0, problem.tolerance),
-                flat_cells(
-                    CellCoordinates(Grid(grid.bounds[::-1], grid.size[::-1], FLAT)), edges=True
-                ),
-                grid.size[0],
-                state,
-            )
+            rows = points.with_columns((lat, lon)).columns, points.weights, points.starts
+            matrices = padded_matrices(problem.smoothing.matrix)
+            tables = radial_tables(problem.kernel, 1.0, problem.tolerance)
+            lat_first = Grid(grid.bounds[::-1], grid.size[::-1], FLAT)
+            cells, line = flat_cells(CellCoordinates(lat_first), edges=True), grid.size[0]
+            stamp_masses(*rows, stretch * flat, self.slots, matrices, tables, cells, line, state)
         if not flat.all():
             self._stamp_curved(state, points.take(np.flatnonzero(~flat)))
 
     def _stamp_curved(self, state: Floats, points: Points) -> None:
         problem, nodes = self.problem, self.nodes
-        # A chord grows as a square root from the rim; this change of variable makes that smooth.
+        # A chord grows as a square root from the kernel's edge; this substitution smooths it.
         places, shares = gauss_legendre(nodes + 2)
         ring_rule = np.array([places**2 * (3 - 2 * places), 6 * places * (1 - places) * shares])
         rule, h = gauss_legendre(nodes), problem.bandwidth[:, 1].copy()
-        _stamper(problem.kernel.profile.index)(
-            *points.columns,
-            points.weights,
-            points.starts,
-            self.slots,
-            h,
-            self.scales,
-            ring_rule,
-            rule,
-            sphere_cells(problem.grid),
-            state,
-        )
+        stamp = _stamper(problem.kernel.profile.index)
+        rows = *points.columns, points.weights, points.starts
+        stamp(*rows, self.slots, h, self.scales, ring_rule, rule, sphere_cells(problem.grid), state)

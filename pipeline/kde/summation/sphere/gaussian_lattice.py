@@ -1,4 +1,4 @@
-"""Gaussian sums on the sphere, from a lattice in plain latitude and longitude.
+"""Sum Gaussians on the sphere, from a lattice in plain latitude and longitude.
 
 Between two rings of latitude the kernel depends only on the difference in longitude, so each output
 ring is a sum of convolutions over the lattice rings in reach: a product, in Fourier space. The
@@ -40,7 +40,6 @@ def corner_matters(h: Floats, tolerance: float) -> Flags:
 
 
 def _sphere_layout(problem: Problem, order: int) -> Layout:
-    """Return the layout. Its axes are latitude and longitude, in degrees."""
     h = np.radians(problem.bandwidth[:, 1])
     (west, east), (south, north) = problem.grid.bounds
     reach = np.minimum(problem.reach * h, np.pi)
@@ -49,36 +48,28 @@ def _sphere_layout(problem: Problem, order: int) -> Layout:
     cosine = widest_cosine(np.radians(low), np.radians(high))
 
     error = SPLINE_SHARE * problem.tolerance / 2
-    step = np.column_stack([h, _longitude_scale(cosine, h)]) * step_for(order, error)
+    # Even on a ring round the pole, the kernel varies within a radian of longitude.
+    lon_width = 1 / np.sqrt((cosine / h) ** 2 + 4)
+    step = np.column_stack([h, lon_width]) * step_for(order, error)
 
     # Rings that see no pole need only a stretch of longitude, taken as one period.
     furthest = math.radians(max(-south, north))
     margin = np.degrees(longitude_reach(reach, furthest))
-    whole = (longitude_reach(_cut_at(problem) * h, furthest) >= np.pi) | (
-        east - west + 2 * margin > 330
-    )
-    return Layout(
-        np.column_stack(
-            [np.maximum(low, problem.low[:, 1]), np.where(whole, -180.0, west - margin)]
-        ),
-        np.column_stack(
-            [np.minimum(high, problem.high[:, 1]), np.where(whole, 180.0, east + margin)]
-        ),
-        np.degrees(step),
-    )
+    sees_pole = longitude_reach(_cut_at(problem) * h, furthest) >= np.pi
+    whole = sees_pole | (east - west + 2 * margin > 330)
+    lows = [np.maximum(low, problem.low[:, 1]), np.where(whole, -180.0, west - margin)]
+    highs = [np.minimum(high, problem.high[:, 1]), np.where(whole, 180.0, east + margin)]
+    return Layout(np.column_stack(lows), np.column_stack(highs), np.degrees(step))
 
 
 def _cut_at(problem: Problem) -> float:
-    """In standard deviations; never short of the kernel's reach."""
+    """Return where the kernel is cut, in standard deviations. It is never short of the reach."""
     return max(math.sqrt(-2 * math.log(_CUT * problem.tolerance)), problem.reach)
 
 
-def _longitude_scale(cosine: Floats, h: Floats) -> Floats:
-    """The kernel's width in longitude. Even on a ring round the pole it varies within a radian."""
-    return 1 / np.sqrt((cosine / h) ** 2 + 4)
-
-
 class SphereLattice(GaussianLattice):
+    """This lattice sums Gaussians on the sphere. Its axes are degrees of latitude and longitude."""
+
     banded_axis = 1
 
     @classmethod
@@ -88,25 +79,19 @@ class SphereLattice(GaussianLattice):
         return ~corner_matters(np.radians(problem.bandwidth[:, 1]), problem.tolerance)
 
     @classmethod
-    def layout_for(cls, problem: Problem, order: int, roomy: bool = False) -> Layout:
+    def layout_for(cls, problem: Problem, order: int, padded: bool = False) -> Layout:
         layout, room = _sphere_layout(problem, order), 3 * problem.grid.cell[::-1]
         # An automatic grid's edges may round outward by a cell, and then some.
-        return (
-            Layout(layout.low - room, layout.high + room, layout.step * 0.99) if roomy else layout
-        )
+        with_room = Layout(layout.low - room, layout.high + room, layout.step * 0.99)
+        return with_room if padded else layout
 
     @classmethod
     def convolving_cost(cls, problem: Problem, layout: Layout, order: int) -> Floats:
-        (columns, lines), h, nodes = (
-            problem.grid.size,
-            problem.bandwidth[:, 1],
-            layout.intervals + order,
-        )
+        columns, lines = problem.grid.size
+        h, nodes = problem.bandwidth[:, 1], layout.intervals + order
         height = problem.grid.cell[1] if problem.cell_means else 0.0
-        rings = (
-            np.minimum((2 * problem.reach * h + height) / layout.step[:, 0], nodes[:, 0])
-            + 4 * order
-        )
+        span = 2 * problem.reach * h + height
+        rings = np.minimum(span / layout.step[:, 0], nodes[:, 0]) + 4 * order
         modes = 1.2 * nodes[:, 1] * layout.step[:, 1] / h * typical_cosine(problem)
         samples = 18 * np.minimum(h, 24) / h
         places = np.maximum(2, 2.5 * height / h) if problem.cell_means else 1
@@ -151,10 +136,8 @@ class SphereLattice(GaussianLattice):
                 sums[block, : result.shape[1]] = result
 
         values = rings.at_cells(sums)
-        values[
-            values
-            < _RIPPLES * problem.tolerance * np.abs(sums).sum(axis=1, keepdims=True) * rings.scale
-        ] = 0.0
+        ripples = _RIPPLES * problem.tolerance * np.abs(sums).sum(axis=1, keepdims=True)
+        values[values < ripples * rings.scale] = 0.0
         out[:, band] += values.T
 
 
@@ -172,7 +155,7 @@ def _add_waves(mixed: Floats, turns: Floats, shares: Floats, sums: Floats) -> No
 
 
 class _Rings:
-    """One group's lattice and kernel, in radians."""
+    """This convolves one group's lattice with its kernel, ring by ring. Angles are in radians."""
 
     def __init__(self, lattice: SphereLattice, problem: Problem, group: int) -> None:
         self.problem, self.order = problem, lattice.order
@@ -214,17 +197,17 @@ class _Rings:
         return slice(min(max(first, 0), rows), min(max(last, 0), rows))
 
     def bandlimit(self, latitudes: Floats) -> float:
-        """The highest frequency in longitude, per radian, that these output rings can hold."""
+        """Return the highest frequency in longitude, per radian, that these output rings hold."""
         south, north = latitudes[0] + self.offsets[0], latitudes[-1] + self.offsets[-1]
-        own = widest_cosine(south, north)
+        cosine = widest_cosine(south, north)
         reached = widest_cosine(south - self.reach, north + self.reach)
-        return _cut_at(self.problem) * math.sqrt(own * reached) / self.h + 10
+        return _cut_at(self.problem) * math.sqrt(cosine * reached) / self.h + 10
 
     def modes(self, latitudes: Floats) -> int:
         return math.ceil(self.bandlimit(latitudes) * self.period / (2 * np.pi)) + 1
 
     def transform(self, nodes: Floats, modes: int) -> Spectra:
-        """Each lattice ring's first modes. Nodes are points, so their spectrum repeats."""
+        """Return each lattice ring's first modes. Nodes are points, so their spectrum repeats."""
         length = self.length
         rings = np.zeros((len(nodes), length))
         for start in range(0, nodes.shape[1], length):
@@ -239,7 +222,7 @@ class _Rings:
         return np.asarray(spectra)
 
     def convolve(self, latitudes: Floats, rows: slice, spectra: Spectra) -> Spectra:
-        """The output rings' spectra. The kernel's own comes from the trapezoid rule, which is
+        """Return the output rings' spectra. The kernel's comes from the trapezoid rule, which is
         exact for a band-limited function and needs only some twenty samples along a ring."""
         half = math.ceil(self.bandlimit(latitudes))
         furthest = np.abs(latitudes).max() + self.offsets[-1]
@@ -255,15 +238,15 @@ class _Rings:
         chunk = max(1, _KERNEL_VALUES // (len(latitudes) * max(len(sources), modes)))
         sums = np.zeros((len(latitudes), 2 * modes))
         for begin in range(0, len(samples), chunk):
-            some = slice(begin, begin + chunk)
-            kernel = self._kernel(latitudes, longitudes[some], sources)
+            batch = slice(begin, begin + chunk)
+            kernel = self._kernel(latitudes, longitudes[batch], sources)
             mixed = sharpen(kernel.reshape(-1, len(sources)), self.taps) @ source
-            turns = longitudes[some] * math.degrees(2 * np.pi / self.period)
-            _add_waves(mixed.reshape(len(latitudes), len(turns), -1), turns, shares[some], sums)
+            turns = longitudes[batch] * math.degrees(2 * np.pi / self.period)
+            _add_waves(mixed.reshape(len(latitudes), len(turns), -1), turns, shares[batch], sums)
         return sums.view(np.complex128)
 
     def _kernel(self, latitudes: Floats, longitudes: Floats, sources: Floats) -> Floats:
-        """Per output ring, difference in longitude and lattice ring."""
+        """Return the kernel per output ring, difference in longitude and lattice ring."""
         areas = self.shares * np.cos(latitudes[:, None] + self.offsets)
         areas /= areas.sum(axis=1, keepdims=True)
         across = np.sin(longitudes / 2)[:, None] ** 2

@@ -1,4 +1,4 @@
-"""Each cell's share of a narrow Gaussian on the sphere, to first order in e = h tan(lat).
+"""Find each cell's share of a narrow Gaussian on the sphere, to first order in e = h tan(lat).
 
 In units of h east and north the mass is phi(x) phi(y) (1 + e y (x^2 / 2 - 1)): a sum of two
 products, each with closed-form integrals. Lengths are in degrees of arc.
@@ -20,13 +20,13 @@ from pipeline.kde.summation.sphere.nodes import SphereCells
 
 
 def nearly_flat(tolerance: float) -> float:
-    """The form meets the tolerance while h, over the radius of the point's ring, is below this."""
+    """Return the ratio of h to the radius of a point's ring below which this form is accurate."""
     return min(math.sqrt(2 * tolerance), 0.015)
 
 
 @cache
-def bell_tables(kernel: Kernel, tolerance: float) -> tuple[Floats, Floats]:
-    """The standard normal's mass and its density, which is lowered to end at 0."""
+def normal_tables(kernel: Kernel, tolerance: float) -> tuple[Floats, Floats]:
+    """Tabulate the standard normal's mass, and its density lowered so as to end at 0."""
     reach, pieces = kernel.reach(tolerance), table_pieces(tolerance)
 
     def density(z: Floats) -> Floats:
@@ -43,7 +43,7 @@ def stamp_nearly_flat(
     h: float,
     reach: float,
     masses: Floats,
-    bell: Floats,
+    densities: Floats,
     cells: SphereCells,
     scratch: Floats,
     sums: Floats,
@@ -61,19 +61,17 @@ def stamp_nearly_flat(
         for k in range(columns + 1):
             place = (west + (column + k) * width - x) * (1 / wide)
             scratch[0, k] = share_to(masses, place)
-            scratch[1, k] = (
-                -(scratch[0, k] + min(max(place, -1.0), 1.0) * reach * look_up(bell, abs(place)))
-                / 2
-            )
-        below = bell_below = 0.0
+            z = min(max(place, -1.0), 1.0) * reach
+            scratch[1, k] = -(scratch[0, k] + z * look_up(densities, abs(place))) / 2
+        below = pdf_below = 0.0
         for j in range(rows + 1):
             place = (south + (row + j) * height - lat) * (1 / tall)
-            above, bell_above = share_to(masses, place), look_up(bell, abs(place))
+            above, pdf_above = share_to(masses, place), look_up(densities, abs(place))
             if j:
-                even, odd = weight * (above - below), weight * tilt * (bell_below - bell_above)
+                even, odd = weight * (above - below), weight * tilt * (pdf_below - pdf_above)
                 at = (row + j - 1) * line + column
                 for k in range(columns):
                     plain = scratch[0, k + 1] - scratch[0, k]
                     skewed = scratch[1, k + 1] - scratch[1, k]
                     sums[np.uint64(at + k)] += even * plain + odd * skewed
-            below, bell_below = above, bell_above
+            below, pdf_below = above, pdf_above

@@ -1,7 +1,7 @@
-"""Where a stamp on the sphere takes the kernel: at cell centres, or at quadrature nodes.
+"""Place the quadrature nodes at which a stamp on the sphere evaluates the kernel.
 
-Lengths are in degrees. A list of nodes has three rows: the cell, the place, and the length in
-radians that the node stands for.
+Lengths are in degrees. A list of nodes has three rows: the cell, the place, and the weight, which
+is a length in radians.
 """
 
 import math
@@ -13,10 +13,10 @@ from pipeline.kde.compiled.jit import jit
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.summation.shared.cells import cells_touched
 
-# West, cell width and columns; then south, cell height and rows.
-
 
 class SphereCells(NamedTuple):
+    """Compiled loops see a grid of longitude and latitude in this form."""
+
     west: float
     width: float
     columns: int
@@ -45,16 +45,11 @@ def add_nodes(
 ) -> int:
     """Append the nodes in [low, high] along one axis, and return how many there now are.
 
-    With an empty rule they are the cell centres. Otherwise panels end at each cell edge and at each
-    of the ascending `breaks`, where the kernel may have a corner.
+    Panels end at each cell edge and at the ascending `breaks`, where the kernel may have a corner.
     """
     first, count = cells_touched(low, high, origin, cell, size)
     passed = 0
     for index in range(first, first + count):
-        if rule.shape[1] == 0:
-            nodes[0, used], nodes[1, used], nodes[2, used] = index, origin + (index + 0.5) * cell, 1
-            used += 1
-            continue
         start, right = max(low, origin + index * cell), min(high, origin + (index + 1) * cell)
         while start < right:
             while passed < len(breaks) and breaks[passed] <= start:
@@ -83,27 +78,25 @@ def ring_nodes(
     breaks: Floats,
     nodes: Floats,
 ) -> int:
-    """The nodes within `half` of a longitude; their places become haversines of the difference."""
-    west, width, columns, count = cells.west, cells.width, cells.columns, 0
+    """List the nodes within `half` of a longitude, placed by the haversine of the difference."""
+    west, width, columns, used = cells.west, cells.width, cells.columns, 0
     for k in range(len(breaks)):
         breaks[k] = lon + 180 * (k - 2)
-    if half >= 180 or (rule.shape[1] == 0 and 2 * (half + width) >= 360):
-        count = add_nodes(west, west + 360, breaks, west, width, columns, panel, rule, nodes, 0)
+    if half >= 180:
+        used = add_nodes(west, west + 360, breaks, west, width, columns, panel, rule, nodes, 0)
     else:
         for lap in range(-1, 2):
             low, high = lon + 360 * lap - half, lon + 360 * lap + half
             if high >= west and low <= west + width * columns:
-                count = add_nodes(
-                    low, high, breaks, west, width, columns, panel, rule, nodes, count
-                )
-    for k in range(count):
+                used = add_nodes(low, high, breaks, west, width, columns, panel, rule, nodes, used)
+    for k in range(used):
         nodes[1, k] = sine_of_degrees((nodes[1, k] - lon) / 2) ** 2
-    return count
+    return used
 
 
 @jit(inline=True)
 def half_width(lat: float, reach: float) -> float:
-    """The largest change of longitude within reach of a latitude: 180, if a pole is in reach."""
+    """Return the largest change of longitude in reach of a latitude, or 180 if a pole is."""
     sine = sine_of_degrees(reach) / cosine_of_degrees(lat)
     # Never less than the arcsine, and below a half at most 1% more.
     arc = sine * (1 + 0.2 * sine * sine + 0.371 * (sine * sine) ** 4)

@@ -1,7 +1,4 @@
-"""Centre values on the sphere, stamped a vector of cells wide and one ring after another.
-
-Lengths are in degrees of arc.
-"""
+"""Stamp centre values on the sphere, in strips one SIMD vector wide. Lengths are in degrees."""
 
 import math
 from collections.abc import Callable
@@ -44,7 +41,7 @@ def _stamper(profile: int, terms: int) -> Callable[..., None]:
         lon: Floats,
         lat: Floats,
         weights: Floats | None,
-        further: Floats | None,
+        extra_reach: Floats | None,
         starts: Ints,
         slots: Ints,
         bandwidth: Floats,
@@ -54,29 +51,29 @@ def _stamper(profile: int, terms: int) -> Callable[..., None]:
         cosines: Floats,
         sums: Floats,
     ) -> None:
-        """The axes of `cells` end with longitude and latitude. Strips run along a meridian, where
-        a kernel's cells are all in one stretch."""
+        """Stamp the rows. The axes of `cells` end with longitude and latitude. Strips run along a
+        meridian, where a kernel's cells are contiguous."""
         origin, cell, size, coordinates = cells.origin, cells.cell, cells.size, cells.coordinates[0]
         line, middle = padded_line(size[2]), origin[1] + cell[1] * size[1] / 2
         lons, lats, across = coordinates[1], coordinates[2], np.empty(size[1] + LANES)
-        radii, own_cosines, halves = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
+        radii, row_cosines, halves = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
         for group in range(len(starts) - 1):
             if slots[group] < 0:
                 continue
             h, reach = bandwidth[group, 1], reaches[group]
             per_h2 = 1 / math.radians(h) ** 2
             for row in range(starts[group], starts[group + 1]):
-                # These take long to come out, so they are found for many rows at once.
+                # These have a long latency, so they are found for many rows at once.
                 held = (row - starts[group]) % _BLOCK
                 if held == 0:
                     for k in range(min(_BLOCK, starts[group + 1] - row)):
                         y = lat[np.uint64(row + k)]
-                        extra = 0.0 if further is None else further[np.uint64(row + k)]
-                        radii[k], own_cosines[k] = (reach + extra) * h, cosine_of_degrees(y)
+                        extra = 0.0 if extra_reach is None else extra_reach[np.uint64(row + k)]
+                        radii[k], row_cosines[k] = (reach + extra) * h, cosine_of_degrees(y)
                         halves[k] = half_width(y, (reach + extra) * h)
-                if further is not None and further[row] < 0:
+                if extra_reach is not None and extra_reach[row] < 0:
                     continue
-                radius, cosine, half = radii[held], own_cosines[held], halves[held]
+                radius, cosine, half = radii[held], row_cosines[held], halves[held]
                 weight, y = (1.0 if weights is None else weights[row]), lat[row]
                 x = near_meridian(lon[row], middle)
                 first, count = centres_between(
@@ -108,10 +105,12 @@ def _stamper(profile: int, terms: int) -> Callable[..., None]:
 
 
 class SphereStrips(Stamp):
+    """This stamp adds a kernel's values at the cell centres of the sphere."""
+
     padded = True
 
     def __init__(self, problem: Problem, chosen: Flags, softening: Floats | None = None) -> None:
-        """With a `softening`, of the exponential's tip alone."""
+        """Prepare to stamp the kernel or, given a `softening`, only the exponential's tip."""
         super().__init__(problem, chosen)
         self.reaches, self.tips = np.full(len(chosen), problem.reach), None
         if softening is not None:
@@ -124,25 +123,15 @@ class SphereStrips(Stamp):
     @classmethod
     def row_cost(cls, problem: Problem) -> Floats:
         per_vector: Floats | float = 1.6 + vector_cost(problem)
-        if (
-            problem.kernel.is_gaussian
-        ):  # Its values take a long chain of steps, longer on long arcs.
+        if problem.kernel.is_gaussian:  # Its values take a long chain of steps, more on long arcs.
             per_vector += np.where(problem.reach * problem.bandwidth[:, 1] < 5, 6, 15)
         return 25 + strips_cost(cells_stamped(problem) - 1, per_vector)
 
     def stamp(self, state: Floats, points: Points) -> None:
-        problem, further = self.problem, self.further(points) if self.tips is None else None
+        problem, extra_reach = self.problem, self.extra_reach(points) if self.tips is None else None
         radius = (self.reaches * problem.bandwidth[:, 1])[self.chosen].max()
-        _stamper(problem.kernel.profile.index, arc_terms(radius if further is None else 180.0))(
-            *points.columns,
-            points.weights,
-            further,
-            points.starts,
-            self.slots,
-            problem.bandwidth,
-            self.reaches,
-            self.tips,
-            self.cells,
-            self.cosines,
-            state,
-        )
+        terms = arc_terms(radius if extra_reach is None else 180.0)
+        stamp = _stamper(problem.kernel.profile.index, terms)
+        rows = *points.columns, points.weights, extra_reach, points.starts
+        kernels = problem.bandwidth, self.reaches, self.tips
+        stamp(*rows, self.slots, *kernels, self.cells, self.cosines, state)

@@ -1,4 +1,4 @@
-"""Lattices whose nodes repeat from cell to cell of an even flat grid, for any kernel."""
+"""Sum any kernel from a lattice whose nodes repeat from cell to cell of an even flat grid."""
 
 from abc import abstractmethod
 
@@ -20,14 +20,14 @@ _NODES_PER_JOB = 1 << 21
 
 
 def cells_spanned(problem: Problem, margin: float) -> tuple[Floats, Floats]:
-    """Per group and axis, the first cell and the count that hold the rows within so many bandwidths
-    of the grid. A spare one on each side allows for rounding."""
+    """Return, per group and axis, the first and the count of the cells that hold the rows within
+    `margin` bandwidths of the grid. A spare cell on each side allows for rounding."""
     grid, (least, most) = problem.grid, problem.extent
     with np.errstate(over="ignore", invalid="ignore"):
         room = margin * problem.bandwidth / grid.cell
         low, high = -room, grid.size + room
         if not (problem.images and problem.kernel.heavy_tailed):  # Those images have no end.
-            low, high = (((own - grid.low) / grid.cell).clip(low, high) for own in (least, most))
+            low, high = (((end - grid.low) / grid.cell).clip(low, high) for end in (least, most))
         return np.floor(low) - 1, np.maximum(np.floor(high) - np.floor(low), 0) + 3
 
 
@@ -38,23 +38,23 @@ def repeating_cost(problem: Problem, cells: Floats, per_cell: Floats | Ints, ord
     """
     size = np.array(problem.grid.size)
     with np.errstate(over="ignore", invalid="ignore"):
-        reached = np.minimum(
-            2 * problem.reach * problem.bandwidth / problem.grid.cell + 3, cells + size
-        )
+        across = 2 * problem.reach * problem.bandwidth / problem.grid.cell + 3
+        reached = np.minimum(across, cells + size)
         results, window = np.minimum(cells + reached, size), reached * per_cell
-        sliding = np.minimum(*correlation_costs(results, window, per_cell.astype(np.float64)))
-        per_response = RADIAL_MEAN[len(size)] if problem.cell_means and not problem.factors else 20
+        summing = np.minimum(*correlation_costs(results, window, per_cell.astype(np.float64)))
+        radial_means = problem.cell_means and not problem.separable
+        per_response = RADIAL_MEAN[len(size)] if radial_means else 20
         nodes = (cells * per_cell).prod(axis=1)
-        cost = spreading_cost(problem, nodes, order) + sliding + per_response * window.prod(axis=1)
-        fits = problem.repeats & (nodes <= room_for_nodes(problem))
+        cost = spreading_cost(problem, nodes, order) + summing + per_response * window.prod(axis=1)
+        fits = problem.shift_invariant & (nodes <= room_for_nodes(problem))
         return np.where(fits, cost + 2 * LEAST_LATTICE_COST, np.inf)
 
 
 class RepeatingLattice(Lattice):
-    """Arrays are per group and axis."""
+    """Every cell has the same nodes, so one window serves all. Arrays are per group and axis."""
 
     banded_axis = 0
-    late = 0  # Whole cells by which a cell's nodes may lie past it.
+    overhang = 0  # Whole cells by which a cell's nodes may lie past it.
     per_cell: Ints  # Nodes.
     node_0: Ints  # Where the first node is, counted from the first one in cell 0.
 
@@ -65,27 +65,26 @@ class RepeatingLattice(Lattice):
     @classmethod
     def may_serve(cls, problem: Problem) -> bool:
         """Return whether any lattice of this kind may. A Gaussian has a better one."""
-        return bool(problem.repeats.any()) and not problem.kernel.is_gaussian
+        return bool(problem.shift_invariant.any()) and not problem.kernel.is_gaussian
 
     def serves(self, problem: Problem) -> bool:
-        return self.problem.stamps_alike(problem)
+        return self.problem.has_same_stamps(problem)
 
     def bands(self, problem: Problem) -> int:
-        """Each also works through the nodes in reach on either side."""
+        """Return the number of jobs, each of which also reads the nodes in reach on either side."""
         reach = (problem.reach * problem.bandwidth[self.chosen, 0]).max() / problem.grid.cell[0]
-        wanted = max(
-            super().bands(problem), -(-self.size // int(self.chosen.sum()) // _NODES_PER_JOB)
-        )
-        return max(min(wanted, int(problem.grid.size[0] / (4 * reach + 1))), 1)
+        by_nodes = -(-self.size // int(self.chosen.sum()) // _NODES_PER_JOB)
+        bands = max(super().bands(problem), by_nodes)
+        return max(min(bands, int(problem.grid.size[0] / (4 * reach + 1))), 1)
 
-    def further(self, first: Ints, last: Ints, group: int) -> float:
-        """How far past its usual reach the kernel must go, for rows between these cells."""
+    def extra_reach(self, first: Ints, last: Ints, group: int) -> float:
+        """Return how far past its usual reach the kernel must go, for rows between these cells."""
         return 0.0
 
     @abstractmethod
     def window(self, unit: Problem, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
-        """Each node's part in cell 0's value, for the cells from `first` to `last` and so many
-        more nodes on either side."""
+        """Return the weight in cell 0's value of each node of the cells from `first` to `last`, and
+        the number of extra nodes that the window has on either side."""
 
     def convolve(
         self, state: Floats, problem: Problem, group: int, band: slice, out: Floats
@@ -93,10 +92,10 @@ class RepeatingLattice(Lattice):
         nodes, per_cell, grid = self.nodes(state, group), self.per_cell[group], problem.grid
         low = self.node_0[group] // per_cell
         high = (self.node_0[group] + nodes.shape) // per_cell
-        unit = in_cells(self.problem, group, self.further(low, high, group))
+        unit = in_cells(self.problem, group, self.extra_reach(low, high, group))
         # No cell lies further from a node than this, however wide the kernel.
         reach, spare = cells_in_reach(unit), 2 * self.order
-        first = np.maximum(-reach - self.late, low - grid.size - spare)
+        first = np.maximum(-reach - self.overhang, low - grid.size - spare)
         last = np.minimum(reach, high + spare)
         if (first > last).any():
             return

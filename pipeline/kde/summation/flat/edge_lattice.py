@@ -1,6 +1,6 @@
-"""Centre values, in two columns, of a compact radial kernel over rows that crowd the cells.
+"""Sum a compact radial kernel at cell centres, in two columns, where rows crowd the cells.
 
-Seen from the rows in one cell, the kernel is smooth at every centre but those near its rim or its
+Seen from the rows in one cell, the kernel is smooth at every centre but those near its edge or its
 tip. The smooth part comes from a few Lagrange nodes in each cell. The other centres are a short
 list, the same for every cell, over which the cell's rows are summed exactly and stored just once.
 """
@@ -19,14 +19,10 @@ from pipeline.kde.compiled.simd import add_row, polynomials_at, prefetch
 from pipeline.kde.core.points import BATCH_ROWS, Points, order_by_label
 from pipeline.kde.core.quadrature import chebyshev_nodes
 from pipeline.kde.kernels.compiled_profiles import value_at
+from pipeline.kde.summation.flat.edge_centres import EdgeCentres
 from pipeline.kde.summation.flat.piecewise import nodes_needed
-from pipeline.kde.summation.flat.repeating_lattice import (
-    RepeatingLattice,
-    cells_spanned,
-    repeating_cost,
-)
+from pipeline.kde.summation.flat.repeating import RepeatingLattice, cells_spanned, repeating_cost
 from pipeline.kde.summation.flat.responses import cells_in_reach, in_cells, window_of
-from pipeline.kde.summation.flat.rim_list import RimList
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.correlation import add_correlation
 from pipeline.kde.summation.shared.lattice import Layout
@@ -38,15 +34,15 @@ from pipeline.kde.summation.shared.spline import lagrange_pieces
 def _locate(
     columns: tuple[Floats, ...], low: Floats, cell: Floats, first: Ints, cells: Ints
 ) -> tuple[Ints, Floats]:
-    """Each row's cell on the lattice, or -1, and its place in that cell."""
+    """Return each row's cell on the lattice, or -1, and its place in that cell."""
     labels, shares = np.zeros(len(columns[0]), np.int64), np.empty((2, len(columns[0])))
     for axis, values in enumerate(columns):
         origin, per_cell, start, length = low[axis], 1 / cell[axis], first[axis], cells[axis]
         for row in range(len(values)):
             along = (values[row] - origin) * per_cell
-            own, shares[axis, row] = np.floor(along) - start, along - np.floor(along)
-            inside = (own >= 0) & (own < length) & (labels[row] >= 0)
-            labels[row] = labels[row] * length + int(own if inside else 0.0) if inside else -1
+            index, shares[axis, row] = np.floor(along) - start, along - np.floor(along)
+            inside = (index >= 0) & (index < length) & (labels[row] >= 0)
+            labels[row] = labels[row] * length + int(index if inside else 0.0) if inside else -1
     return labels, shares
 
 
@@ -80,11 +76,8 @@ def _adder(profile: int, edge: float, count: int) -> Callable[..., None]:
                 row, ahead = np.uint64(order[np.uint64(k)]), order[min(k + 4, len(order) - 1)]
                 prefetch(shares, ahead)
                 prefetch(shares, shares.shape[1] + ahead)
-                y, z, weight = (
-                    shares[0, row],
-                    shares[1, row],
-                    1.0 if weights is None else weights[row],
-                )
+                y, z = shares[0, row], shares[1, row]
+                weight = 1.0 if weights is None else weights[row]
                 across, along = polynomials_at(stencil, y), polynomials_at(stencil, z)
                 for a in range(count):
                     add_row(nodes, ((i * count + a) * width + j) * count, along, weight * across[a])
@@ -104,8 +97,8 @@ def _adder(profile: int, edge: float, count: int) -> Callable[..., None]:
     return add
 
 
-def _rim_cost(problem: Problem) -> Floats:
-    """Return the cost of the exact sums round the rim, which each cell's rows store together."""
+def _edge_cost(problem: Problem) -> Floats:
+    """Return the cost of the exact sums on the kernel's edge, which are stored once per cell."""
     listed = 4.5 * (problem.bandwidth / problem.grid.cell).sum(axis=1)
     listed += 200 if problem.kernel.profile.pointed else 0
     looked_at = (problem.rows.sum() / (4 * BATCH_ROWS) + 2) * problem.grid.cells  # Per long batch.
@@ -113,17 +106,17 @@ def _rim_cost(problem: Problem) -> Floats:
     return np.asarray(problem.rows * (28 + 0.09 * listed) + stored)
 
 
-class RimLattice(RepeatingLattice):
-    """After the lattices, the state has each group's exact sums, on its cells and all in reach."""
+class EdgeLattice(RepeatingLattice):
+    """The state holds the lattices, and then each group's exact sums on all cells in reach."""
 
-    name = "rim lattice"
+    name = "rim lattice"  # The rim is the kernel's edge.
     long_batches = True
 
     @classmethod
     def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:
         """Offer the nodes that suit the profile along a radius. Across one, a point needs more."""
         profile, grid = problem.kernel.profile, problem.grid
-        centres_of_discs = len(grid.size) == 2 and not (problem.cell_means or problem.factors)
+        centres_of_discs = len(grid.size) == 2 and not (problem.cell_means or problem.separable)
         if not (cls.may_serve(problem) and profile.compact and centres_of_discs):
             return
         needed, (_, cells) = nodes_needed(problem), cells_spanned(problem, problem.reach)
@@ -132,31 +125,25 @@ class RimLattice(RepeatingLattice):
         needed[(problem.reach * problem.bandwidth > grid.high - grid.low).any(axis=1)] = np.inf
 
         def offer(count: int) -> Offer:
-            cost = repeating_cost(problem, cells, np.full(cells.shape, count), count) + _rim_cost(
-                problem
-            )
-            return Offer(
-                np.where(needed == count, cost, np.inf),
-                lambda chosen: [cls(problem, chosen, count)],
-            )
+            cost = repeating_cost(problem, cells, np.full(cells.shape, count), count)
+            cost = np.where(needed == count, cost + _edge_cost(problem), np.inf)
+            return Offer(cost, lambda chosen: [cls(problem, chosen, count)])
 
         yield from map(offer, np.unique(needed[needed <= 4]).astype(int).tolist())
 
     def scan_cost(self, problem: Problem) -> Floats:
-        return _rim_cost(problem)
+        return _edge_cost(problem)
 
     def __init__(self, problem: Problem, chosen: Flags, count: int) -> None:
-        spans = cells_spanned(problem, problem.reach)
-        self.first, self.cells = (
-            np.where(chosen[:, None], own, 1).astype(np.int64) for own in spans
-        )
+        spans = np.where(chosen[:, None], cells_spanned(problem, problem.reach), 1)
+        self.first, self.cells = spans.astype(np.int64)
         high = (self.cells - 1.0) * count
         super().__init__(problem, Layout(0 * high, high, np.ones(high.shape)), count, chosen)
         self.per_cell, self.node_0 = np.full(high.shape, count), self.first * count
-        self.lists: dict[int, RimList] = {}
+        self.lists: dict[int, EdgeCentres] = {}
         self.sums_at: dict[int, slice] = {}
         for group in np.flatnonzero(chosen).tolist():
-            self.lists[group] = RimList.of(in_cells(problem, group), count)
+            self.lists[group] = EdgeCentres.of(in_cells(problem, group), count)
             self.sums_at[group] = slice(self.size, self.size + math.prod(self._shape(group)))
             self.size = self.sums_at[group].stop
 
@@ -172,20 +159,13 @@ class RimLattice(RepeatingLattice):
         grid, profile = self.problem.grid, self.problem.kernel.profile
         listed, cells, line = self.lists[group], self.cells[group], self._shape(group)[1]
         labels, shares = _locate(points.columns, grid.low, grid.cell, self.first[group], cells)
-        _adder(profile.index, profile.edge, self.order)(
-            shares,
-            points.weights,
-            *order_by_label(labels, cells.prod()),
-            cells[1],
-            self.problem.smoothing.whitening[group] * grid.cell,
-            listed.with_totals(),
-            listed.on_cubic,
-            listed.cubic,
-            listed.places[0] * line + listed.places[1],
-            line,
-            state[self.first_node[group] :],
-            state[self.sums_at[group]],
-        )
+        rows = shares, points.weights, *order_by_label(labels, cells.prod())
+        whitening = self.problem.smoothing.whitening[group] * grid.cell
+        offsets = listed.places[0] * line + listed.places[1]
+        centres = listed.with_totals(), listed.on_cubic, listed.cubic, offsets
+        nodes, sums = state[self.first_node[group] :], state[self.sums_at[group]]
+        add = _adder(profile.index, profile.edge, self.order)
+        add(*rows, cells[1], whitening, *centres, line, nodes, sums)
 
     def window(self, unit: Problem, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
         reach, count = cells_in_reach(unit), self.order
