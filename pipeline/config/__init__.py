@@ -1,4 +1,4 @@
-"""A job's config. Nothing here loads NumPy, Dask or Prefect, so mistakes are reported at once."""
+"""Load a job's config without NumPy, Dask or Prefect, so that mistakes are reported at once."""
 
 from pipeline.config.loading import ConfigSource, load_config
 from pipeline.config.schema import Cluster, Config, Input

@@ -1,9 +1,9 @@
-"""The checks between the `estimate` and `grid` keys and the columns."""
+"""Check the `estimate` and `grid` keys against each other and against the columns."""
 
 import math
 from collections.abc import Collection
 
-from pipeline.config.compatibility import check_compatible
+from pipeline.config.compatibility import Request, check_compatible
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.formats import FORMATS
 from pipeline.config.values import ExplainedError, kilometres
@@ -19,7 +19,7 @@ def check_estimate(
     sphere: bool,
     tables: Collection[str] = (),
 ) -> None:
-    """`tables` names the sections that ask for points: "score" and "sample"."""
+    """Refuse keys that do not fit together. `tables` may hold "score" and "sample"."""
     if grid and axes > MAX_GRID_COLUMNS:
         raise ExplainedError(
             f"a grid has at most {MAX_GRID_COLUMNS} columns, not {axes}. For more, set `grid: "
@@ -33,17 +33,15 @@ def check_estimate(
             "estimate.bandwidth: on the sphere a bare number has no unit. Write it as a length, "
             'such as "50km" or "300m"'
         )
-    if estimate.is_matrix:
-        if len(estimate.bandwidth) != axes:
-            raise ExplainedError(
-                f"estimate.bandwidth: a matrix for {axes} column(s) must be {axes} x {axes}"
-            )
-    else:
+    if not estimate.is_matrix:
         _check_per_axis("estimate.bandwidth", estimate.bandwidth, axes, sphere)
-    _check_per_axis("estimate.transform", estimate.transform, axes, sphere)
-    _check_per_axis("estimate.support", estimate.support, axes, sphere)
-    _check_per_axis("estimate.wrap", estimate.wrap, axes, sphere)
-    check_compatible(estimate, grid, axes, sphere, tables)
+    elif len(estimate.bandwidth) != axes:
+        raise ExplainedError(
+            f"estimate.bandwidth: a matrix for {axes} column(s) must be {axes} x {axes}"
+        )
+    for key in ("transform", "support", "wrap"):
+        _check_per_axis(f"estimate.{key}", getattr(estimate, key), axes, sphere)
+    check_compatible(Request(estimate, grid, axes, sphere, tables))
     if estimate.support:
         _check_support(estimate, axes)
     if grid:
@@ -66,9 +64,8 @@ def check_formats(formats: Collection[str], is_map: bool, estimate: Estimate) ->
 
 
 def _check_support(estimate: Estimate, axes: int) -> None:
-    for (low, high), name in zip(
-        estimate.limits(axes), estimate.transform_names(axes), strict=True
-    ):
+    transforms = estimate.transform_names(axes)
+    for (low, high), name in zip(estimate.limits(axes), transforms, strict=True):
         if not low < high:
             raise ExplainedError(f"estimate.support: [{low:g}, {high:g}] must run from low to high")
         if high <= 0 and name not in (None, "student_t"):
@@ -84,9 +81,8 @@ def _check_wrap(estimate: Estimate, grid: GridOptions | None, axes: int) -> None
         period = f"estimate.wrap: [{ends[0]:g}, {ends[1]:g}]"
         if not 0 < ends[1] - ends[0] < 1e100:
             raise ExplainedError(f"{period} must run from low to high")
-        if estimate.transform_names(axes)[axis] or any(
-            map(math.isfinite, estimate.limits(axes)[axis])
-        ):
+        limited = any(map(math.isfinite, estimate.limits(axes)[axis]))
+        if limited or estimate.transform_names(axes)[axis]:
             raise ExplainedError(
                 f"{period} makes column {axis + 1} a circle, which has no tails or ends. Give that "
                 "column null under estimate.transform and estimate.support"
@@ -122,7 +118,7 @@ def _check_grid(grid: GridOptions, axes: int, sphere: bool) -> None:
         raise ExplainedError(
             f"grid.bounds needs one [low, high] pair for each of the {axes} column(s)"
         )
-    for low, high in grid.bounds[sphere:]:
+    for low, high in grid.bounds[1:] if sphere else grid.bounds:  # Longitudes may cross 180°.
         if not 0 < high - low < 1e300:
             raise ExplainedError(f"grid.bounds: [{low:g}, {high:g}] must run from low to high")
     if sphere:

@@ -1,6 +1,6 @@
-"""Which methods, kernels, spaces and options go together.
+"""Say which methods, kernels, spaces and options go together.
 
-Any two features may be combined unless a row of `CONFLICTS` parts them. The refusals, the table in
+Any two features may be combined unless a row of `CONFLICTS` forbids it. The refusals, the table in
 docs/config.md and the tests of every pair all come from here.
 """
 
@@ -12,6 +12,8 @@ from pipeline.config.values import ExplainedError
 
 
 class Request(NamedTuple):
+    """A request holds the parts of a config in which `FEATURES` are looked for."""
+
     estimate: Estimate
     grid: GridOptions | None
     axes: int
@@ -19,8 +21,8 @@ class Request(NamedTuple):
     tables: Collection[str]
 
     @property
-    def slanted(self) -> bool:
-        """Whether the kernel may lie askew to the columns."""
+    def correlated(self) -> bool:
+        """This is true if the bandwidth matrix may have entries off its diagonal."""
         by_rule = isinstance(self.estimate.bandwidth, str) and self.estimate.covariance == "full"
         return self.axes > 1 and (self.estimate.is_matrix or by_rule)
 
@@ -42,7 +44,7 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "`bandwidth`": lambda r: r.estimate.bandwidth != "auto",
     "`sheather_jones`": lambda r: r.estimate.bandwidth == "sheather_jones",
     "`covariance`": lambda r: r.estimate.covariance != "diagonal",
-    "a bandwidth matrix or `covariance: full`": lambda r: r.slanted,
+    "a bandwidth matrix or `covariance: full`": lambda r: r.correlated,
     "`adjust`": lambda r: r.estimate.adjust != 1,
     "a list under `adjust`": lambda r: r.estimate.compares,
     "`shared_bandwidth`": lambda r: r.estimate.shared_bandwidth,
@@ -59,14 +61,16 @@ FEATURES: dict[str, Callable[[Request], object]] = {
 
 
 class Conflict(NamedTuple):
+    """A conflict forbids one feature together with any of those that it `refuses`."""
+
     feature: str
     refuses: tuple[str, ...]
     reason: str
     remedy: str
 
 
-_SLANT = "a bandwidth matrix or `covariance: full`"
-_OF_KERNELS = (
+_FULL_MATRIX = "a bandwidth matrix or `covariance: full`"
+_KERNEL_OPTIONS = (
     *("`kernel`", "`product`", "`bandwidth`", "`covariance`", "`adjust`", "`shared_bandwidth`"),
     *("`transform`", "`support`"),
 )
@@ -74,7 +78,7 @@ _OF_KERNELS = (
 CONFLICTS = (
     Conflict(
         "the sphere",
-        ("the `boxcar` kernel", "`product`", _SLANT, "`transform`", "`support`", "`wrap`"),
+        ("the `boxcar` kernel", "`product`", _FULL_MATRIX, "`transform`", "`support`", "`wrap`"),
         "it has no straight axes",
         "Use a round kernel such as `tophat` with none of those options, or project the points and "
         "give them as `input.columns`",
@@ -86,22 +90,19 @@ CONFLICTS = (
         "Use `bandwidth: cv`",
     ),
     Conflict(
-        _SLANT,
+        _FULL_MATRIX,
         ("the `boxcar` kernel", "a non-Gaussian `product`"),
         "those kernels lie along the columns' axes",
         "Use a radial kernel, or a bandwidth per column",
     ),
     Conflict(
-        _SLANT,
+        _FULL_MATRIX,
         ("`support`", "`sqrt`, `square` or `boxcox`"),
         "a mirror would turn a slanting kernel the other way",
         "Use a bandwidth per column, or the `log` transform",
     ),
     Conflict(
-        "a list under `adjust`",
-        ("`score`",),
-        "a row has one score",
-        "Run one job for each factor",
+        "a list under `adjust`", ("`score`",), "a row has one score", "Run one job for each factor"
     ),
     Conflict(
         "`tolerance` below 1e-8",
@@ -111,7 +112,7 @@ CONFLICTS = (
     ),
     Conflict(
         "`method: histogram`",
-        _OF_KERNELS,
+        _KERNEL_OPTIONS,
         "its bins are the grid's cells",
         "Set `grid.cell`, `grid.size` or `grid.bounds`",
     ),
@@ -122,10 +123,7 @@ CONFLICTS = (
         "Use `method: kde`, whose `boxcar` kernel is a sliding bin",
     ),
     Conflict(
-        "`method: knn`",
-        _OF_KERNELS,
-        "it has no kernel",
-        "Set its smoothness with `neighbors`",
+        "`method: knn`", _KERNEL_OPTIONS, "it has no kernel", "Set its smoothness with `neighbors`"
     ),
     Conflict(
         "`method: knn`",
@@ -148,18 +146,9 @@ CONFLICTS = (
 )
 
 
-def check_compatible(
-    estimate: Estimate, grid: GridOptions | None, axes: int, sphere: bool, tables: Collection[str]
-) -> None:
-    request = Request(estimate, grid, axes, sphere, tables)
+def check_compatible(request: Request) -> None:
     for feature, refuses, reason, remedy in CONFLICTS:
         if FEATURES[feature](request):
             for other in refuses:
                 if FEATURES[other](request):
                     raise ExplainedError(f"{feature} cannot go with {other}: {reason}. {remedy}")
-
-
-def as_markdown() -> str:
-    rows = [("this", "cannot go with", "because"), ("---",) * 3]
-    rows += [(each.feature, "; ".join(each.refuses), each.reason) for each in CONFLICTS]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)

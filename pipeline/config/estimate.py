@@ -1,25 +1,15 @@
-"""The `estimate` and `grid` sections, which jobs and the in-memory functions share."""
+"""Define the `estimate` and `grid` sections, which jobs and the in-memory functions share."""
 
 import math
+from collections.abc import Sequence
+from numbers import Real
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
+from pipeline.config import values
 from pipeline.config.section import Section
-from pipeline.config.values import (
-    AnyCase,
-    Count,
-    Number,
-    bandwidth,
-    limits,
-    listed,
-    one_of,
-    pairs,
-    periods,
-    plain,
-    sizes,
-    transforms,
-)
+from pipeline.config.values import AnyCase, Count, Number, listed, not_a_flag, one_of, plain
 from pipeline.kde.bandwidth.rules import RULES
 from pipeline.kde.bandwidth.selectors import SELECTORS
 from pipeline.kde.kernels.profiles import PROFILES
@@ -37,7 +27,7 @@ _FACTORS: TypeAdapter[list[float]] = TypeAdapter(
 
 
 def _factors(value: Any) -> float | list[float]:
-    """One number stays one, since only a list adds the key `adjust` to the outputs."""
+    """Parse `adjust`. One number stays one, since only a list adds that key to the outputs."""
     try:
         factors = _FACTORS.validate_python(listed(value))
     except ValidationError:
@@ -47,28 +37,95 @@ def _factors(value: Any) -> float | list[float]:
     return factors if isinstance(plain(value), list | tuple) else factors[0]
 
 
+def _sizes(value: Any, words: Sequence[str] = ()) -> str | list[float]:
+    """Parse one of the `words`, a length, or positive numbers."""
+    if isinstance(value, str):
+        text = values.lower_case(value)
+        if text in words or 0 < (values.kilometres(text) or 0) < 1e12:
+            return str(text)
+    try:
+        numbers = [float(not_a_flag(number)) for number in listed(value)]
+    except (TypeError, ValueError):
+        rule = f" {values.suggest(value, words)}" if words and isinstance(value, str) else ""
+        raise ValueError(
+            f"expected {'a rule, ' if words else ''}a positive number, one per column, or on the "
+            f'sphere a length such as "50km".{rule}'
+        ) from None
+    if not numbers or not all(1e-150 < number < 1e150 for number in numbers):
+        raise ValueError("must be positive and finite")
+    return numbers
+
+
+def _bandwidth(value: Any) -> str | list[float] | list[list[float]]:
+    rows = [plain(row) for row in listed(value)]
+    if not any(isinstance(row, list | tuple) for row in rows):
+        return _sizes(value, RULE_NAMES)
+    try:
+        if all(len(row) == len(rows) for row in rows):
+            return [[float(not_a_flag(entry)) for entry in row] for row in rows]
+    except TypeError:
+        pass
+    raise ValueError("a matrix must be square, and hold only numbers")
+
+
+def _pairs(value: Any) -> Any:
+    """Return a list of pairs. One column's pair may be written without the outer list."""
+    value = [plain(pair) for pair in listed(value)]
+    bare = not any(isinstance(v, list | tuple) for v in value)
+    return [value] if bare else value
+
+
+def _transforms(value: Any) -> list[str | dict[str, float] | None]:
+    """Parse names, nulls, and Box-Cox exponents written as {boxcox: 0.3}."""
+    entries: list[str | dict[str, float] | None] = []
+    for entry in map(values.lower_case, listed(value)):
+        if isinstance(entry, dict) and [values.lower_case(key) for key in entry] == ["boxcox"]:
+            (exponent,) = entry.values()
+            if not isinstance(not_a_flag(exponent), Real | None) or not abs(exponent or 0) <= 20:
+                raise ValueError("the Box-Cox exponent must be a number from -20 to 20")
+            entries.append("boxcox" if exponent is None else {"boxcox": float(exponent)})
+        else:
+            entries.append(None if entry in (None, "none") else one_of(str(entry), TRANSFORM_NAMES))
+    return entries
+
+
+def _limits(value: Any) -> Any:
+    """Parse pairs in which an infinite end, a null end and a null pair all mean no limit."""
+    entries = listed(value)
+    if any(isinstance(plain(entry), list | tuple) for entry in entries):
+        entries = [[None, None] if entry is None else entry for entry in entries]
+    limits = _pairs(entries)
+    for column, pair in enumerate(limits):
+        if isinstance(pair, list | tuple) and len(pair) == 2:
+            low, high = pair
+            limits[column] = [None if low == -math.inf else low, None if high == math.inf else high]
+    return limits
+
+
+def _periods(value: Any) -> Any:
+    """Return a pair for each circular column, and None for each straight one."""
+    return [None if pair == [None, None] else pair for pair in _limits(value)]
+
+
+Bandwidth = Annotated[str | list[float] | list[list[float]], BeforeValidator(_bandwidth)]
+Transforms = Annotated[list[str | dict[str, float] | None], BeforeValidator(_transforms)]
+Limits = Annotated[list[tuple[Number | None, Number | None]], BeforeValidator(_limits)]
+
+
 class Estimate(Section):
+    """These keys choose the estimator, its kernel, its bandwidth and its accuracy."""
+
     method: Annotated[Literal["kde", "histogram", "knn"], AnyCase] = "kde"
     neighbors: Annotated[Count, Field(le=10_000)] = 10
     kernel: Annotated[str, AnyCase, AfterValidator(lambda v: one_of(v, KERNEL_NAMES))] = "gaussian"
     product: bool = False
-    bandwidth: Annotated[
-        str | list[float] | list[list[float]], BeforeValidator(lambda v: bandwidth(v, RULE_NAMES))
-    ] = "auto"
+    bandwidth: Bandwidth = "auto"
     adjust: Annotated[float | list[float], BeforeValidator(_factors)] = 1.0
     covariance: Annotated[Literal["diagonal", "isotropic", "full"], AnyCase] = "diagonal"
     shared_bandwidth: bool = False
-    transform: (
-        Annotated[
-            list[str | dict[str, float] | None],
-            BeforeValidator(lambda v: transforms(v, TRANSFORM_NAMES)),
-        ]
-        | None
-    ) = None
-    support: (
-        Annotated[list[tuple[Number | None, Number | None]], BeforeValidator(limits)] | None
-    ) = None
-    wrap: Annotated[list[tuple[Number, Number] | None], BeforeValidator(periods)] | None = None
+    transform: Transforms | None = None
+    support: Limits | None = None
+    wrap: Annotated[list[tuple[Number, Number] | None], BeforeValidator(_periods)] | None = None
     quantity: Annotated[Literal["density", "intensity"], AnyCase] = "density"
     tolerance: Annotated[Number, Field(ge=0, le=1e-2)] = 1e-4
 
@@ -78,7 +135,7 @@ class Estimate(Section):
 
     @property
     def compares(self) -> bool:
-        """Whether `adjust` is a key of the outputs."""
+        """This is true if `adjust` is a list, which makes it a key of the outputs."""
         return isinstance(self.adjust, list)
 
     def transform_names(self, axes: int) -> list[str | None]:
@@ -91,7 +148,7 @@ class Estimate(Section):
         return given * (axes // len(given))
 
     def limits(self, axes: int) -> list[tuple[float, float]]:
-        """The support of each column."""
+        """Return the support of each column."""
         given = self.support or [(None, None)]
         return [
             (-math.inf if low is None else low, math.inf if high is None else high)
@@ -100,7 +157,9 @@ class Estimate(Section):
 
 
 class GridOptions(Section):
-    bounds: Annotated[list[tuple[Number, Number]], BeforeValidator(pairs)] | None = None
+    """These keys lay out the grid. The data decide whatever is left out."""
+
+    bounds: Annotated[list[tuple[Number, Number]], BeforeValidator(_pairs)] | None = None
     size: Annotated[list[Count], BeforeValidator(listed)] | None = None
-    cell: Annotated[str | list[float], BeforeValidator(lambda v: sizes(v, ()))] | None = None
+    cell: Annotated[str | list[float], BeforeValidator(_sizes)] | None = None
     value: Annotated[Literal["auto", "center", "mean"], AnyCase] = "auto"

@@ -1,15 +1,16 @@
-"""The formats that a grid can be written in. Each has a module of its name in `outputs/formats`."""
+"""List the formats of a grid. Each has a module of its name in `outputs/formats`."""
 
 from typing import NamedTuple
 
 
 class Format(NamedTuple):
+    """A format says what its writer needs, so that a config is checked without loading it."""
+
     library: str | None = None  # It comes with the extra of the format's own name.
     reads_blocks: bool = False  # Whether the workers must keep a tiled grid's blocks for it.
     for_maps: bool = False
-    mass_columns: tuple[
-        str, ...
-    ] = ()  # Of a format that shares out the mass. No key may be so named.
+    # A format that shares out the mass writes these columns, so no group key may be so named.
+    mass_columns: tuple[str, ...] = ()
 
 
 # They are written in this order. The report is last, since it shows the others' warnings.

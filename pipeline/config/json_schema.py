@@ -1,4 +1,4 @@
-"""A JSON Schema of the config, for editors."""
+"""Build a JSON Schema of the config, for editors."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ from pipeline.config.schema import Config
 
 
 def _as_written(schema: Any) -> Any:
-    """Pydantic describes values after they are tidied. Users may leave a key empty, and write a
-    list of one without its brackets."""
+    """Widen pydantic's schema to allow empty keys, and a list of one without its brackets."""
     if isinstance(schema, list):
         return list(map(_as_written, schema))
     if not isinstance(schema, dict):
@@ -18,8 +17,8 @@ def _as_written(schema: Any) -> Any:
         required = schema.get("required", ())
         schema["additionalProperties"] = False
         schema["properties"] = {
-            key: own if key in required else {"anyOf": [own, {"type": "null"}]}
-            for key, own in schema["properties"].items()
+            key: entry if key in required else {"anyOf": [entry, {"type": "null"}]}
+            for key, entry in schema["properties"].items()
         }
     return {"anyOf": [schema, schema["items"]]} if schema.get("items") else schema
 
@@ -34,8 +33,5 @@ def json_schema() -> dict[str, Any]:
         estimate[key]["anyOf"].append({"type": "array", "items": {"type": ["array", "null"]}})
     for switch in ("grid", "score", "sample"):
         schema["properties"][switch]["anyOf"].append({"type": "boolean"})
-    head = {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "A kde-pipeline job",
-    }
-    return head | schema
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, "title": "A kde-pipeline job"} | schema

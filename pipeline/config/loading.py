@@ -1,4 +1,4 @@
-"""Reading a config from YAML or a dict, and saying what is wrong with it."""
+"""Read a config from YAML or a dict, and say what is wrong with it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -37,28 +37,19 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
         raise ConfigError(f"Cannot use {origin}:\n{problems}") from None
 
 
-_ESTIMATE_KEYS, _GRID_KEYS = tuple(Estimate.model_fields), tuple(GridOptions.model_fields)
-
-
 def load_keywords(
     keywords: Mapping[str, Any], axes: int, sphere: bool, with_grid: bool
 ) -> tuple[Estimate, GridOptions | None]:
     """Check the `estimate` and `grid` keys when they come as a function's keywords."""
+    known = [*Estimate.model_fields, *GridOptions.model_fields]
     for key in keywords:
-        if key not in _ESTIMATE_KEYS + _GRID_KEYS:
-            raise ConfigError(
-                f"Unknown keyword {key!r}. "
-                f"{suggest(key, (*_ESTIMATE_KEYS, *_GRID_KEYS, 'weights'))}"
-            )
+        if key not in known:
+            raise ConfigError(f"Unknown keyword {key!r}. {suggest(key, [*known, 'weights'])}")
+    estimate_keys = {k: v for k, v in keywords.items() if k in Estimate.model_fields}
+    grid_keys = {k: v for k, v in keywords.items() if k in GridOptions.model_fields}
     try:
-        estimate = Estimate.model_validate(
-            {k: v for k, v in keywords.items() if k in _ESTIMATE_KEYS}
-        )
-        grid = (
-            GridOptions.model_validate({k: v for k, v in keywords.items() if k in _GRID_KEYS})
-            if with_grid
-            else None
-        )
+        estimate = Estimate.model_validate(estimate_keys)
+        grid = GridOptions.model_validate(grid_keys) if with_grid else None
         check_estimate(estimate, grid, axes, sphere)
     except ValidationError as error:
         raise ConfigError("; ".join(map(_explain, error.errors()))) from None
@@ -68,7 +59,7 @@ def load_keywords(
 
 
 def without_secrets(data: Any) -> Any:
-    """Of a config that has not been checked, in which a secret may stand under any wrong key."""
+    """Return a config that is safe to show, even if a secret stands under a wrong key."""
     if isinstance(data, Config):
         return data.model_dump(mode="json")
     if isinstance(data, list | tuple):
@@ -83,7 +74,7 @@ def without_secrets(data: Any) -> Any:
 
 
 def _copied(data: Any) -> Any:
-    """Only the sections: a storage option may be a live session."""
+    """Copy the sections but not their values, since a storage option may be a live session."""
     return {k: _copied(v) for k, v in data.items()} if isinstance(data, Mapping) else data
 
 
@@ -127,7 +118,7 @@ def apply_override(override: str, data: dict[str, Any]) -> None:
 
 
 def _anchor_paths(key: str, section: dict[str, Any]) -> None:
-    """Paths on the command line are relative to the working directory, not to the file."""
+    """Make paths from the command line start at the working directory, not at the config."""
     value = section[key]
     if isinstance(value, dict) and "path" in value:
         _anchor_paths("path", value)
@@ -142,14 +133,11 @@ def _anchor_paths(key: str, section: dict[str, Any]) -> None:
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
-    where = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    where = ".".join(key for key in problem["loc"] if isinstance(key, str))
     cause = problem.get("ctx", {}).get("error")
     if problem["type"] == "missing":
-        return (
-            f"{where} is required"
-            if isinstance(problem["loc"][-1], str)
-            else f"{where}: each pair needs two numbers"
-        )
+        is_key = isinstance(problem["loc"][-1], str)
+        return f"{where} is required" if is_key else f"{where}: each pair needs two numbers"
     message = str(cause or problem["msg"])
     if problem["type"] == "model_type":
         message = "expected a section of keys"

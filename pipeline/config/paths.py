@@ -1,10 +1,13 @@
-"""Paths and URLs as users write them, and keeping credentials out of what is stored or shown."""
+"""Resolve paths and URLs, and keep credentials out of what is stored or shown."""
 
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo
+
+from pipeline.config.values import ExplainedError
 from pipeline.errors import ConfigError
 
 # Any other option may be a secret. These are kept so that `verify` can find the input again.
@@ -57,3 +60,30 @@ def resolved_path(path: str | os.PathLike[str], base: str | os.PathLike[str] = "
     if is_url and scheme.lower() not in _LOCAL_SCHEMES:
         return f"{scheme.lower()}://{rest.rstrip('/')}"
     return os.path.abspath(os.path.join(base, os.path.expanduser(rest if is_url else text)))
+
+
+def _path(value: Any, info: ValidationInfo) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        raise ValueError("expected a path")
+    try:
+        return resolved_path(value, (info.context or {}).get("base", ""))
+    except ConfigError as error:
+        raise ExplainedError(str(error)) from None
+
+
+def scheduler_address(address: str) -> str:
+    if "@" in address:
+        raise ExplainedError("must not hold credentials; set up TLS in Dask's own config")
+    return address
+
+
+def _options(value: Any) -> Any:
+    if not (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
+        raise ExplainedError("expected a section of fsspec's options")
+    return value
+
+
+PathOrUrl = Annotated[str, BeforeValidator(_path)]
+StorageOptions = Annotated[
+    dict[str, Any], BeforeValidator(_options), PlainSerializer(public_options), Field(repr=False)
+]

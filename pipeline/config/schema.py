@@ -1,56 +1,42 @@
-"""A job's keys, and the checks between them."""
+"""Define a job's keys, and the checks between them."""
 
 import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PrivateAttr,
-    field_serializer,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
 
 from pipeline.config.checks import check_estimate, check_formats
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.formats import FORMATS
+from pipeline.config.paths import PathOrUrl, StorageOptions, scheduler_address
 from pipeline.config.section import Section
 from pipeline.config.selection import Filter, Schedule, Time
-from pipeline.config.values import (
-    AnyCase,
-    Count,
-    ExplainedError,
-    Name,
-    Names,
-    Number,
-    PathOrUrl,
-    StorageOptions,
-    listed,
-    scheduler_address,
-)
+from pipeline.config.values import AnyCase, Count, ExplainedError, Name, Names, Number, listed
 from pipeline.errors import ConfigError
 
 if TYPE_CHECKING:
     FormatName = str
 else:
-    FormatName = Literal[tuple(sorted(FORMATS))]
+    FormatName = Annotated[Literal[tuple(sorted(FORMATS))], AnyCase]
 
 # The output tables' own columns, which no coordinate or group key may be named like.
 VALUE_COLUMNS = ("density", "intensity")
 SUMMARY_COLUMNS = (
     *("column", "rows", "effective_rows", "bandwidth", "bandwidth_from", "bandwidth_matrix"),
-    "mass_in_grid",
-    *("mean", "std", "min", "q1", "median", "q3", "max", "iqr", "skewness", "outliers", "modes"),
+    *("mass_in_grid", "mean", "std", "min", "q1", "median", "q3", "max", "iqr", "skewness"),
+    *("outliers", "modes"),
 )
 
 
 Paths = Annotated[list[PathOrUrl], BeforeValidator(listed), Field(min_length=1)]
+Formats = Annotated[list[FormatName], BeforeValidator(listed), Field(min_length=1)]
+Level = Annotated[Number, Field(gt=0, lt=1)]
+Levels = Annotated[list[Level], BeforeValidator(listed), Field(min_length=1, max_length=100)]
 
 
 def _switch(value: Any) -> Any:
-    """`true` is the section with its defaults."""
+    """Read `true` as the section with its defaults, and `false` as no section."""
     return {} if value is True else None if value is False else value
 
 
@@ -70,6 +56,8 @@ def _encoding(name: str) -> str:
 
 
 class Csv(Section):
+    """These keys say how CSV files are written."""
+
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     quote: Literal['"', ""] = '"'
     escape: Literal["\\"] | None = None
@@ -78,6 +66,8 @@ class Csv(Section):
 
 
 class Input(Section):
+    """These keys say where the rows are, and which of them and of their columns to use."""
+
     path: Paths
     columns: Names | None = None
     lon: Name | None = None
@@ -93,8 +83,8 @@ class Input(Section):
     csv: Csv = Field(default_factory=Csv)
     storage_options: StorageOptions = Field(default_factory=dict)
 
-    # What a geometry's files turn out to say: whether it is on the sphere, and its CRS.
-    _space: tuple[bool, str | None] | None = PrivateAttr(None)
+    # Whether a geometry is on the sphere, and its CRS, once its files have been read.
+    _space: tuple[bool, str | None] | None = None
 
     @property
     def sphere(self) -> bool:
@@ -106,7 +96,7 @@ class Input(Section):
 
     @property
     def geographic_crs(self) -> str | None:
-        """The system of a geometry on the sphere, if its points must be moved into WGS 84."""
+        """This is the CRS of a geometry on the sphere whose points must be moved into WGS 84."""
         return self._space[1] if self._space and self.sphere else None
 
     @property
@@ -129,34 +119,32 @@ class Input(Section):
 
 
 class Score(Section):
+    """These keys ask for the log density at the input's rows, or at those under `path`."""
+
     path: Paths | None = None
     keep: Names = Field(default_factory=list)
     leave_one_out: bool = False
 
     @model_validator(mode="after")
-    def _own_rows(self) -> Self:
+    def _leaves_out_input_rows(self) -> Self:
         if self.path and self.leave_one_out:
             raise ExplainedError("leave_one_out is for the input's own rows; leave out `path`")
         return self
 
 
 class Sample(Section):
+    """These keys ask for random draws from the estimate."""
+
     rows: Count = 1000
     seed: Annotated[int, Field(ge=0)] = 0
 
 
 class Output(Section):
+    """These keys say what is written, and where."""
+
     path: PathOrUrl
-    formats: Annotated[
-        list[Annotated[FormatName, AnyCase]],
-        BeforeValidator(listed),
-        Field(min_length=1),
-    ] = Field(default_factory=lambda: ["parquet", "png"], validate_default=True)
-    levels: Annotated[
-        list[Annotated[Number, Field(gt=0, lt=1)]],
-        BeforeValidator(listed),
-        Field(min_length=1, max_length=100),
-    ] = Field(default_factory=lambda: [0.5, 0.95])
+    formats: Formats = Field(default_factory=lambda: ["parquet", "png"], validate_default=True)
+    levels: Levels = Field(default_factory=lambda: [0.5, 0.95])
     h3_resolution: Annotated[int, Field(ge=0, le=15, strict=True)] = 6
     sparse: Annotated[bool | Literal["auto"], AnyCase] = "auto"
     statistics: bool = False
@@ -166,6 +154,8 @@ class Output(Section):
 
 
 class Cluster(Section):
+    """These keys say where the work runs."""
+
     address: Annotated[Name, AfterValidator(scheduler_address)] | None = None
     workers: Annotated[Count, Field(le=1024)] | None = None
     threads: Annotated[Count, Field(le=1024)] | None = None
@@ -185,6 +175,8 @@ class Cluster(Section):
 
 
 class Config(Section):
+    """A config describes one job."""
+
     input: Input
     estimate: Estimate = Field(default_factory=Estimate)
     grid: Annotated[GridOptions | None, BeforeValidator(_switch)] = Field(
@@ -203,34 +195,37 @@ class Config(Section):
 
     @property
     def axis_names(self) -> list[str]:
-        """The coordinates, as the output tables name them."""
+        """The output tables give the coordinates these names."""
         if self.input.sphere:
             return ["lon", "lat"]
-        return [self.output.rename.get(name, name) for name in self.input.coordinates]
+        return self._renamed(self.input.coordinates)
 
     @property
     def key_names(self) -> list[str]:
-        """The group keys, as the output tables name them."""
-        return [self.output.rename.get(name, name) for name in self.input.group_by] + self._own_keys
+        """The output tables give the group keys these names."""
+        return self._renamed(self.input.group_by) + self._added_keys
 
     @property
     def is_map(self) -> bool:
         return self.input.sphere or bool(self.input.flat_crs)
 
     @property
-    def _own_keys(self) -> list[str]:
-        bucketed = bool(self.input.time and self.input.time.bucket)
-        return ["period"] * bucketed + ["adjust"] * self.estimate.compares
+    def _added_keys(self) -> list[str]:
+        keys = ["period"] if self.input.time and self.input.time.bucket else []
+        return [*keys, "adjust"] if self.estimate.compares else keys
+
+    def _renamed(self, names: Sequence[str]) -> list[str]:
+        return [self.output.rename.get(name, name) for name in names]
 
     def as_dict(self) -> dict[str, Any]:
-        """With the secrets, which `model_dump` leaves out."""
+        """Return the config with its secrets, which `model_dump` leaves out."""
         data = self.model_dump(mode="json")
         data["input"]["storage_options"] = self.input.storage_options
         data["output"]["storage_options"] = self.output.storage_options
         return data
 
     def in_space(self, sphere: bool, crs: str | None) -> Self:
-        """With what the files say of a geometry."""
+        """Return the config for a geometry whose space and CRS have been read from its files."""
         try:
             return self._in_space(sphere, crs)
         except ExplainedError as error:
@@ -266,23 +261,25 @@ class Config(Section):
     def _check_names(self) -> None:
         source, rename = self.input, self.output.rename
         keep = self.score.keep if self.score else []
-        if strangers := set(rename) - {*(source.columns or ()), *source.group_by, *keep}:
+        if unknown := set(rename) - {*(source.columns or ()), *source.group_by, *keep}:
             raise ExplainedError(
-                f"output.rename: {min(strangers)!r} is not in input.columns, input.group_by or "
+                f"output.rename: {min(unknown)!r} is not in input.columns, input.group_by or "
                 "score.keep"
             )
-        keys, estimate = self.key_names[: len(source.group_by)], self.estimate
-        values = [*(VALUE_COLUMNS if self.grid else ()), *self._own_keys]
+        keys = self._renamed(source.group_by)
+        values = [*(VALUE_COLUMNS if self.grid else ()), *self._added_keys]
         _check_table(source.coordinates + source.group_by, self.axis_names + keys, values)
-        optional = ["transform", "transform_parameters"] * bool(estimate.transform)
-        optional += ["cv_curve"] * (estimate.bandwidth == "cv")
-        optional += [own for name in self.output.formats for own in FORMATS[name].mass_columns]
+        optional = [column for name in self.output.formats for column in FORMATS[name].mass_columns]
+        if self.estimate.transform:
+            optional += ["transform", "transform_parameters"]
+        if self.estimate.bandwidth == "cv":
+            optional.append("cv_curve")
         _check_table(source.group_by, keys, [*SUMMARY_COLUMNS, *optional])
-        _check_table(keep, [rename.get(name, name) for name in keep], ("log_density",))
+        _check_table(keep, self._renamed(keep), ["log_density"])
 
 
-def _check_table(sources: Sequence[str], names: Sequence[str], own: Sequence[str]) -> None:
-    taken = set(own)
+def _check_table(sources: Sequence[str], names: Sequence[str], reserved: Sequence[str]) -> None:
+    taken = set(reserved)
     for source, name in zip(sources, names, strict=True):
         if name in taken:
             raise ExplainedError(

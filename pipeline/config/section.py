@@ -1,4 +1,4 @@
-"""What all sections of a config have in common."""
+"""Define what all sections of a config have in common."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +9,14 @@ from pipeline.config.values import ExplainedError, suggest
 
 
 class Section(BaseModel):
+    """A section is frozen, and refuses an unknown key with a hint."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        """A key left empty counts as not given."""
+        """Refuse unknown keys, and drop those that were left empty."""
         if not isinstance(data, Mapping):
             return data
         for key in data:

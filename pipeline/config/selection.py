@@ -1,4 +1,4 @@
-"""The keys that say which rows count, and when: `filter`, `time` and `schedule`."""
+"""Define the keys that say which rows count, and when: `filter`, `time` and `schedule`."""
 
 import re
 from datetime import date, datetime
@@ -32,6 +32,8 @@ _UNITS = {
 
 
 class Term(NamedTuple):
+    """A term is one condition of a filter."""
+
     column: str
     operator: str
     values: tuple[Any, ...]  # One, unless the operator takes a list.
@@ -39,7 +41,7 @@ class Term(NamedTuple):
 
 def _literal(value: Any) -> Any:
     value = plain(value)
-    if isinstance(value, dict) and list(value) == ["date"]:  # How JSON, having none, holds one.
+    if isinstance(value, dict) and list(value) == ["date"]:  # JSON has no type for dates.
         text = str(value["date"])
         return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
     if value is not None and not isinstance(value, str | Real | date):
@@ -57,19 +59,19 @@ def _term(entry: Any) -> Term:
     operator = one_of({"=": "==", "<>": "!="}.get(operator, operator), OPERATORS)
     several = isinstance(plain(value), list | tuple | set)
     if several != operator.endswith("in") or (value is None and operator[0] in "<>"):
-        wanted = "a list" if operator.endswith("in") else "one value"
-        raise ExplainedError(f"{operator!r} on column {column!r} takes {wanted}")
+        expected = "a list" if operator.endswith("in") else "one value"
+        raise ExplainedError(f"{operator!r} on column {column!r} takes {expected}")
     values = sorted(value, key=repr) if isinstance(value, set) else listed(value)
     return Term(column, operator, tuple(map(_literal, values)))
 
 
 def _alternatives(value: Any) -> list[list[Term]]:
-    """One condition, a list that must all hold, or a list of such lists of which one must."""
+    """Parse one condition, a list that must all hold, or a list of such lists of which one must."""
     value = listed(value)
     for _ in range(2):
-        if value and not (
-            isinstance(value[0], list | tuple) and isinstance([*value[0], ""][0], list | tuple)
-        ):
+        first = value[0] if value else None
+        nested = isinstance(first, list | tuple) and first and isinstance(first[0], list | tuple)
+        if value and not nested:
             value = [value]
     return [[_term(entry) for entry in listed(terms)] for terms in value]
 
@@ -100,7 +102,7 @@ def _zone(name: str) -> str:
 
 
 def duration(text: str) -> tuple[int, str]:
-    """The count and the unit that "7d" or "3 months" stands for."""
+    """Return the count and the unit that "7d" or "3 months" stands for."""
     match = re.fullmatch(r"\s*(\d{1,6})\s*([a-z]+)\s*", text.lower())
     for unit, short in _UNITS.items():
         if match and int(match[1]) and match[2] in (unit, f"{unit}s", *short):
@@ -109,8 +111,7 @@ def duration(text: str) -> tuple[int, str]:
 
 
 def _cron(text: str) -> str:
-    """Prefect runs the schedule, but is too slow to load for a check. So this takes only the part
-    of cron's dialects that Prefect and `cronsim` read alike."""
+    """Accept only what Prefect and `cronsim` read alike, as Prefect is too slow to load here."""
     from cronsim import CronSim, CronSimError
 
     fields, example = text.upper().split(), 'Give five fields, such as "0 3 * * *"'
@@ -132,8 +133,7 @@ def _cron(text: str) -> str:
 
 
 def _time_format(text: str) -> str:
-    directives = re.findall(r"%(.?)", text)
-    fields = [directive for directive in directives if directive != "%"]
+    fields = [directive for directive in re.findall(r"%(.?)", text) if directive != "%"]
     if not set(fields) <= set(_DIRECTIVES) or len(set(fields)) < len(fields):
         known = " ".join(f"%{directive}" for directive in _DIRECTIVES)
         raise ValueError(f"a format may use each of these once: {known}")
@@ -148,6 +148,8 @@ Zone = Annotated[str, AfterValidator(_zone)]
 
 
 class Time(Section):
+    """These keys split the rows into periods, or keep only a recent window of them."""
+
     column: Name
     bucket: Annotated[Literal["hour", "day", "week", "month"], AnyCase] | None = None
     window: Annotated[str, BeforeValidator(lambda v: duration(str(v)) and v)] | None = None
@@ -163,5 +165,7 @@ class Time(Section):
 
 
 class Schedule(Section):
+    """These keys say when a served job runs."""
+
     cron: Annotated[str, AfterValidator(_cron)]
     timezone: Zone = "UTC"

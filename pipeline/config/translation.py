@@ -1,4 +1,4 @@
-"""From the config's words to the numbers that the maths takes."""
+"""Translate a checked config into the `Settings` that the maths takes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -36,7 +36,7 @@ def job_settings(config: Config) -> Settings:
 
 
 def _most_sparse_cells(config: Config) -> int:
-    """An automatic grid may be vast and nearly empty, unless an output pays for its empty cells."""
+    """Return the limit on a nearly empty grid, which is lower if empty cells are written."""
     if config.output.sparse is False:
         return 0
     return 1 << 32 if "cog" in config.output.formats else MAX_TILED_CELLS
@@ -62,7 +62,7 @@ def estimate_settings(
         bandwidth = _per_axis(estimate.bandwidth, axes)
     exponents = [e["boxcox"] if isinstance(e, dict) else e for e in estimate.transform or [None]]
     exponents = ["log" if entry == 0 else entry for entry in exponents]
-    bent = any(exponents) or estimate.support or any(estimate.periods(axes))
+    has_domain = any(exponents) or estimate.support or any(estimate.periods(axes))
     return Settings(
         names=tuple(names),
         space=space_for(estimate, axes, sphere),
@@ -79,8 +79,8 @@ def estimate_settings(
         grid=_grid_settings(grid, axes, sphere) if grid else None,
         neighbours=estimate.neighbors,
         shared_bandwidth=estimate.shared_bandwidth,
-        transforms=_per_axis(exponents, axes) if bent else (),
-        support=tuple(estimate.limits(axes)) if bent else (),
+        transforms=_per_axis(exponents, axes) if has_domain else (),
+        support=tuple(estimate.limits(axes)) if has_domain else (),
     )
 
 
@@ -95,7 +95,7 @@ def _per_axis(values: Sequence[Any], axes: int) -> tuple[Any, ...]:
 
 
 def _split_matrix(matrix: Floats) -> tuple[tuple[float, ...], Floats | None]:
-    """Each axis's bandwidth, and the correlations if there are any."""
+    """Return each axis's bandwidth, and the correlations if there are any."""
     with np.errstate(all="ignore"):
         h = np.sqrt(matrix.diagonal())
         correlation = matrix / np.outer(h, h)

@@ -6,7 +6,7 @@ import pytest
 from checkout import ROOT
 
 import pipeline
-from pipeline.config.compatibility import CONFLICTS, FEATURES, as_markdown
+from pipeline.config.compatibility import CONFLICTS, FEATURES
 
 # The least that turns each feature on, and the other features that this brings with it.
 EXAMPLES = {
@@ -54,7 +54,10 @@ def features_of(options):
 
 def test_every_feature_has_an_example_and_the_docs_have_the_table():
     assert list(EXAMPLES) == list(FEATURES)
-    assert as_markdown() in (ROOT / "docs/config.md").read_text()
+    rows = [("this", "cannot go with", "because"), ("---",) * 3]
+    rows += [(row.feature, "; ".join(row.refuses), row.reason) for row in CONFLICTS]
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    assert table in (ROOT / "docs/config.md").read_text()
 
 
 @pytest.mark.parametrize(("first", "second"), PAIRS)
