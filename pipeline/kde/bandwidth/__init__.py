@@ -1,1 +1,1 @@
-"""Choosing a bandwidth from the data."""
+"""Choose a bandwidth from the data."""

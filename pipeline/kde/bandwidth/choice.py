@@ -1,5 +1,6 @@
-"""From the settings and the summary to each group's bandwidth."""
+"""Choose each group's bandwidth from the settings and the rows' statistics."""
 
+import importlib
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from pipeline.errors import DataError
 from pipeline.kde.bandwidth.cross_validation import Validated
 from pipeline.kde.bandwidth.rules import RULES
-from pipeline.kde.bandwidth.searching import Request, selector_named
+from pipeline.kde.bandwidth.searching import Request
 from pipeline.kde.bandwidth.spread import Spread, find_spread
 from pipeline.kde.compiled.arrays import Flags
 from pipeline.kde.kernels.kernel import Kernel
@@ -22,6 +23,8 @@ _COLLINEAR = 1e-12  # A correlation matrix with an eigenvalue below this has los
 
 
 class Choice(NamedTuple):
+    """A choice holds each group's bandwidth, and says where it came from."""
+
     smoothing: Smoothing  # Before `adjusted`.
     borrowed: Flags  # Per group and axis: where the bandwidth is that of all groups together.
     validated: dict[int, Validated]
@@ -29,14 +32,13 @@ class Choice(NamedTuple):
 
 def given_smoothing(settings: Settings, groups: int) -> Smoothing:
     bandwidth = np.array([settings.bandwidth]).repeat(groups, axis=0)
-    correlation = (
-        None if settings.correlation is None else np.tile(settings.correlation, (groups, 1, 1))
-    )
+    given = settings.correlation
+    correlation = None if given is None else np.tile(given, (groups, 1, 1))
     return Smoothing(settings.kernel, settings.space, bandwidth, correlation)
 
 
 def adjusted(smoothing: Smoothing, settings: Settings) -> list[Smoothing]:
-    """For each `adjust`. A rule's Gaussian becomes the user's kernel, with the same variance."""
+    """Scale by each `adjust`. A rule's Gaussian becomes the user's kernel, of equal variance."""
     unit = 1 / settings.kernel.deviation if settings.rule else 1.0
     return [
         replace(smoothing, kernel=settings.kernel, bandwidth=smoothing.bandwidth * (factor * unit))
@@ -45,30 +47,24 @@ def adjusted(smoothing: Smoothing, settings: Settings) -> list[Smoothing]:
 
 
 def by_rule(statistics: Statistics, spread: Spread) -> tuple[Smoothing, Flags]:
-    """The closed-form rule's Gaussian, and per group and axis where it has none. Selectors start
-    from `auto`."""
+    """Return the rule of thumb's Gaussian, and per group and axis whether the rule failed."""
     settings, present = statistics.settings, statistics.moments.present[:, None]
-    rule = RULES.get(str(settings.rule), RULES["auto"])
+    rule = RULES.get(str(settings.rule), RULES["auto"])  # Selectors start from `auto`.
     bandwidth, failed, correlation = rule(spread), spread.constant, None
     if settings.covariance != "diagonal" and spread.dimensions > 1:
         # One scale for all columns: in their own units, or after whitening.
-        unit = (
-            np.where(failed, 1.0, spread.std)
-            if settings.covariance == "full"
-            else np.ones_like(bandwidth)
-        )
+        full = settings.covariance == "full"
+        unit = np.where(failed, 1.0, spread.std) if full else np.ones_like(bandwidth)
         with np.errstate(divide="ignore"):
             scale = np.exp(np.log(bandwidth / unit).mean(axis=1, keepdims=True))
-        bandwidth = unit * np.maximum(
-            scale, (spread.least_bandwidth / unit).max(axis=-1, keepdims=True)
-        )
+        least = (spread.least_bandwidth / unit).max(axis=-1, keepdims=True)
+        bandwidth = unit * np.maximum(scale, least)
         failed = failed | failed.any(axis=1, keepdims=True)
-        if settings.covariance == "full":
+        if full:
             assert statistics.correlation is not None
             failed |= np.linalg.eigvalsh(statistics.correlation)[:, :1] < _COLLINEAR
-            correlation = np.where(
-                failed[:, :, None], np.eye(spread.dimensions), statistics.correlation
-            )
+            identity = np.eye(spread.dimensions)
+            correlation = np.where(failed[:, :, None], identity, statistics.correlation)
     # A group with no rows needs only some bandwidth that is valid.
     bandwidth = np.where(present, bandwidth, bandwidth[present[:, 0]].max(axis=0))
     gaussian = Kernel.named("gaussian", spread.dimensions)
@@ -76,12 +72,13 @@ def by_rule(statistics: Statistics, spread: Spread) -> tuple[Smoothing, Flags]:
 
 
 def choose_smoothing(statistics: Statistics, source: RowSource) -> Choice:
+    """Return each group's bandwidth. Where a group has none, it takes that of all rows together."""
     settings, present = statistics.settings, statistics.moments.present
     if not settings.rule:
         smoothing = given_smoothing(settings, len(present))
         return Choice(smoothing, np.zeros(smoothing.bandwidth.shape, bool), {})
     spread = find_spread(statistics, source)
-    own, failed = by_rule(statistics, spread)
+    smoothing, failed = by_rule(statistics, spread)
     if failed.any() and present.sum() == 1:
         raise _no_bandwidth(statistics, spread)
     if settings.shared_bandwidth and len(present) > 1:
@@ -90,22 +87,20 @@ def choose_smoothing(statistics: Statistics, source: RowSource) -> Choice:
     if settings.rule_searches:
         failed = failed | failed.any(axis=1, keepdims=True)  # It judges all columns at once.
         groups = np.flatnonzero(present & ~failed[:, 0]).tolist()
-        own, validated = selector_named(settings.rule)(
-            Request(statistics, spread, own, groups, source.scanner)
-        )
+        request = Request(statistics, spread, smoothing, groups, source.scanner)
+        selector = importlib.import_module(f"{__package__}.selectors.{settings.rule}")
+        smoothing, validated = selector.select(request)
     if not failed.any():
-        return Choice(own, failed, validated)
+        return Choice(smoothing, failed, validated)
     overall, _, shared = choose_smoothing(pooled_statistics(source, settings), source.pooled)
-    own = replace(
-        own,
-        bandwidth=np.where(failed | ~present[:, None], overall.bandwidth, own.bandwidth),
-        correlation=None
-        if own.correlation is None or overall.correlation is None
-        else np.where(failed[:, :, None], overall.correlation, own.correlation),
-    )
+    bandwidth = np.where(failed | ~present[:, None], overall.bandwidth, smoothing.bandwidth)
+    correlation = None
+    if smoothing.correlation is not None and overall.correlation is not None:
+        correlation = np.where(failed[:, :, None], overall.correlation, smoothing.correlation)
+    smoothing = replace(smoothing, bandwidth=bandwidth, correlation=correlation)
     if shared:
         validated |= dict.fromkeys(np.flatnonzero(failed[:, 0] & present).tolist(), shared[0])
-    return Choice(own, failed, validated)
+    return Choice(smoothing, failed, validated)
 
 
 def _no_bandwidth(statistics: Statistics, spread: Spread) -> DataError:
@@ -125,9 +120,7 @@ def _no_bandwidth(statistics: Statistics, spread: Spread) -> DataError:
         assert statistics.correlation is not None
         values, vectors = np.linalg.eigh(statistics.correlation[group])
         involved = np.abs(vectors[:, values < 2 * _COLLINEAR]).max(axis=1) > 1e-4
-        names = ", ".join(
-            repr(name) for name, used in zip(settings.names, involved, strict=True) if used
-        )
+        names = ", ".join(repr(settings.names[axis]) for axis in np.flatnonzero(involved))
         cause = f"columns {names} are collinear, so their covariance cannot be inverted"
         remedy = "Leave one of them out, or set estimate.covariance: diagonal."
     return DataError(

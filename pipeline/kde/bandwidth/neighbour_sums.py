@@ -1,4 +1,4 @@
-"""For each cell, the Gaussian's sum over the other cells, and how it changes with the bandwidth."""
+"""Sum the Gaussian over each cell's neighbours, with the sum's derivative in the bandwidth."""
 
 import math
 from collections.abc import Callable
@@ -12,19 +12,19 @@ from pipeline.kde.compiled.jit import jit
 from pipeline.kde.compiled.simd import smaller
 from pipeline.kde.spaces.metrics.distances import measure
 
-_APART = 1e300
+_EXCLUDED = 1e300
 _USUAL_REACH = 7.0  # Enough for a row whose nearest neighbour's squared distance is under this:
-_LONELY = 9.0
-_DEEPEST = 100  # A node below this in the tree is taken whole.
+_ISOLATED = 9.0
+_MAX_DEPTH = 100  # A node below this in the tree is taken whole.
 
 
 @jit()
 def _gather(
     rows: Floats, nodes: Ints, boxes: Floats, leaf: int, reach: float, near: Floats
 ) -> tuple[int, int]:
-    """Copy the leaves in reach of one. Returns their rows, and where that leaf's own begin."""
-    count = own = 0
-    stack, depth = np.zeros(_DEEPEST, np.int64), 1
+    """Copy the rows within reach of a leaf. Return their count, and where the leaf's own begin."""
+    count = leaf_start = 0
+    stack, depth = np.zeros(_MAX_DEPTH, np.int64), 1
     while depth:
         depth -= 1
         other = stack[depth]
@@ -32,17 +32,19 @@ def _gather(
         for axis in range(boxes.shape[2]):
             below = boxes[other, 0, axis] - boxes[leaf, 1, axis]
             squared += max(below, boxes[leaf, 0, axis] - boxes[other, 1, axis], 0.0) ** 2
-        if squared < reach * reach and nodes[other, 2] and depth + 2 <= _DEEPEST:
+        if squared < reach * reach and nodes[other, 2] and depth + 2 <= _MAX_DEPTH:
             stack[depth], stack[depth + 1] = nodes[other, 2], nodes[other, 2] + 1
             depth += 2
         elif squared < reach * reach:
             begin, end = nodes[other, 0], nodes[other, 1]
-            own = count + nodes[leaf, 0] - begin if begin <= nodes[leaf, 0] < end else own
+            leaf_start = (
+                count + nodes[leaf, 0] - begin if begin <= nodes[leaf, 0] < end else leaf_start
+            )
             for field in range(len(rows)):
                 for k in range(end - begin):
                     near[field, np.uint64(count + k)] = rows[field, np.uint64(begin + k)]
             count += end - begin
-    return count, own
+    return count, leaf_start
 
 
 @cache
@@ -58,34 +60,34 @@ def neighbour_summer(code: int) -> Callable[..., None]:
         logs: Floats,
         squares: Floats,
     ) -> None:
-        """`rows` is whitened and by column, with the weight last. `squares`, unless it has no
-        rows, gets each axis's mean squared gap under the kernel."""
+        """Fill `logs`, and `squares` if it has rows, for the cells of the `chosen` leaves."""
+        # `rows` is whitened and by column, with the weight last.
         axes = len(rows) - 1
         near, values, query = np.empty(rows.shape), np.empty(rows.shape[1]), np.empty((1, axes))
         for leaf in chosen:
             radius = min(_USUAL_REACH, reach)
-            count, own = _gather(rows, nodes, boxes, leaf, radius, near)
+            count, leaf_start = _gather(rows, nodes, boxes, leaf, radius, near)
             row = nodes[leaf, 0] - 1
             while row + 1 < nodes[leaf, 1]:
                 row += 1
                 for axis in range(axes):
                     query[0, axis] = rows[axis, row]
                 measure(code, query, 0, near, 0, count, arc_h, values)
-                values[own + row - nodes[leaf, 0]] = least = _APART
+                values[leaf_start + row - nodes[leaf, 0]] = least = _EXCLUDED
                 for k in range(count):
                     least = smaller(least, values[k])
-                if least > _LONELY and radius < reach:  # Try it again, with all that may matter.
+                if least > _ISOLATED and radius < reach:  # Try it again, with all that may matter.
                     radius, row = reach, row - 1
-                    count, own = _gather(rows, nodes, boxes, leaf, radius, near)
+                    count, leaf_start = _gather(rows, nodes, boxes, leaf, radius, near)
                     continue
-                if least >= _APART:
+                if least >= _EXCLUDED:
                     continue
                 total = 0.0
                 for k in range(count):
                     values[k] = near[np.uint64(axes), k] * exp_of_minus((values[k] - least) / 2)
                     total += values[k]
                 logs[row] = math.log(total) - least / 2
-                for axis in range(len(squares)):
+                for axis in range(len(squares)):  # The mean squared gap under the kernel.
                     at, moment = query[0, axis], 0.0
                     for k in range(count):
                         moment += values[k] * (near[axis, k] - at) ** 2

@@ -1,4 +1,7 @@
-"""Closed-form bandwidth rules. The config takes their names from here, so this loads no NumPy."""
+"""Compute the rule-of-thumb bandwidths (Silverman, 1986; Scott, 1992).
+
+The config takes their names from here, so this module loads no NumPy.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING

@@ -1,7 +1,6 @@
-"""What the selectors share. A selector is a rule that searches the rows for a bandwidth."""
+"""Define what the selectors share. A selector is a rule that searches the rows for a bandwidth."""
 
-import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,7 @@ class Request(NamedTuple):
 
     @property
     def rounds(self) -> SearchRounds:
-        """The means by which all groups' searches share their scans."""
+        """All groups' searches share their scans through this."""
         statistics, settings = self.statistics, self.statistics.settings
         origin, view = statistics.kernel_quartiles[..., 1].copy(), statistics.kernel_view
         if settings.space.isotropic:  # Its distances are taken between the coordinates themselves.
@@ -36,7 +35,3 @@ class Request(NamedTuple):
         scanner, rows = ViewedScanner(self.scanner, view), statistics.moments.rows
         label = "Choosing the bandwidth"
         return SearchRounds(scanner, label, origin, rows, settings.weights_are_counts)
-
-
-def selector_named(name: str) -> Callable[[Request], Selected]:
-    return importlib.import_module(f"{__package__}.selectors.{name}").select

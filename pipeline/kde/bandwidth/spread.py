@@ -1,4 +1,4 @@
-"""What a bandwidth rule is told of the rows."""
+"""Measure the spread of the rows, for the bandwidth rules."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,12 @@ from pipeline.kde.summary.source import RowSource
 from pipeline.kde.summary.statistics import Statistics
 
 _NOISE = 16 * np.finfo(np.float64).eps  # A spread below this share of the values is rounding.
-_STRAY = 64  # A stray lies so many times as far out as the upper quartile of the untied rows.
+_FAR_OUTLIER = 64  # In multiples of the upper quartile of the untied rows' distances.
 
 
 @dataclass(frozen=True)
 class Spread:
-    """What the rules need, per group and axis."""
+    """A spread holds what the rules need, per group and axis."""
 
     n: Floats  # Effective rows, with one column.
     std: Floats
@@ -28,7 +28,7 @@ class Spread:
 
     @property
     def shrinkage(self) -> Floats:
-        """n^(-1/(d+4)), the rate at which the best bandwidth falls with the rows."""
+        """The best bandwidth falls with the rows at this rate, n^(-1/(d+4))."""
         return np.maximum(self.n, 1) ** (-1 / (self.dimensions + 4))
 
     @property
@@ -38,12 +38,12 @@ class Spread:
 
     @property
     def constant(self) -> Flags:
-        """Where no rule can give a bandwidth."""
+        """This is true where no rule can give a bandwidth."""
         return self.std <= _NOISE * self.magnitude
 
     @property
     def tied(self) -> Flags:
-        """Where the quartiles coincide."""
+        """This is true where the quartiles coincide."""
         return self.iqr <= _NOISE * self.magnitude
 
     def robust_scale(self, normal_iqr: float) -> Floats:
@@ -57,7 +57,7 @@ def spread_between(
     settings, space = statistics.settings, statistics.settings.space
     n, iqr = statistics.moments.effective_rows[:, None], np.maximum(q3 - q1, 0)
     std = statistics.std if std is None else std
-    steps = statistics.rounding[0] if settings.mends_ties else np.zeros((len(n), statistics.axes))
+    steps = statistics.rounding[0] if settings.handles_ties else np.zeros((len(n), statistics.axes))
     if not space.isotropic:
         return Spread(n, std, iqr, np.maximum(np.abs(q1), np.abs(q3)), steps)
 
@@ -72,27 +72,25 @@ def spread_between(
 def find_spread(statistics: Statistics, source: RowSource) -> Spread:
     """Return the spread that a rule for the bandwidth, or for the width of bins, goes by.
 
-    Where the quartiles coincide, a rule has only the standard deviation, which one stray row can
-    rule. So there it is measured again without such rows, which takes a scan.
+    Where the quartiles coincide, a rule has only the standard deviation, which one far outlier can
+    dominate. So there it is measured again without such rows, which takes a scan.
     """
     q1, q3 = statistics.kernel_quartiles[..., 0], statistics.kernel_quartiles[..., 2]
     spread, tied = spread_between(statistics, q1, q3), np.zeros(q1.shape, bool)
     tied[:, statistics.settings.space.spread_columns] = spread.tied & ~spread.constant
-    if not (statistics.settings.mends_ties and tied.any()):
+    if not (statistics.settings.handles_ties and tied.any()):
         return spread
-    low, high = _stray_limits(statistics, q1, tied)
+    low, high = _outlier_limits(statistics, q1, tied)
     moments = statistics.frame_moments
-    if not (
-        (statistics.forward(moments.min) < low) | (statistics.forward(moments.max) > high)
-    ).any():
+    outside = (statistics.forward(moments.min) < low) | (statistics.forward(moments.max) > high)
+    if not outside.any():
         return spread
     trimmed = source.moments_within(statistics, low, high).std
-    return spread_between(
-        statistics, q1, q3, np.where(tied & (trimmed > 0), trimmed, statistics.std)
-    )
+    std = np.where(tied & (trimmed > 0), trimmed, statistics.std)
+    return spread_between(statistics, q1, q3, std)
 
 
-def _stray_limits(statistics: Statistics, middle: Floats, tied: Flags) -> tuple[Floats, Floats]:
+def _outlier_limits(statistics: Statistics, middle: Floats, tied: Flags) -> tuple[Floats, Floats]:
     """Return limits far beyond most of the sampled rows that differ from the `middle`.
 
     They are multiples of a power of two, so that they seldom depend on which rows were drawn.
@@ -104,7 +102,8 @@ def _stray_limits(statistics: Statistics, middle: Floats, tied: Flags) -> tuple[
             values = statistics.transform.of(np.array([group])).along(column, values)[0][0]
         distances = np.abs(values - centre)
         if len(distances := distances[distances > 1e-9 * abs(centre)]):
-            reach = 2.0 ** np.ceil(np.log2(_STRAY * np.quantile(distances, 0.75, method="lower")))
+            quartile = np.quantile(distances, 0.75, method="lower")
+            reach = 2.0 ** np.ceil(np.log2(_FAR_OUTLIER * quartile))
             centre = np.round(4 * centre / reach) * reach / 4
             low[group, column], high[group, column] = centre - reach, centre + reach
     return low, high

@@ -1,1 +1,1 @@
-"""The log density at arbitrary points."""
+"""Compute the log density at arbitrary points."""

@@ -1,4 +1,4 @@
-"""What each way of scoring costs, in the nanoseconds of `summation.shared.costs`."""
+"""Estimate what each way of scoring costs, in the nanoseconds of `summation.shared.costs`."""
 
 import numpy as np
 
@@ -22,6 +22,5 @@ def spline_cost(rows: Ints, queries: Floats, layout: Layout, order: int) -> Floa
 
 def map_cost(problem: Problem) -> float:
     """Return the cost of a map at the finest tolerance, and of its spline."""
-    return float(
-        problem.rows.sum() * SPREAD[2][8] + len(problem.rows) * (problem.grid.cells * 80 + 2e7)
-    )
+    per_group = problem.grid.cells * 80 + 2e7
+    return float(problem.rows.sum() * SPREAD[2][8] + len(problem.rows) * per_group)

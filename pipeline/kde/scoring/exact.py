@@ -1,4 +1,4 @@
-"""The reduction that sums every row's kernel at a chunk of query points."""
+"""Score query points by direct sums over all rows."""
 
 from dataclasses import dataclass
 
@@ -13,12 +13,14 @@ from pipeline.kde.spaces.metrics.whitening import Whitening
 
 @dataclass(frozen=True)
 class ExactSums(Reduction[Floats]):
+    """This reduction sums every row's kernel at a chunk of query points."""
+
     whitening: Whitening
     queries: Floats  # Whitened, a row each, by group.
     starts: Ints
     negligible: Floats  # Per group: the share of a sum that may be skipped, over the total weight.
     leave_out: bool
-    twins: Floats  # If queries are mirror images of rows left out, those rows; otherwise empty.
+    originals: Floats  # The left-out rows of which the queries are mirror images, if any.
     long_batches = True
 
     def start(self) -> Floats:
@@ -29,29 +31,29 @@ class ExactSums(Reduction[Floats]):
     def add(self, state: Floats, points: Points) -> None:
         smoothing, columns = self.whitening.smoothing, self.whitening(points).columns
         weights = np.ones(len(columns[0])) if points.weights is None else points.weights
-        pair_summer(smoothing.kernel, smoothing.space.geographic)(
+        rows = np.array([*columns, weights])
+        add_pairs = pair_summer(smoothing.kernel, smoothing.space.geographic)
+        add_pairs(
             self.queries,
             self.starts,
-            np.array([*columns, weights]),
+            rows,
             points.starts,
             np.radians(smoothing.h[:, -1]),
             self.negligible,
             self.leave_out,
-            self.twins,
+            self.originals,
             state,
         )
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         merged = first + second
         merged[:, SHIFT] = shift = np.minimum(first[:, SHIFT], second[:, SHIFT])
-        merged[:, TOTAL] = sum(
-            part[:, TOTAL] * np.exp(shift - part[:, SHIFT]) for part in (first, second)
-        )
+        merged[:, TOTAL] = sum(s[:, TOTAL] * np.exp(shift - s[:, SHIFT]) for s in (first, second))
         return merged
 
 
-def log_sums(state: Floats, own_weights: Floats, log_kernel: Floats | float) -> Floats:
-    """The rows that were set apart count with `log_kernel`, less the weight that is left out."""
+def log_sums(state: Floats, left_out: Floats, log_kernel: Floats | float) -> Floats:
+    """Return the log sums. Coincident rows count with `log_kernel`, less the weight left out."""
     with np.errstate(divide="ignore"):
-        twins = np.log(np.maximum(state[:, COINCIDENT] - own_weights, 0)) + log_kernel
-        return np.logaddexp(np.log(state[:, TOTAL]) - state[:, SHIFT], twins)
+        coincident = np.log(np.maximum(state[:, COINCIDENT] - left_out, 0)) + log_kernel
+        return np.logaddexp(np.log(state[:, TOTAL]) - state[:, SHIFT], coincident)

@@ -1,4 +1,4 @@
-"""Direct kernel sums between query points and one batch of rows, all whitened.
+"""Sum kernels directly between query points and one batch of rows, all whitened.
 
 A query's sum is kept as `total * exp(-shift)`, with `shift` the least exponent met so far, so it
 keeps its digits however far out in the tails the query lies.
@@ -54,19 +54,19 @@ def _add_block(
     begin: int,
     count: int,
     arc_h: float,
-    apart: bool,
-    twins: Floats,
+    leave_out: bool,
+    originals: Floats,
     values: Floats,
-    to_twin: Floats,
+    to_original: Floats,
     state: Floats,
 ) -> None:
     measure(code, queries, query, rows, begin, count, arc_h, values)
     least = _least(values, count)
-    if len(twins):
-        measure(code, twins, query, rows, begin, count, arc_h, to_twin)
-    if len(twins) or (apart and least == 0):
+    if len(originals):
+        measure(code, originals, query, rows, begin, count, arc_h, to_original)
+    if len(originals) or (leave_out and least == 0):
         for k in range(count):
-            if (to_twin[k] if len(twins) else values[k]) == 0:
+            if (to_original[k] if len(originals) else values[k]) == 0:
                 state[query, COINCIDENT] += rows[len(rows) - 1, begin + k]
                 values[k] = NO_SHIFT
         least = _least(values, count)
@@ -108,28 +108,25 @@ def _summer(profile: int, edge: float, code: int) -> Callable[..., None]:
         starts: Ints,
         arc_h: Floats,
         negligible: Floats,
-        apart: bool,
-        twins: Floats,
+        leave_out: bool,
+        originals: Floats,
         state: Floats,
     ) -> None:
-        """`rows` is by column, with the weight last, and is reordered.
+        """Add each row's kernel to the state of each query in its group.
 
-        Rows are skipped where the kernel is below the group's `negligible` share of a query's sum.
-        With `apart`, rows on the query itself are weighed and not summed; or, if there are
-        `twins`, rows on the query's twin.
+        `rows` is by column, with the weight last, and is reordered. Rows are skipped where the
+        kernel is below the group's `negligible` share of a query's sum. With `leave_out`, rows on
+        the query itself (or on its entry in `originals`, if given) are weighed and not summed.
         """
-        values, to_twin = np.empty(_BLOCK), np.empty(_BLOCK)
+        values, to_original = np.empty(_BLOCK), np.empty(_BLOCK)
         for group in range(len(starts) - 1):
             first, last = query_starts[group], query_starts[group + 1]
             begin, end = starts[group], starts[group + 1]
             if first == last or begin == end:
                 continue
             # Without a tree, each stretch of rows meets every query while it is in the cache.
-            walk = (
-                end - begin > 2 * LEAF_ROWS
-                and last - first > _TREE_QUERIES
-                and len(rows) <= _TREE_AXES + 1
-            )
+            many_pairs = end - begin > 2 * LEAF_ROWS and last - first > _TREE_QUERIES
+            walk = many_pairs and len(rows) <= _TREE_AXES + 1
             nodes, boxes = build_tree(rows, begin, end if walk else begin + 1, LEAF_ROWS)
             stack = np.empty(len(nodes) + 1, np.int64)
             for stretch in range(begin, end, end - begin if walk else _BLOCK):
@@ -145,17 +142,15 @@ def _summer(profile: int, edge: float, code: int) -> Callable[..., None]:
                             continue
                         if nearest > 0 and edge == np.inf:
                             if stale:
-                                limit = state[query, SHIFT] - math.log(
-                                    state[query, TOTAL] * negligible[group]
-                                )
+                                least_term = state[query, TOTAL] * negligible[group]
+                                limit = state[query, SHIFT] - math.log(least_term)
                                 stale = False
                             if shape_at(profile, nearest) > limit:
                                 continue
                         child = nodes[node, 2]
                         if child:  # The nearer goes first, and lets more be skipped.
-                            swap = squared_to_box(
-                                code, queries, query, boxes, child
-                            ) < squared_to_box(code, queries, query, boxes, child + 1)
+                            to_left = squared_to_box(code, queries, query, boxes, child)
+                            swap = to_left < squared_to_box(code, queries, query, boxes, child + 1)
                             stack[depth], stack[depth + 1] = child + swap, child + 1 - swap
                             depth += 2
                             continue
@@ -172,10 +167,10 @@ def _summer(profile: int, edge: float, code: int) -> Callable[..., None]:
                                 at,
                                 count,
                                 arc_h[group],
-                                apart,
-                                twins,
+                                leave_out,
+                                originals,
                                 values,
-                                to_twin,
+                                to_original,
                                 state,
                             )
 

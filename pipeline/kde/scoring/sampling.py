@@ -1,4 +1,7 @@
-"""Seeded draws from the estimate: a row chosen by weight, moved by a draw from the kernel."""
+"""Draw from the estimate by the smoothed bootstrap (Silverman, 1986).
+
+Each draw is a row chosen by weight, moved by a draw from the kernel.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,17 +25,19 @@ _RADII = 1 << 14  # Steps in the table of distances; its distribution is then go
 
 
 class _Picks(NamedTuple):
+    """These are the rows picked from one batch, each with its group and a random rank."""
+
     groups: Ints
     ranks: Floats
     rows: Floats
 
 
 @jit()
-def _rows_at(marks: Floats, ends: Floats) -> Ints:
-    """The row in which each mark falls. Both ascend."""
-    rows, row = np.empty(len(marks), np.int64), 0
-    for k, mark in enumerate(marks):
-        while row < len(ends) - 1 and ends[row] <= mark:
+def _rows_at(targets: Floats, ends: Floats) -> Ints:
+    """Return the row in which each target falls. Both `targets` and the rows' `ends` ascend."""
+    rows, row = np.empty(len(targets), np.int64), 0
+    for k, target in enumerate(targets):
+        while row < len(ends) - 1 and ends[row] <= target:
             row += 1
         rows[k] = row
     return rows
@@ -40,9 +45,11 @@ def _rows_at(marks: Floats, ends: Floats) -> Ints:
 
 @dataclass(frozen=True)
 class _PickRows(Reduction[list[_Picks]]):
-    """Each row is picked a Poisson number of times, in proportion to its weight, and each pick gets
-    a random rank. Batches need not know of each other, and a group's lowest ranks are independent
-    draws with replacement."""
+    """Pick each row a Poisson number of times, in proportion to its weight, with random ranks.
+
+    Batches need not know of each other, and a group's lowest ranks are independent draws with
+    replacement.
+    """
 
     rate: Floats  # Per group: expected picks for each unit of weight.
     seed: tuple[int, ...]
@@ -56,16 +63,11 @@ class _PickRows(Reduction[list[_Picks]]):
         expected = np.cumsum(weights * points.per_row(self.rate))
         rng = np.random.default_rng([*self.seed, points.seed])
         if rows:
-            marks = np.sort(rng.random(rng.poisson(expected[-1]))) * expected[-1]
-            picked = _rows_at(marks, expected)
+            targets = np.sort(rng.random(rng.poisson(expected[-1]))) * expected[-1]
+            picked = _rows_at(targets, expected)
             groups = points._replace(starts=picked.searchsorted(points.starts)).groups
-            state.append(
-                _Picks(
-                    groups,
-                    rng.random(len(picked)),
-                    np.column_stack([c.take(picked) for c in points.columns]),
-                )
-            )
+            coordinates = np.column_stack([column.take(picked) for column in points.columns])
+            state.append(_Picks(groups, rng.random(len(picked)), coordinates))
 
     def merge(self, first: list[_Picks], second: list[_Picks]) -> list[_Picks]:
         return first + second
@@ -80,14 +82,14 @@ def check_draws(count: int, groups: int, columns: int) -> None:
 
 
 def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
-    """`count` points for each estimate that has rows: by estimate, draw and column."""
+    """Return `count` points for each estimate that has rows, by estimate, draw and column."""
     moments, transform = fit.moments, fit.statistics.transform
     present = moments.groups
     check_draws(count, len(present) * len(fit.smoothings), fit.smoothing.kernel.dimensions)
     rate = (count + 7 * np.sqrt(count) + 25) / np.where(moments.present, moments.weight, np.inf)
     for attempt in range(1, 100):  # Too few picks happen about once in 1e11 groups.
-        parts = scanner.scan("Sampling", _PickRows(rate * attempt, (seed, attempt)))
-        groups, ranks, rows = (np.concatenate(field) for field in zip(*parts, strict=True))
+        picks = scanner.scan("Sampling", _PickRows(rate * attempt, (seed, attempt)))
+        groups, ranks, rows = (np.concatenate(field) for field in zip(*picks, strict=True))
         by_rank = ranks.argsort()
         order, starts = order_by_label(groups.take(by_rank), len(rate))
         if (np.diff(starts)[present] >= count).all():
@@ -96,7 +98,7 @@ def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
 
     centres = transform.forward(centres, present) if transform else centres
     rng = np.random.default_rng([seed, 0])
-    draws = np.stack([_scatter(centres, each, present, rng) for each in fit.smoothings], axis=1)
+    draws = np.stack([_add_noise(centres, s, present, rng) for s in fit.smoothings], axis=1)
     if transform:
         for axis in np.flatnonzero(transform.periodic).tolist():
             draws[..., axis] = fit.settings.space.wrapped(axis, draws[..., axis])
@@ -105,15 +107,14 @@ def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
     return draws.reshape(len(present) * len(fit.smoothings), *centres.shape[1:])
 
 
-def _scatter(
+def _add_noise(
     centres: Floats, smoothing: Smoothing, present: Ints, rng: np.random.Generator
 ) -> Floats:
     if smoothing.space.geographic:
         centres = centres.copy()
-        for own, h in zip(centres, np.radians(smoothing.h[present, 1]), strict=True):
-            own[:] = _travel(
-                own, h * _distances(smoothing.kernel, rng.random(centres.shape[1:2]), h), rng
-            )
+        for places, h in zip(centres, np.radians(smoothing.h[present, 1]), strict=True):
+            angles = h * _distances(smoothing.kernel, rng.random(len(places)), h)
+            places[:] = _travel(places, angles, rng)
         return centres
     noise = _unit_noise(smoothing.kernel, centres.shape, rng)
     if smoothing.correlation is None:
@@ -122,13 +123,12 @@ def _scatter(
 
 
 def _distances(kernel: Kernel, shares: Floats, arc_h: float | None = None) -> Floats:
-    """The distances, in bandwidths, that hold these shares of the mass."""
+    """Return the distances, in bandwidths, that hold these shares of the mass."""
     end = outer_radius(kernel.profile, kernel.dimensions)
     edges = np.linspace(0, end if arc_h is None else min(end, np.pi / arc_h), _RADII + 1)
     r = (edges[1:] + edges[:-1]) / 2
-    shell = np.log(r if arc_h is None else np.sin(r * arc_h)) * (
-        kernel.dimensions - 1
-    ) + kernel.profile.log_at(r)
+    log_radius = np.log(r if arc_h is None else np.sin(r * arc_h))
+    shell = log_radius * (kernel.dimensions - 1) + kernel.profile.log_at(r)
     mass = np.concatenate([[0], np.exp(shell - shell.max()).cumsum()])
     return np.interp(shares * mass[-1], mass, edges)
 

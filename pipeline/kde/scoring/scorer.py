@@ -1,4 +1,4 @@
-"""Log densities: from a spline where that is cheaper and sure, and by exact sums elsewhere."""
+"""Score points by a spline where that is cheaper and within the tolerance, and else exactly."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -25,19 +25,18 @@ _NOT_WORTH_IT = "A spline would cost more time than exact sums, or too much memo
 
 
 class Scorer:
+    """A scorer computes log densities at about `queries` points in all, given in chunks.
+
+    A score is sure if the spline is known to meet the tolerance there. Others are summed exactly.
+    """
+
     def __init__(
         self, scanner: Scanner, fit: Fit, queries: int, leave_one_out: bool = False
     ) -> None:
-        """`queries` is about how many points will be scored in all."""
         statistics, smoothing = fit.statistics, fit.smoothing
-        self.transform, self.settings, self.moments = (
-            statistics.transform,
-            fit.settings,
-            fit.moments,
-        )
-        self.scanner: Scanner = (
-            ViewedScanner(scanner, self.transform) if self.transform else scanner
-        )
+        self.settings, self.moments = fit.settings, fit.moments
+        self.transform = statistics.transform
+        self.scanner = ViewedScanner(scanner, self.transform) if self.transform else scanner
         reach = smoothing.kernel.reach(self.settings.tolerance) * smoothing.h
         endless = not smoothing.kernel.profile.compact
         self.images = self.transform.images(reach, endless) if self.transform else None
@@ -50,22 +49,19 @@ class Scorer:
         self._fit, self._queries, self.reason = fit, queries, self._why_no_spline()
 
     def describe(self) -> dict[str, object]:
-        return {
-            "by_spline": self.by_spline,
-            "by_exact_sums": self.by_exact_sums,
-            "reason": self.reason,
-        }
+        counts = {"by_spline": self.by_spline, "by_exact_sums": self.by_exact_sums}
+        return {**counts, "reason": self.reason}
 
     def score(self, batches: Sequence[Points]) -> list[Floats]:
-        """NaN where there is no estimate: the group has no rows, or none but the one left out."""
+        """Return the log densities: NaN where the group has no rows, or only the one left out."""
         scores, unsure = self._first_pass(batches)
         counts = [len(rows) for rows, _ in unsure]
         if sum(counts):
             if len(self._ahead) < sum(counts):
                 self._ahead = self._sum_exactly([points for _, points in unsure])
             *exact, self._ahead = np.split(self._ahead, np.cumsum(counts))
-            for own, (rows, _), logs in zip(scores, unsure, exact, strict=True):
-                own[rows] += logs
+            for batch_scores, (rows, _), logs in zip(scores, unsure, exact, strict=True):
+                batch_scores[rows] += logs
         self.by_exact_sums += sum(counts)
         self.by_spline += sum(map(len, scores)) - sum(counts)
 
@@ -74,21 +70,20 @@ class Scorer:
             np.add(scores[k], transform.log_jacobian(batches[k]), out=scores[k], where=reached)
 
         if self.transform and self.transform.transformed:
-            self.scanner.run(
-                "", [partial(add_jacobian, self.transform, k) for k in range(len(batches))]
-            )
+            jobs = [partial(add_jacobian, self.transform, k) for k in range(len(batches))]
+            self.scanner.run("", jobs)
         return scores
 
-    def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
-        """At the lots that `score` will be given next. A few unsure points in each would cost a
-        scan of the rows apiece, so they are summed together."""
+    def look_ahead(self, chunks: Iterator[Sequence[Points]]) -> None:
+        """Sum the unsure points of the chunks that `score` gets next, to save a scan for each."""
         scored, held = self.by_spline + self.by_exact_sums, 0
         unsure: list[Points] = []
         if len(self._ahead) or not 0 < 8 * self.by_exact_sums < scored < self._queries / 3:
             return
-        for batches in lots:
-            found = [points for _, points in self._first_pass(batches)[1]]
-            unsure, held = unsure + found, held + sum(points.starts[-1] for points in found)
+        for batches in chunks:
+            more = [points for _, points in self._first_pass(batches)[1]]
+            unsure += more
+            held += sum(points.starts[-1] for points in more)
             if held > QUERY_VALUES:
                 break
         self._ahead = self._sum_exactly(unsure) if held else self._ahead
@@ -97,9 +92,8 @@ class Scorer:
         self, batches: Sequence[Points]
     ) -> tuple[list[Floats], list[tuple[Ints, Points]]]:
         if self.reason is None and any(batch.starts[-1] for batch in batches):
-            self.reason = (
-                self._try_map(batches) if self.settings.space.geographic else self._try_spline()
-            )
+            on_sphere = self.settings.space.geographic
+            self.reason = self._try_map(batches) if on_sphere else self._try_spline()
         scores = [np.empty(batch.starts[-1]) for batch in batches]
         unsure: list[tuple[Ints, Points]] = [(np.empty(0, np.int64), batch) for batch in batches]
 
@@ -119,31 +113,23 @@ class Scorer:
         return None
 
     def _try_spline(self) -> str:
-        fit, queries = self._fit, self._queries
-        statistics, rows = fit.statistics, self.moments.rows
+        statistics, rows = self._fit.statistics, self.moments.rows
         groups, axes = statistics.mean.shape
 
         def whitened(places: Floats) -> Floats:
             points = Points(tuple(places.T), None, np.arange(groups + 1), 0)
             return np.column_stack(self.whitening(points).columns)
 
-        corners = [
-            whitened(np.where(up, statistics.max, statistics.min))
-            for up in itertools.product((0, 1), repeat=axes)
-        ]
-        middle = (
-            statistics.kernel_quartiles[..., 1] if statistics.quartile_ranks else statistics.mean
-        )
-        middle = whitened(middle.clip(statistics.min, statistics.max))  # A frame may lie past them.
-        spline = SplineSums(
-            np.min(corners, axis=0),
-            middle,
-            np.max(corners, axis=0),
-            rows,
-            self.settings.tolerance,
-            self.images,
-        )
-        asked = queries * rows / rows.sum()
+        least, most = statistics.min, statistics.max
+        sides = itertools.product((0, 1), repeat=axes)
+        corners = [whitened(np.where(upper, most, least)) for upper in sides]
+        middle = statistics.mean
+        if statistics.quartile_ranks:
+            middle = statistics.kernel_quartiles[..., 1]
+        middle = whitened(middle.clip(least, most))  # A frame may lie past them.
+        low, high = np.min(corners, axis=0), np.max(corners, axis=0)
+        spline = SplineSums(low, middle, high, rows, self.settings.tolerance, self.images)
+        asked = self._queries * rows / rows.sum()
         exactly = pairs_cost(rows, asked, axes)
         interpolated = spline_cost(rows, asked, spline.layout, ORDER)
         chosen: Flags = spline.fits & self.moments.present & (interpolated < exactly)
@@ -158,30 +144,27 @@ class Scorer:
         )
 
     def _try_map(self, batches: Sequence[Points]) -> str:
-        """The map is laid over the first lot of queries, as the rows may have far outliers."""
+        """Lay a map over the first chunk of queries, since the rows may have far outliers."""
         rows, tolerance = self.moments.rows, self.settings.tolerance
-        columns = [
-            np.concatenate([batch.columns[axis][::8] for batch in batches]) for axis in (0, 1)
-        ]
-        model = map_for(batches[0].with_columns(columns), self._fit)
+        columns = [np.concatenate([batch.columns[k][::8] for batch in batches]) for k in (0, 1)]
+        problem = map_for(batches[0].with_columns(columns), self._fit)
         exactly = pairs_cost(rows, self._queries * rows / rows.sum(), 3).sum()
         # Exact sums skip most rows of a map that is many bandwidths wide.
-        if model is None or tolerance < 10 * FINEST_LATTICE or map_cost(model) > exactly / 10:
+        if problem is None or tolerance < 10 * FINEST_LATTICE or map_cost(problem) > exactly / 10:
             return _NOT_WORTH_IT
-        self.spline = SphereSpline(self.scanner, model, self.weight, tolerance)
+        self.spline = SphereSpline(self.scanner, problem, self.weight, tolerance)
         return "A spline of a fine map is the cheaper. Points in sparse places are summed exactly."
 
     def _interpolate(self, queries: Points, scores: Floats) -> tuple[Ints, Points]:
         """Fill in the scores that are sure, and for the rest all but the log of the kernel sum.
 
-        Returns the rest: their places, and their points with the weight to leave out.
+        Return the rest: their indices, and their points with the weight to leave out.
         """
         left_out = weight_left_out(queries, self.leave_one_out, self.settings.weights_are_counts)
         weight = queries.per_row(self.moments.weight) - left_out
+        log_mass = queries.per_row(self.smoothing.log_mass)
         with np.errstate(divide="ignore", invalid="ignore"):
-            scores[:] = np.where(weight > 0, -np.log(weight), np.nan) - queries.per_row(
-                self.smoothing.log_mass
-            )
+            scores[:] = np.where(weight > 0, -np.log(weight), np.nan) - log_mass
             if self.spline is None:
                 rows = np.arange(len(scores))
             else:
@@ -189,38 +172,37 @@ class Scorer:
                 rows = np.flatnonzero(~sure)
                 sums[rows] = 1.0
                 scores += np.log(sums, out=sums)
-        own = np.broadcast_to(left_out, len(scores))[rows]
-        return rows, queries.take(rows).with_weights(own)
+        return rows, queries.take(rows).with_weights(np.broadcast_to(left_out, len(scores))[rows])
 
     def _sum_exactly(self, batches: Sequence[Points]) -> Floats:
-        """Reflecting the queries gives the same sums as reflecting the rows."""
+        """Return the log sums. Reflecting the queries is equivalent to reflecting the rows."""
         queries, order = join(batches)
         logs = np.full(len(order), -np.inf)
         images = self.images.of(queries) if self.images else ()
-        lot, held = [], 0
+        chunk, held = [], 0
         for image, rows in itertools.chain([(queries, np.arange(len(order)))], images):
-            lot.append((image, rows))
+            chunk.append((image, rows))
             if (held := held + len(rows) * len(image.columns)) > 8 * QUERY_VALUES:
-                self._add_sums(lot, queries, logs)
-                lot, held = [], 0
-        if lot:
-            self._add_sums(lot, queries, logs)
+                self._add_sums(chunk, queries, logs)
+                chunk, held = [], 0
+        if chunk:
+            self._add_sums(chunk, queries, logs)
         in_place = np.empty(len(order))
         in_place[order] = logs
         return in_place
 
-    def _add_sums(self, lot: Sequence[tuple[Points, Ints]], queries: Points, logs: Floats) -> None:
-        images, order = join([image for image, _ in lot])
-        rows = np.concatenate([rows for _, rows in lot])[order]
+    def _add_sums(self, chunk: list[tuple[Points, Ints]], queries: Points, logs: Floats) -> None:
+        images, order = join([image for image, _ in chunk])
+        rows = np.concatenate([rows for _, rows in chunk])[order]
         at, starts = np.column_stack(self.whitening(images).columns), images.starts
-        twins, log_kernel = at[:0], np.zeros(1)
+        originals, log_kernel = at[:0], np.zeros(1)
         if self.leave_one_out and self.images:
-            twins = np.column_stack(self.whitening(queries).columns)[rows]
-            log_kernel = self.smoothing.kernel.log_at(at - twins)
+            originals = np.column_stack(self.whitening(queries).columns)[rows]
+            log_kernel = self.smoothing.kernel.log_at(at - originals)
         negligible = max(self.settings.tolerance, _EXACT) / self.weight
         reductions = [
-            ExactSums(self.whitening, at[own], part, negligible, self.leave_one_out, twins[own])
-            for own, part in chunks_of_queries(starts, at.shape[1], self.moments.rows)
+            ExactSums(self.whitening, at[k], firsts, negligible, self.leave_one_out, originals[k])
+            for k, firsts in chunks_of_queries(starts, at.shape[1], self.moments.rows)
         ]
         state = np.concatenate(self.scanner.scan_each("Summing exactly", reductions))
         assert images.weights is not None

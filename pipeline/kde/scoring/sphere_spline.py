@@ -1,7 +1,7 @@
-"""Gaussian sums at many points on the sphere, interpolated from a fine and accurate map.
+"""Interpolate Gaussian sums at many points on the sphere from a fine and accurate map.
 
-The map's error is a share of its peak, so a sum well above that is sure. The others lie where rows
-are sparse, and there exact sums are cheap.
+The map's error is a share of its peak, so a sum well above that is sure to meet the tolerance. The
+others lie where rows are sparse, and there exact sums are cheap.
 """
 
 import math
@@ -27,7 +27,7 @@ _SPARE = len(sharpening_taps(ORDER)) // 2  # Cells that the prefilter uses up at
 
 
 def map_for(queries: Points, fit: Fit) -> Problem | None:
-    """A map of as many of the queries as fits, or None if there is no accurate one."""
+    """Return a map that covers as many queries as it can, or None if no map is accurate."""
     moments, h = fit.moments, fit.smoothing.h[:, 1]
     if corner_matters(np.radians(h), FINEST_LATTICE).any():
         return None
@@ -36,13 +36,11 @@ def map_for(queries: Points, fit: Fit) -> Problem | None:
     for tail in (0, 0.001, 0.01, 0.1):
         ends = [tail, 1 - tail]
         south, north = np.quantile(lat, ends)
-        west, east = min(
-            (np.quantile((lon - low) % 360 + low, ends) for low in (-180, 0)), key=np.ptp
-        )
+        spans = [np.quantile((lon - low) % 360 + low, ends) for low in (-180, 0)]
+        west, east = min(spans, key=np.ptp)
         height = min(h.min() * ratio, 1.0)
-        width = min(
-            height / widest_cosine(*np.radians([south - 8 * h.max(), north + 8 * h.max()])), 2.0
-        )
+        cosine = widest_cosine(*np.radians([south - 8 * h.max(), north + 8 * h.max()]))
+        width = min(height / cosine, 2.0)
         spare = _SPARE + 2 * ORDER
         west, east = west - spare * width, east + spare * width
         west, east = (-180.0, 180.0) if east - west > 360 else (west, east)
@@ -59,40 +57,35 @@ def map_for(queries: Points, fit: Fit) -> Problem | None:
 
 
 class SphereSpline:
-    """Sums with the kernel's peak at 1."""
+    """This spline gives kernel sums on the sphere, with the kernel's peak at 1."""
 
-    def __init__(self, scanner: Scanner, model: Problem, weight: Floats, tolerance: float) -> None:
-        plan, self.grid, taps = make_plan(model), model.grid, sharpening_taps(ORDER)
-        sums = plan.finish(scanner.scan("Summing kernels for scores", plan), model, scanner)
-        sums *= np.exp(model.smoothing.log_mass)[:, None, None]
+    def __init__(
+        self, scanner: Scanner, problem: Problem, weight: Floats, tolerance: float
+    ) -> None:
+        plan, self.grid, taps = make_plan(problem), problem.grid, sharpening_taps(ORDER)
+        sums = plan.finish(scanner.scan("Summing kernels for scores", plan), problem, scanner)
+        sums *= np.exp(problem.smoothing.log_mass)[:, None, None]
         # Both the map and the spline err by a share of the peak on the map or near it. Near it, all
-        # of the weight could lie in one heap, whose cut-off tail is then the error.
-        error = 2 * FINEST_LATTICE * sums.max(axis=(1, 2)) + weight * math.exp(
-            -0.5 * model.reach**2
-        )
+        # of the weight could lie in one place, whose cut-off tail is then the error.
+        tail = weight * math.exp(-0.5 * problem.reach**2)
+        error = 2 * FINEST_LATTICE * sums.max(axis=(1, 2)) + tail
         self.least = error / (5 * tolerance)
         self.splines = np.concatenate(
-            [sharpen(np.ascontiguousarray(sharpen(own, taps).T), taps).ravel() for own in sums]
+            [
+                sharpen(np.ascontiguousarray(sharpen(values, taps).T), taps).ravel()
+                for values in sums
+            ]
         )
 
     def at(self, queries: Points, left_out: Floats) -> tuple[Floats, Flags]:
-        """The sums less `left_out`, and where they are sure."""
+        """Return the sums less `left_out`, and where they are sure to meet the tolerance."""
         grid, groups = self.grid, len(self.least)
         lon, lat = queries.columns
         places = (lat - grid.low[1]) / grid.cell[1], (lon - grid.low[0]) % 360 / grid.cell[0]
         origin = np.full((groups, 2), _SPARE + ORDER / 2 - 0.5)
         intervals = np.tile(np.array(grid.size[::-1]) - 2 * _SPARE - ORDER + 1, (groups, 1))
         first_node = np.arange(groups + 1) * (len(self.splines) // groups)
-        sums = np.zeros(len(lon))
-        interpolate(
-            tuple(map(read_only, places)),
-            queries.starts,
-            origin,
-            1.0,
-            intervals,
-            first_node,
-            self.splines,
-            sums,
-        )
+        columns, sums = tuple(map(read_only, places)), np.zeros(len(lon))
+        interpolate(columns, queries.starts, origin, 1.0, intervals, first_node, self.splines, sums)
         sums -= left_out
         return sums, sums > queries.per_row(self.least)

@@ -1,4 +1,4 @@
-"""Gaussian sums at many points, from a spline of the density.
+"""Interpolate Gaussian sums at many points from a B-spline of the density (Unser, 1999).
 
 Spreading the rows, convolving and interpolating leaves each row's kernel, at distance z, with a
 relative error near 4 (step * sqrt(z^2 + order) / 2 pi)^order. The step makes that small out to a
@@ -42,7 +42,7 @@ def interpolate(
     splines: Floats,
     out: Floats,
 ) -> None:
-    """Points beyond their group's lattice keep the value they have."""
+    """Write the spline's values to `out`. Points beyond their group's lattice are skipped."""
     dimensions = len(columns)
     offsets, fractions = np.zeros(_BLOCK, np.int64), np.empty((dimensions, _BLOCK))
     for group in range(len(starts) - 1):
@@ -54,16 +54,8 @@ def interpolate(
             offsets[:count] = 0
             for axis in range(dimensions):
                 values, spans = columns[axis][begin : begin + count], intervals[group, axis]
-                locate(
-                    values,
-                    origin[group, axis],
-                    step,
-                    spans,
-                    spans + ORDER - 1,
-                    0.0,
-                    offsets,
-                    fractions[axis],
-                )
+                low, nodes = origin[group, axis], spans + ORDER - 1
+                locate(values, low, step, spans, nodes, 0.0, offsets, fractions[axis])
             for i in range(count):
                 at, row = offsets[i], _ZEROS
                 if at < 0:
@@ -78,9 +70,8 @@ def interpolate(
                     middle = polynomials_at(_SPLINE, fractions[1, i])
                     for a in range(ORDER):
                         for b in range(ORDER):
-                            row = plus_row(
-                                row, spline, at + a * plane + b * line, outer[a] * middle[b]
-                            )
+                            first = at + a * plane + b * line
+                            row = plus_row(row, spline, first, outer[a] * middle[b])
                 inner, total = polynomials_at(_SPLINE, fractions[dimensions - 1, i]), 0.0
                 for k in range(ORDER):
                     total += row[k] * inner[k]
@@ -88,7 +79,7 @@ def interpolate(
 
 
 def _unblurred_kernel(step: float, reach: int) -> Floats:
-    """The Gaussian at the nodes, with the blur of both splines undone.
+    """Return the Gaussian at the nodes, with the blur of both splines undone.
 
     Moving the Fourier integral onto the line through its saddle gives exp(-t^2 / 2) times a mean
     over a normal variable, which keeps its relative accuracy far into the tails.
@@ -100,7 +91,7 @@ def _unblurred_kernel(step: float, reach: int) -> Floats:
 
 
 class SplineSums:
-    """Sums with the kernel's peak at 1, in whitened coordinates."""
+    """This spline gives kernel sums in whitened coordinates, with the kernel's peak at 1."""
 
     def __init__(
         self,
@@ -111,8 +102,7 @@ class SplineSums:
         tolerance: float,
         mirrors: Images | None,
     ) -> None:
-        """Lays out a lattice for each group's box of rows, or for as much round the middle as
-        fits."""
+        """Lay a lattice over each group's box of rows, or over as much of its middle as fits."""
         groups, axes = low.shape
         # Far enough that a row's own kernel is enough to make its score sure.
         self.far = math.sqrt(2 * math.log(rows.max()) + 6)
@@ -143,17 +133,14 @@ class SplineSums:
             radius[shrinking] = np.minimum(0.8 * radius, most * self.step)[shrinking]
 
     def gather(self, scanner: Scanner, whitening: Whitening, weight: Floats, chosen: Flags) -> None:
+        """Spread the rows of the `chosen` groups onto the lattice, and fit their splines."""
         self.whitening, self.weight = whitening, weight
         self.lattice = FlatLattice(self.layout, ORDER, chosen)
-        (self.splines,) = scanner.scan(
-            "Summing kernels for scores", Combined(self.lattice, view=whitening)
-        )
-        reach = math.ceil(self.reach / self.step)
-        kernel = _unblurred_kernel(self.step, reach)
-        scanner.run(
-            "Fitting splines",
-            [partial(self._convolve, group, kernel) for group in np.flatnonzero(chosen).tolist()],
-        )
+        spreading = Combined(self.lattice, view=whitening)
+        (self.splines,) = scanner.scan("Summing kernels for scores", spreading)
+        kernel = _unblurred_kernel(self.step, math.ceil(self.reach / self.step))
+        jobs = [partial(self._convolve, group, kernel) for group in np.flatnonzero(chosen).tolist()]
+        scanner.run("Fitting splines", jobs)
 
     def _convolve(self, group: int, kernel: Floats) -> None:
         nodes = self.lattice.nodes(self.splines, group)
@@ -166,46 +153,37 @@ class SplineSums:
         self.splines[first : first + nodes.size] = nodes.ravel()
 
     def at(self, queries: Points, left_out: Floats) -> tuple[Floats, Flags]:
-        """The sums less `left_out`, and where they are sure."""
+        """Return the sums less `left_out`, and where they are sure to meet the tolerance."""
         whitened, copies = self.whitening(queries), 1.0
         sums, sure = self._at(whitened)
         if self.mirrors:
-            own, copies = left_out, self.mirrors.most_images
-            left_out = np.broadcast_to(own, len(sums)).copy()
+            copies = self.mirrors.most_images
+            row_weights = np.broadcast_to(left_out, len(sums))
+            leaves_out, left_out = left_out.any(), row_weights.copy()
             for image, rows in self.mirrors.of(queries):
                 image = self.whitening(image)
                 more, known = self._at(image)
                 sums[rows] += more
                 sure[rows] &= known
-                if own.any():
+                if leaves_out:
                     gaps = np.array(image.columns) - np.array(whitened.take(rows).columns)
                     kernel = np.exp(self.whitening.smoothing.kernel.log_at(gaps.T))
-                    left_out[rows] += np.broadcast_to(own, len(sums))[rows] * kernel
+                    left_out[rows] += row_weights[rows] * kernel
         if left_out.any():
             sums -= left_out
         least = queries.per_row(self.weight * (copies * math.exp(-0.5 * self.far**2)))
         return sums, sure & (sums > least + left_out * (self.peak_error / self.tolerance))
 
     def _at(self, whitened: Points) -> tuple[Floats, Flags]:
-        """The sums, and where no row that matters is missing from the lattice."""
-        lattice, sums = self.lattice, np.zeros(whitened.starts[-1])
-        interpolate(
-            whitened.columns,
-            whitened.starts,
-            self.layout.low,
-            self.step,
-            lattice.intervals,
-            lattice.first_node,
-            self.splines,
-            sums,
-        )
+        """Return the sums, and where no row that matters is missing from the lattice."""
+        columns, starts, sums = whitened.columns, whitened.starts, np.zeros(whitened.starts[-1])
+        origin, intervals, first = self.layout.low, self.lattice.intervals, self.lattice.first_node
+        interpolate(columns, starts, origin, self.step, intervals, first, self.splines, sums)
         known = np.ones(len(sums), bool)
-        for axis, column in enumerate(whitened.columns):
+        low = np.where(self.cut[0], self.low, -np.inf)
+        high = np.where(self.cut[1], self.high, np.inf)
+        for axis, column in enumerate(columns):
             if self.cut[:, :, axis].any():
-                known &= column >= whitened.per_row(
-                    np.where(self.cut[0], self.low, -np.inf)[:, axis]
-                )
-                known &= column <= whitened.per_row(
-                    np.where(self.cut[1], self.high, np.inf)[:, axis]
-                )
+                known &= column >= whitened.per_row(low[:, axis])
+                known &= column <= whitened.per_row(high[:, axis])
         return sums, known

@@ -1,4 +1,4 @@
-"""A module for each rule that searches the rows, named as in the config, with a `select` function.
+"""Each rule that searches the rows has a module of its name here, with a `select` function.
 
 The config takes their names from here, so this loads no NumPy.
 """

@@ -1,4 +1,4 @@
-"""The bandwidth with the greatest leave-one-out likelihood."""
+"""Select the bandwidth with the greatest leave-one-out likelihood (Duin, 1976)."""
 
 from dataclasses import replace
 
@@ -12,25 +12,16 @@ def select(request: Request) -> Selected:
     statistics, spread, reference, groups, _ = request
     rounds, settings, rows = request.rounds, statistics.settings, statistics.moments.rows
     least = spread.least_bandwidth / reference.bandwidth.clip(1e-300)
-    free = (
-        settings.covariance == "diagonal" and spread.dimensions > 1 and not settings.space.isotropic
-    )
+    diagonal = settings.covariance == "diagonal"
+    by_column = diagonal and spread.dimensions > 1 and not settings.space.isotropic
     tied = statistics.rounding[1] * (least == 0)
-    found = rounds.answer(
-        {
-            g: CrossValidation(
-                rounds.scanner,
-                reference.of(np.array([g])),
-                rows[g],
-                spread.n[g, 0],
-                least[g],
-                tied[g],
-                free,
-            ).search()
-            for g in groups
-        }
-    )
+    searches = {}
+    for g in groups:
+        gaussian, n = reference.of(np.array([g])), spread.n[g, 0]
+        search = CrossValidation(rounds.scanner, gaussian, rows[g], n, least[g], tied[g], by_column)
+        searches[g] = search.search()
+    results = rounds.answer(searches)
     factors = np.ones(least.shape)
-    for group, validated in found.items():
+    for group, validated in results.items():
         factors[group] = validated.factors
-    return replace(reference, bandwidth=reference.bandwidth * factors), found
+    return replace(reference, bandwidth=reference.bandwidth * factors), results

@@ -1,4 +1,4 @@
-"""Sheather and Jones's solve-the-equation bandwidth, with the constants of R's `bw.SJ`."""
+"""Select the solve-the-equation bandwidth (Sheather and Jones, 1991), as R's `bw.SJ` does."""
 
 import math
 from dataclasses import replace
@@ -15,28 +15,28 @@ from pipeline.kde.summary.searches import Binned, Search
 
 _REACH = 9.0  # In pilot bandwidths. The sums cancel to a tiny share of their terms.
 _RESOLVED = 6.0  # Cells to a pilot bandwidth, from which binning moves the answer under 0.1%.
-_STEP = 1.5  # Of the ladder on which a root is bracketed.
+_STEP = 1.5  # The ratio between the bandwidths that are tried to bracket a root.
 _FOURTH, _SIXTH = (0.0, 1.0, -6.0, 3.0), (1.0, -15.0, 45.0, -15.0)  # Hermite, in powers of z².
 
 
 @jit(reorder=True)
 def _pair_sum(x: Floats, weights: Floats, pilot: float, hermite: tuple[float, ...]) -> float:
-    """A derivative of the Gaussian over all pairs of ascending places, each with itself too."""
+    """Sum a derivative of the Gaussian over all pairs of ascending x, each with itself too."""
     total, end, per_pilot = 0.0, 0, 1 / pilot
     for i in range(len(x)):
         while end < len(x) and x[end] - x[i] < _REACH * pilot:
             end += 1
-        own = 0.0
+        row_sum = 0.0
         for j in range(np.uint64(i + 1), np.uint64(end)):
             z2 = ((x[j] - x[i]) * per_pilot) ** 2
             polynomial = ((hermite[0] * z2 + hermite[1]) * z2 + hermite[2]) * z2 + hermite[3]
-            own += weights[j] * polynomial * exp_of_minus(z2 / 2)
-        total += weights[i] * (2 * own + weights[i] * hermite[3])
+            row_sum += weights[j] * polynomial * exp_of_minus(z2 / 2)
+        total += weights[i] * (2 * row_sum + weights[i] * hermite[3])
     return total
 
 
 def _roughness(cells: Cells, scale: float, n: float, pilot: float, derivative: int) -> float:
-    """The integral of the square of the density's second or third derivative."""
+    """Return the integral of the square of the density's second or third derivative."""
     shares, hermite = cells.weights / cells.weights.sum(), (_FOURTH, _SIXTH)[derivative - 2]
     total = abs(_pair_sum(cells.places[0] / scale, shares, pilot, hermite))
     return total * n / (n - 1) / (pilot ** (2 * derivative + 1) * math.sqrt(2 * math.pi))
@@ -46,17 +46,18 @@ def select(request: Request) -> Selected:
     statistics, spread, reference, groups, _ = request
     scale, rows = spread.robust_scale(1.349)[:, 0], statistics.moments.rows
     least = spread.least_bandwidth[:, 0]
-    found = request.rounds.answer(
-        {g: _search(scale[g], spread.n[g, 0], rows[g], least[g]) for g in groups}
-    )
+    searches = {g: _search(scale[g], spread.n[g, 0], rows[g], least[g]) for g in groups}
+    roots = request.rounds.answer(searches)
     bandwidth = reference.bandwidth.copy()
-    bandwidth[list(found), 0] = list(found.values())
+    bandwidth[list(roots), 0] = list(roots.values())
     return replace(reference, bandwidth=bandwidth), {}
 
 
 def _search(scale: float, n: float, rows: int, least: float) -> Search[float]:
-    """`scale` is the lesser of s and IQR / 1.349. Ties can give the equation several roots; this
-    is the one nearest to the oversmoothed bandwidth, or the `least` if that is wider."""
+    """Return the root nearest to the oversmoothed bandwidth, or `least` if that is wider.
+
+    Ties can give the equation several roots. `scale` is the lesser of s and IQR / 1.349.
+    """
     from scipy.optimize import brentq
 
     a, b = 1.24 * n ** (-1 / 7), 1.23 * n ** (-1 / 9)  # Lengths are in units of the scale.
