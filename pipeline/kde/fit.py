@@ -1,4 +1,4 @@
-"""An estimate with every choice resolved: its bandwidths and its grid, but no sums yet."""
+"""Hold an estimate whose bandwidths and grid are chosen, before any kernel is summed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,12 +51,12 @@ class Fit:
 
     @property
     def group_of(self) -> Ints:
-        """The group of each estimate."""
+        """This holds the group of each estimate."""
         return np.arange(len(self.bandwidth)) // len(self.settings.adjust)
 
     @property
     def totals(self) -> Floats:
-        """What each estimate integrates to: 1, or for an intensity its group's weight."""
+        """Each estimate integrates to this: 1, or for an intensity its group's weight."""
         weights = self.moments.divisor[self.group_of]
         return weights if self.settings.intensity else np.ones(len(weights))
 

@@ -1,4 +1,4 @@
-"""The limits on grids and on scales, and the checks that refuse a job past them."""
+"""Refuse a job whose grid or scale is past the limits."""
 
 import math
 
@@ -30,11 +30,11 @@ def _check_size(size: tuple[int, ...], groups: int, settings: Settings) -> None:
     groups *= len(settings.adjust)
     limit = MAX_TILED_CELLS if settings.may_tile else MAX_CELLS
     if math.prod(size) * groups > limit or max(size) > MAX_AXIS_CELLS:
-        each = f" for each of {groups:,} groups" if groups > 1 else ""
+        per_group = f" for each of {groups:,} groups" if groups > 1 else ""
         raise ConfigError(
-            f"The grid would have {' x '.join(f'{n:,}' for n in size)} cells{each}; the limit is "
-            f"{limit:,} in all, and {MAX_AXIS_CELLS:,} along one axis. Use a larger grid.cell, a "
-            "smaller grid.size or narrower grid.bounds."
+            f"The grid would have {' x '.join(f'{n:,}' for n in size)} cells{per_group}; the "
+            f"limit is {limit:,} in all, and {MAX_AXIS_CELLS:,} along one axis. Use a larger "
+            "grid.cell, a smaller grid.size or narrower grid.bounds."
         )
 
 
@@ -53,7 +53,7 @@ def check_grid(grid: Grid, groups: int, settings: Settings) -> None:
 
 
 def check_scale(widths: Floats, what: str) -> None:
-    """Refuse boxes whose densities float64 cannot hold. `widths` goes by column last."""
+    """Refuse boxes whose densities float64 cannot hold. The last axis is the columns."""
     digits = np.log10(widths)
     if np.abs(digits).max() > _LENGTH_DIGITS or np.abs(digits.sum(axis=-1)).max() > _VOLUME_DIGITS:
         raise DataError(

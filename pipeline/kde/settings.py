@@ -1,4 +1,4 @@
-"""What the user asked of the estimate, in the terms of the maths."""
+"""Hold what the user asked of the estimate, in the terms of the maths."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class GridSettings:
 
     @property
     def has_cells(self) -> bool:
-        """Whether the number of cells or their width is given."""
+        """This is true if the number of cells or their width is given."""
         return bool(self.size or self.cell or self.cell_length)
 
     def cell_within(self, bounds: Bounds, space: Space) -> tuple[float, ...] | None:
@@ -44,6 +44,8 @@ class GridSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """The settings hold every choice that does not depend on the rows."""
+
     names: tuple[str, ...]
     space: Space
     estimator: str  # Its name.
@@ -63,8 +65,8 @@ class Settings:
     transforms: tuple[str | float | None, ...]  # Per column; a number is a Box-Cox exponent.
     # Per column. This and `transforms` are empty if no column is transformed, limited or circular.
     support: tuple[tuple[float, float], ...]
-    statistics: bool = False  # Whether quartiles are wanted even if nothing needs them.
-    described: bool = False  # Whether outliers and modes are wanted beside the quartiles.
+    statistics: bool = False  # Whether quartiles are reported even if nothing needs them.
+    described: bool = False  # Whether outliers and modes are reported beside the quartiles.
     may_tile: bool = False  # Whether a large grid can be written without being held.
     # The most cells, over all groups, of an automatic grid that is nearly empty; 0 allows none.
     most_sparse_cells: int = 0
@@ -75,12 +77,12 @@ class Settings:
 
     @property
     def frame_columns(self) -> int:
-        """How many columns the statistics are of."""
+        """The statistics are taken of this many columns."""
         return len(self.names) + self.space.extra_frame_columns
 
     @property
-    def mends_ties(self) -> bool:
-        """Whether widths heed rounding and leave out strays. The textbook rules do neither."""
+    def handles_ties(self) -> bool:
+        """This is true if widths allow for rounding and far outliers, unlike textbook rules."""
         return self.rule in (None, "auto") or self.rule_searches
 
     @property
@@ -89,18 +91,18 @@ class Settings:
 
     @property
     def searches(self) -> bool:
-        """Whether a bandwidth or a transform is sought by looking at the rows again and again."""
+        """This is true if a bandwidth or a transform is sought by repeated scans of the rows."""
         return self.rule_searches or self.fits_transforms
 
     @property
     def wants_quartiles(self) -> bool:
-        """Whether quartiles are needed. Without a kernel, they set the width of the cells."""
+        """This is true if quartiles are needed. Without a kernel, they set the cells' width."""
         for_cells = not self.bandwidth and self.grid and not self.grid.has_cells
         return bool(self.rule or for_cells or self.statistics or self.fits_transforms)
 
     @property
     def given_grid(self) -> Grid | None:
-        """The grid, if the settings alone give it."""
+        """This is the grid if the settings alone determine it, and otherwise None."""
         grid = self.grid
         return grid.grid_within(grid.bounds, self.space) if grid and grid.bounds else None
 

@@ -1,1 +1,1 @@
-"""Support for compiled loops: array types, the compiler's options, and short vectors."""
+"""Compiled loops share these array types, compiler options and short vectors."""

@@ -1,4 +1,4 @@
-"""Names for the array types in signatures, and arrays for vector loops."""
+"""Name the array types in signatures, and allocate arrays for vector loops."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,6 @@ Flags = NDArray[np.bool_]
 
 
 def aligned_zeros(size: int) -> Floats:
-    """Started on a cache line, so that no vector straddles two."""
+    """Return zeros that start on a cache line, so that no vector straddles two."""
     zeros = np.zeros(size + 7)
     return zeros[-zeros.ctypes.data // 8 % 8 :][:size]

@@ -1,4 +1,4 @@
-"""Elementary functions written so that loops over them vectorise, which the C library's do not."""
+"""Compute elementary functions in a way that vectorises, which the C library's do not."""
 
 import math
 
@@ -19,7 +19,7 @@ _TINY_ARC_SERIES = _SQUARED_ARC_SERIES[-4:]
 
 @jit(inline=True)
 def polynomial(coefficients: tuple[float, ...], x: Real) -> Real:
-    """The highest power first."""
+    """Evaluate a polynomial by Horner's rule. The highest power comes first."""
     total = x * coefficients[0] + coefficients[1]
     for k in range(2, len(coefficients)):
         total = total * x + coefficients[k]
@@ -28,7 +28,7 @@ def polynomial(coefficients: tuple[float, ...], x: Real) -> Real:
 
 @jit(inline=True)
 def exp_of_minus(x: Real) -> Real:
-    """exp(-x) for x above -700; exactly 0 from 700 on, short of the slow subnormal numbers."""
+    """Return exp(-x) for x above -700. From 700 on it is 0, to avoid slow subnormal numbers."""
     capped = if_below(x, 700.0, x, 700.0)
     twos = floor(0.5 - capped * (1 / math.log(2)))
     series = polynomial(_EXP_SERIES, twos * -math.log(2) - capped)
@@ -50,30 +50,30 @@ def cosine_of_degrees(degrees: float) -> Real:
 
 @jit(inline=True)
 def near_meridian(lon: float, middle: float) -> float:
-    """The same longitude, within half a turn of the middle."""
+    """Return the same longitude, within half a turn of `middle`."""
     return float(lon - 360 * floor((lon - middle) * (1 / 360) + 0.5))
 
 
 @jit(inline=True)
 def arc_of_haversine(haversine: Real) -> Real:
-    """The angle, in radians. Past 60° the half-angle formula keeps the series short."""
-    narrow = if_below(haversine, 0.0, 0.0, if_below(haversine, 1.0, haversine, 1.0))
-    square = if_below(narrow, 0.25, narrow, 0.5 - 0.5 * narrow**0.5)
+    """Return the angle in radians. Past 60° the half-angle formula keeps the series short."""
+    clipped = if_below(haversine, 0.0, 0.0, if_below(haversine, 1.0, haversine, 1.0))
+    square = if_below(clipped, 0.25, clipped, 0.5 - 0.5 * clipped**0.5)
     # In two halves, as a longer loop is not unrolled, and so not vectorised.
     odd = polynomial(_ARCSINE_ODD, square * square)
     arcsine = square**0.5 * (polynomial(_ARCSINE_EVEN, square * square) + square * odd)
-    return if_below(narrow, 0.25, 2 * arcsine, math.pi - 4 * arcsine)
+    return if_below(clipped, 0.25, 2 * arcsine, math.pi - 4 * arcsine)
 
 
 def arc_terms(degrees: float) -> int:
-    """For `squared_arc`, up to twice this angle."""
+    """Return the `terms` that `squared_arc` needs for arcs of up to twice this angle."""
     haversine = math.sin(math.radians(min(degrees, 90.0))) ** 2
     return 4 if haversine < _TINY_ARC else 7 if haversine < _SHORT_ARC else 0
 
 
 @jit(inline=True)
 def squared_arc(terms: int, haversine: Real) -> Real:
-    """For short arcs, a few terms of a series with no square root are exact."""
+    """Return the squared angle. For short arcs, 4 or 7 terms with no square root are exact."""
     if terms == 4:
         return haversine * polynomial(_TINY_ARC_SERIES, haversine)
     if terms == 7:

@@ -1,4 +1,4 @@
-"""How hot loops are compiled: without the GIL, and once per installation."""
+"""Compile hot loops without the GIL, and once per installation."""
 
 import contextlib
 import zlib

@@ -1,4 +1,4 @@
-"""Eight floats in one vector register, with the arithmetic of a float.
+"""Give eight floats in one vector register (its SIMD lanes) the arithmetic of a float.
 
 Numba vectorises only an innermost loop. With these, the vector can run along one axis while the
 loop runs along another. The functions below also take plain floats, so one formula serves both.
@@ -10,10 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from pipeline.kde.compiled.simd import address_of, intrinsic, vector_of
+from pipeline.kde.compiled.simd import call_llvm, intrinsic, pointer_to, vector_of
 
 Real = Any  # A float, or lanes of them.
 
@@ -22,34 +21,24 @@ _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(name="lanes")
+    """This is the Numba type of a vector of `LANES` floats."""
 
 
-_lanes = _Lanes()
+_lanes = _Lanes("lanes")
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
 def _elementwise(emit: Callable[..., Any], *kinds: Any) -> Any:
-    """An intrinsic's signature and code. A float beside a vector is repeated in every lane."""
+    """Return an intrinsic's signature and code. A float beside a vector fills every lane."""
     wide = _lanes in kinds
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        repeated = (
-            vector_of(builder, [arg] * LANES) if wide and arg.type != _VECTOR else arg
-            for arg in args
-        )
-        return emit(builder, *repeated)
+        if wide:
+            args = [a if a.type == _VECTOR else vector_of(builder, [a] * LANES) for a in args]
+        return emit(builder, *args)
 
     result = _lanes if wide else types.float64
     return result(*(kind if kind == _lanes else types.float64 for kind in kinds)), generate
-
-
-def _call(builder: Any, name: str, value: Any, *more: Any, flags: tuple[str, ...] = ()) -> Any:
-    suffix = f"v{LANES}f64" if value.type == _VECTOR else "f64"
-    kind = ir.FunctionType(value.type, [value.type] * (1 + len(more)))
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
-    return builder.call(function, [value, *more], fastmath=flags)
 
 
 def _define(symbol: Callable[[Any, Any], Any], emit: Callable[..., Any]) -> None:
@@ -67,12 +56,12 @@ _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=("contract"
 _define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=("contract",)))
 # With these flags, LLVM turns a power of 0.5 into a square root.
-_define(operator.pow, lambda builder, a, b: _call(builder, "pow", a, b, flags=("ninf", "nsz")))
+_define(operator.pow, lambda builder, a, b: call_llvm(builder, "pow", a, b, flags=("ninf", "nsz")))
 
 
 @intrinsic
 def floor(typing: Any, x: Any) -> Any:
-    return _elementwise(lambda builder, x: _call(builder, "floor", x), x)
+    return _elementwise(lambda builder, x: call_llvm(builder, "floor", x), x)
 
 
 @intrinsic
@@ -85,7 +74,7 @@ def if_below(typing: Any, x: Any, limit: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def two_to_the(typing: Any, whole: Any) -> Any:
-    """For whole numbers from -1022 to 1023."""
+    """Return 2 to the power of a whole number from -1022 to 1023."""
 
     def emit(builder: Any, whole: Any) -> Any:
         bits = ir.VectorType(ir.IntType(64), LANES) if whole.type == _VECTOR else ir.IntType(64)
@@ -97,17 +86,12 @@ def two_to_the(typing: Any, whole: Any) -> Any:
     return _elementwise(emit, whole)
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    address = address_of(context, builder, signature.args[0], *args[:2])
-    return builder.bitcast(address, _VECTOR.as_pointer())
-
-
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
-    """From so many numbers past the array's first. Bounds are not checked."""
+    """Load a vector from the flat index `at`. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args), align=8)
+        return builder.load(pointer_to(context, builder, array, args[0], args[1], _VECTOR), align=8)
 
     return _lanes(array, types.int64), generate
 
@@ -115,6 +99,7 @@ def load(typing: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, signature, args), align=8)
+        target = pointer_to(context, builder, array, args[0], args[1], _VECTOR)
+        builder.store(args[2], target, align=8)
 
     return types.void(array, types.int64, _lanes), generate

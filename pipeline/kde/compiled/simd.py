@@ -1,4 +1,4 @@
-"""Short-vector operations that Numba's own vectoriser does not find.
+"""Provide short-vector operations that Numba's own vectoriser does not find.
 
 A tuple of floats stands for one vector register. LLVM lowers these to whatever the processor has.
 None of them checks bounds.
@@ -35,19 +35,27 @@ def _tuple(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
     return context.make_tuple(builder, signature.return_type, lanes)
 
 
-def address_of(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+def pointer_to(context: Any, builder: Any, array_type: Any, array: Any, at: Any, kind: Any) -> Any:
+    """Emit the address of `array[at]`, as a pointer to the LLVM type `kind`."""
+    address = builder.gep(context.make_array(array_type)(context, builder, array).data, [at])
+    return builder.bitcast(address, kind.as_pointer())
+
+
+def call_llvm(builder: Any, name: str, value: Any, *more: Any, flags: tuple[str, ...] = ()) -> Any:
+    """Emit a call of one of LLVM's functions of floats, or of vectors of them."""
+    suffix = f"v{value.type.count}f64" if isinstance(value.type, ir.VectorType) else "f64"
+    kind = ir.FunctionType(value.type, [value.type] * (1 + len(more)))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    return builder.call(function, [value, *more], fastmath=flags)
 
 
 @intrinsic
 def polynomials_at(typing: Any, coefficients: Any, x: Any) -> Any:
-    """Several polynomials at x. `coefficients[k]` holds one power of each, highest first."""
+    """Evaluate several polynomials. `coefficients[k]` holds one power of each, highest first."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, *lower = (
-            vector_of(builder, cgutils.unpack_tuple(builder, power))
-            for power in cgutils.unpack_tuple(builder, args[0])
-        )
+        powers = [cgutils.unpack_tuple(builder, p) for p in cgutils.unpack_tuple(builder, args[0])]
+        total, *lower = (vector_of(builder, power) for power in powers)
         for power in lower:
             total = _multiply_add(builder, total, args[1], power)
         return _tuple(context, builder, signature, total)
@@ -57,13 +65,11 @@ def polynomials_at(typing: Any, coefficients: Any, x: Any) -> Any:
 
 @intrinsic
 def add_row(typing: Any, array: Any, at: Any, row: Any, scale: Any) -> Any:
-    """`array[at : at + len(row)] += scale * row`, as one load and one store."""
+    """Do `array[at : at + len(row)] += scale * row` with one load and one store."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         vector = vector_of(builder, cgutils.unpack_tuple(builder, args[2]))
-        target = builder.bitcast(
-            address_of(context, builder, signature.args[0], *args[:2]), vector.type.as_pointer()
-        )
+        target = pointer_to(context, builder, array, args[0], args[1], vector.type)
         total = _multiply_add(builder, vector, args[3], builder.load(target, align=8))
         builder.store(total, target, align=8)
 
@@ -72,12 +78,12 @@ def add_row(typing: Any, array: Any, at: Any, row: Any, scale: Any) -> Any:
 
 @intrinsic
 def plus_row(typing: Any, total: Any, array: Any, at: Any, scale: Any) -> Any:
-    """`total + scale * array[at : at + len(total)]`."""
+    """Return `total + scale * array[at : at + len(total)]`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = vector_of(builder, cgutils.unpack_tuple(builder, args[0]))
-        address = address_of(context, builder, signature.args[1], args[1], args[2])
-        row = builder.load(builder.bitcast(address, vector.type.as_pointer()), align=8)
+        source = pointer_to(context, builder, array, args[1], args[2], vector.type)
+        row = builder.load(source, align=8)
         return _tuple(context, builder, signature, _multiply_add(builder, row, args[3], vector))
 
     return total(total, array, types.int64, types.float64), generate
@@ -88,9 +94,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start loading `array[at]` into the cache, for writing. Any index is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(
-            address_of(context, builder, signature.args[0], *args[:2]), cgutils.voidptr_t
-        )
+        address = pointer_to(context, builder, array, args[0], args[1], ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT32(1), _INT32(3), _INT32(1)])
@@ -100,7 +104,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def lowest_set_bit(typing: Any, mask: Any) -> Any:
-    """The position of the lowest 1 in a mask; 64 if it has none."""
+    """Return the position of the lowest 1 in a mask, or 64 if it has none."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(0))
@@ -110,7 +114,7 @@ def lowest_set_bit(typing: Any, mask: Any) -> Any:
 
 @intrinsic
 def float_from_bits(typing: Any, bits: Any) -> Any:
-    """The float64 with this bit pattern."""
+    """Return the float64 with this bit pattern."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], ir.DoubleType())
@@ -120,7 +124,7 @@ def float_from_bits(typing: Any, bits: Any) -> Any:
 
 @intrinsic
 def bits_of_float(typing: Any, value: Any) -> Any:
-    """A float64's bit pattern."""
+    """Return a float64's bit pattern."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], ir.IntType(64))
@@ -130,11 +134,9 @@ def bits_of_float(typing: Any, value: Any) -> Any:
 
 @intrinsic
 def smaller(typing: Any, first: Any, second: Any) -> Any:
-    """The lesser of two numbers that are not NaN. Unlike `min`, it lets a loop vectorise."""
+    """Return the lesser of two numbers, neither NaN. Unlike `min`, it lets a loop vectorise."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.minnum.f64")
-        return builder.call(function, args, fastmath=("nnan", "nsz"))
+        return call_llvm(builder, "minnum", *args, flags=("nnan", "nsz"))
 
     return types.float64(types.float64, types.float64), generate

@@ -1,1 +1,1 @@
-"""Batches of rows, and the reductions through which all of the maths sees them."""
+"""All of the maths sees the rows in batches, through reductions."""

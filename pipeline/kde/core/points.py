@@ -1,4 +1,4 @@
-"""A batch of checked rows, as every reduction sees it."""
+"""Hold batches of checked rows, as every reduction sees them."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +17,12 @@ BATCH_ROWS = 1 << 17  # Long enough to hide Python's overhead, short enough to s
 
 
 def batch_rows(columns: int) -> int:
-    """Fewer rows to a batch when they are wide."""
+    """Return the rows in a batch, which are fewer when they are wide."""
     return BATCH_ROWS // min(columns, 2) // (columns // 16 + 1)
 
 
 class Points(NamedTuple):
-    """Finite coordinates and positive weights; group g has the rows `starts[g]:starts[g + 1]`."""
+    """A batch has finite coordinates and positive weights. Group g starts at row `starts[g]`."""
 
     columns: tuple[Floats, ...]
     weights: Floats | None
@@ -35,7 +35,7 @@ class Points(NamedTuple):
 
     @property
     def groups(self) -> Ints:
-        """Each row's."""
+        """This holds the group of each row."""
         return np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
 
     def with_columns(self, columns: Sequence[Floats]) -> "Points":
@@ -45,7 +45,7 @@ class Points(NamedTuple):
         return self._replace(weights=read_only(weights))
 
     def take(self, rows: Ints) -> "Points":
-        """These rows, which must still be in the order of their groups."""
+        """Return these rows, which must still be in the order of their groups."""
         weights = None if self.weights is None else read_only(self.weights[rows])
         chosen = self.with_columns([column[rows] for column in self.columns])
         return chosen._replace(weights=weights, starts=rows.searchsorted(self.starts))
@@ -56,16 +56,16 @@ class Points(NamedTuple):
         return Points(columns, weights, self.starts.clip(first, last) - first, self.seed + first)
 
     def runs(self) -> Iterator[tuple[int, slice]]:
-        """Each group that has rows here, and where they are."""
+        """Yield each group that has rows here, and the slice that holds them."""
         for group in np.flatnonzero(self.starts[1:] > self.starts[:-1]).tolist():
             yield group, slice(self.starts[group], self.starts[group + 1])
 
     def per_row(self, values: NDArray[Number]) -> NDArray[Number]:
-        """Each group's entry, repeated for its rows; a lone group's is left to broadcast."""
+        """Repeat each group's entry for its rows. A lone group's entry is left to broadcast."""
         return values if len(values) == 1 else values.repeat(np.diff(self.starts), axis=0)
 
     def pooled(self) -> "Points":
-        """The same rows as a single group."""
+        """Return the same rows as a single group."""
         return self._replace(starts=self.starts[[0, -1]])
 
 
@@ -74,7 +74,7 @@ View = Callable[[Points], Points]  # Shows a batch through a change of columns, 
 
 @dataclass(frozen=True)
 class Within:
-    """The view that keeps only the rows between limits, which are per group and column."""
+    """This view keeps only the rows between limits, which are per group and column."""
 
     low: Floats
     high: Floats
@@ -89,7 +89,7 @@ class Within:
 
 @dataclass(frozen=True)
 class Chained:
-    """The view that applies others in turn, passing over any that is None."""
+    """This view applies others in turn, passing over any that is None."""
 
     views: Sequence[View | None]
 
@@ -100,7 +100,7 @@ class Chained:
 
 
 def join(batches: Sequence[Points]) -> tuple[Points, Ints]:
-    """As one batch, and each of its rows' place among the batches laid end to end."""
+    """Return the batches as one, and each row's index among the batches laid end to end."""
     columns = zip(*(batch.columns for batch in batches), strict=True)
     starts = np.sum([batch.starts for batch in batches], axis=0)
     whole = Points.of([*map(np.concatenate, columns)], starts)
@@ -113,13 +113,13 @@ def join(batches: Sequence[Points]) -> tuple[Points, Ints]:
 
 
 def joined(batches: Iterator[Points]) -> Iterator[Points]:
-    """The same rows, in batches about eight times as long."""
-    while some := list(itertools.islice(batches, 8)):
-        yield join(some)[0]._replace(seed=some[0].seed) if len(some) > 1 else some[0]
+    """Yield the same rows, in batches about eight times as long."""
+    while chunk := list(itertools.islice(batches, 8)):
+        yield join(chunk)[0]._replace(seed=chunk[0].seed) if len(chunk) > 1 else chunk[0]
 
 
 def read_only(values: Floats) -> Floats:
-    """Arrow's arrays are read-only; making all of them so spares Numba a second compilation."""
+    """Return a read-only view, as Arrow's arrays are, to spare Numba a second compilation."""
     view = np.ascontiguousarray(values, dtype=np.float64).view()
     view.flags.writeable = False
     return view
@@ -127,11 +127,8 @@ def read_only(values: Floats) -> Floats:
 
 @jit()
 def order_by_label(labels: Ints, count: int) -> tuple[Ints, Ints]:
-    """A stable counting sort: the order of the rows, and where each label's rows start.
-
-    Rows labelled -1 are left out.
-    """
-    starts = np.zeros(count + 1, np.int64)
+    """Return the stable order of the rows, less those labelled -1, and where each label starts."""
+    starts = np.zeros(count + 1, np.int64)  # This is a counting sort.
     for label in labels:
         starts[label + 1] += 1
     starts[0] = 0

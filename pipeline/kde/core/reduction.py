@@ -1,4 +1,4 @@
-"""The seam between the maths and whatever holds the rows."""
+"""Define the interface between the maths and whatever holds the rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ Job = Callable[[], None]
 
 
 class Reduction(ABC, Generic[State]):
-    """Folds batches of rows into a state that does not grow with them.
+    """A reduction folds batches of rows into a state that does not grow with them.
 
     Each task starts a state, adds its batches and closes it. The tasks' states are then merged.
     """
@@ -37,40 +37,41 @@ class Reduction(ABC, Generic[State]):
 
 
 class Combined(Reduction[list[Any]]):
-    """Several reductions in one scan. Its state is the list of theirs, with None for a None."""
+    """Run several reductions in one scan. The state lists theirs, with None for a None."""
 
-    def __init__(self, *parts: Reduction[Any] | None, view: View | None = None) -> None:
-        """With a `view`, the parts see each batch through it."""
-        self.parts, self.view = parts, view
-        given = [part for part in parts if part]
-        self.size = sum(part.size for part in given)
-        self.cost = float(sum(part.cost for part in given))
-        self.long_batches = any(part.long_batches for part in given)
+    def __init__(self, *reductions: Reduction[Any] | None, view: View | None = None) -> None:
+        self._members, self.view = reductions, view
+        given = [member for member in reductions if member]
+        self.size = sum(member.size for member in given)
+        self.cost = float(sum(member.cost for member in given))
+        self.long_batches = any(member.long_batches for member in given)
 
     def start(self) -> list[Any]:
-        return [part and part.start() for part in self.parts]
+        return [member and member.start() for member in self._members]
 
     def add(self, state: list[Any], points: Points) -> None:
         points = self.view(points) if self.view else points
-        for part, part_state in zip(self.parts, state, strict=True):
-            if part:
-                part.add(part_state, points)
+        for member, member_state in zip(self._members, state, strict=True):
+            if member:
+                member.add(member_state, points)
 
     def close(self, state: list[Any]) -> list[Any]:
-        return [part and part.close(s) for part, s in zip(self.parts, state, strict=True)]
+        return [member and member.close(s) for member, s in zip(self._members, state, strict=True)]
 
     def merge(self, first: list[Any], second: list[Any]) -> list[Any]:
-        triples = zip(self.parts, first, second, strict=True)
-        return [part and part.merge(a, b) for part, a, b in triples]
+        triples = zip(self._members, first, second, strict=True)
+        return [member and member.merge(a, b) for member, a, b in triples]
 
 
 class JobRunner(Protocol):
+    """A job runner does work that needs no scan of the rows."""
+
     def run(self, label: str, jobs: Sequence[Job]) -> None:
         """Run jobs that share this process's memory, in any order. The label may be empty."""
 
 
 class InTurn(JobRunner):
-    """Runs jobs one after another, for work that is already one task's share."""
+    """Run jobs one after another, for work that is already one task's share."""
 
     def run(self, label: str, jobs: Sequence[Job]) -> None:
         for job in jobs:
@@ -78,11 +79,11 @@ class InTurn(JobRunner):
 
 
 class Scanner(JobRunner, Protocol):
-    """Runs reductions over all rows. Labels are what the user sees as progress."""
+    """A scanner runs reductions over all rows. The user sees the labels as progress."""
 
     @property
     def group_rows(self) -> Ints:
-        """The rows of each group, before any are dropped."""
+        """This counts the rows of each group, before any are dropped."""
 
     def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
         """Run each reduction in tasks of its own, all at once."""
@@ -98,7 +99,7 @@ def spare_tasks(rows: int) -> int:
 
 @dataclass(frozen=True)
 class ViewedScanner(Scanner):
-    """Shows another scanner's rows through a view."""
+    """Show another scanner's rows through a view."""
 
     source: Scanner
     view: View | None
@@ -117,7 +118,7 @@ class ViewedScanner(Scanner):
 
 @dataclass(frozen=True)
 class PooledScanner(ViewedScanner):
-    """Shows all rows of another scanner as one group."""
+    """Show all rows of another scanner as one group."""
 
     view: View = Points.pooled
 

@@ -1,1 +1,1 @@
-"""Each kernel's shape, defined once, with its norm and its reach in any dimension."""
+"""Each kernel's shape is defined once, and gives its norm and its reach in any dimension."""

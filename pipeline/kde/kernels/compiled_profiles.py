@@ -1,4 +1,4 @@
-"""The kernels' shapes inside compiled loops.
+"""Evaluate the kernels' shapes inside compiled loops.
 
 A loop names a profile by its index, which must be a constant. Numba cannot cache a loop that is
 handed the function itself.
@@ -7,7 +7,6 @@ handed the function itself.
 from typing import Any
 
 import numba
-import numpy as np
 from numba.extending import overload
 
 from pipeline.kde.compiled.elementary import exp_of_minus
@@ -16,13 +15,13 @@ from pipeline.kde.kernels.profiles import PROFILES
 
 
 def shape_at(index: int, r2: Real) -> Real:
-    return float(list(PROFILES.values())[index].shape(r2))
+    """Return `Profile.shape` at a squared distance."""
+    raise NotImplementedError("Only compiled loops can call this.")
 
 
 def value_at(index: int, r2: Real) -> Real:
-    """The kernel with its peak at 1."""
-    profile = list(PROFILES.values())[index]
-    return float(np.exp(profile.log_at(np.sqrt([r2])))[0]) if r2 < profile.edge else 0.0
+    """Return the kernel at a squared distance, with its peak at 1."""
+    raise NotImplementedError("Only compiled loops can call this.")
 
 
 _INLINED = {"forceinline": True, "fastmath": {"contract"}, "error_model": "numpy"}

@@ -1,4 +1,4 @@
-"""A compact kernel's profile as a cubic, which is quicker to evaluate."""
+"""Approximate a compact kernel's profile by a cubic, which is quicker to evaluate."""
 
 import math
 from functools import lru_cache

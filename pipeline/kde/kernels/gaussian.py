@@ -1,4 +1,4 @@
-"""What the lattice methods need of the Gaussian, beyond its profile."""
+"""Evaluate the standard normal distribution inside compiled loops."""
 
 import math
 
@@ -11,11 +11,11 @@ _PROFILE = gaussian.index
 
 @jit(inline=True)
 def bell(z: float) -> float:
-    """The standard normal density."""
+    """Return the standard normal density."""
     return value_at(_PROFILE, z * z) * (1 / math.sqrt(2 * math.pi))
 
 
 @jit(inline=True)
 def share_below(z: float) -> float:
-    """The standard normal distribution function."""
+    """Return the standard normal distribution function."""
     return 0.5 * math.erfc(-z / math.sqrt(2))

@@ -1,4 +1,4 @@
-"""A profile in so many dimensions: its norm, its spread, and how far it matters."""
+"""Derive a kernel's norm, variance and reach from its profile, in any dimension."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _EXACT = 1e-15  # What the tails may add when the tolerance is 0.
 
 @dataclass(frozen=True)
 class Kernel:
-    """The profile is taken of the distance in `metric` or, for "product", along each axis."""
+    """A kernel applies its profile to the distance in `metric` or, for "product", to each axis."""
 
     profile: Profile
     dimensions: int
@@ -39,12 +39,12 @@ class Kernel:
 
     @property
     def heavy_tailed(self) -> bool:
-        """Whether a far heap of rows still shapes the grid as a near one would."""
+        """This is true if a far cluster of rows still shapes the grid as a near one would."""
         return self.profile is exponential
 
     @property
     def factors(self) -> bool:
-        """Whether it is a product of one-dimensional kernels."""
+        """This is true if the kernel is separable: a product of one-dimensional kernels."""
         round_gaussian = self.is_gaussian and self.metric == "euclidean"
         return self.dimensions == 1 or self.metric == "product" or round_gaussian
 
@@ -54,7 +54,7 @@ class Kernel:
 
     @cached_property
     def log_mass(self) -> float:
-        """The logarithm of its integral, with the peak at 1 and a bandwidth of 1."""
+        """This is the log of the kernel's integral, with the peak at 1 and a bandwidth of 1."""
         d = self.dimensions
         if self.metric == "product":
             return d * self.along_axis.log_mass
@@ -67,22 +67,19 @@ class Kernel:
 
     @cached_property
     def deviation(self) -> float:
-        """The standard deviation along one axis, in bandwidths."""
+        """This is the standard deviation along one axis, in bandwidths."""
         d = self.dimensions
         if self.metric == "product":
             return self.along_axis.deviation
         if self.factors and self.is_gaussian:
             return 1.0
         # One coordinate's mean square over the surface of the metric's unit ball.
-        share = {"euclidean": 1, "manhattan": 2 / (d + 1), "chebyshev": (d + 2) / 3}[
-            self.metric
-        ] / d
-        return math.sqrt(
-            share * math.exp(_log_moment(self.profile, d + 2) - _log_moment(self.profile, d))
-        )
+        share = {"euclidean": 1, "manhattan": 2 / (d + 1), "chebyshev": (d + 2) / 3}[self.metric]
+        mean_square = math.exp(_log_moment(self.profile, d + 2) - _log_moment(self.profile, d))
+        return math.sqrt(share / d * mean_square)
 
     def log_at(self, gaps: Floats) -> Floats:
-        """With the peak at 1, for offsets in bandwidths whose last axis is the columns."""
+        """Return the log kernel, with its peak at 1, at offsets in bandwidths (columns last)."""
         if self.metric == "product":
             return self.along_axis.log_at(gaps[..., None]).sum(axis=-1)
         norm = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}[self.metric]
@@ -91,10 +88,10 @@ class Kernel:
         return np.where(inside, self.profile.log_at(r * inside), -np.inf)
 
     def reach(self, tolerance: float) -> float:
-        """The distance, in bandwidths, beyond which all points together are negligible.
+        """Return the distance, in bandwidths, beyond which all points together are negligible.
 
         A shell of points at distance r adds about r^2 K(r) of its own peak at its centre. For the
-        Gaussian, a heap at distance r from the grid also adds exp(4.5 - 3r) of its density three
+        Gaussian, a cluster at distance r from the grid also adds exp(4.5 - 3r) of its density three
         bandwidths from the grid, which is what the tolerance is measured against.
         """
         if self.profile.compact:
@@ -105,7 +102,7 @@ class Kernel:
         return max(math.sqrt(2 * (budget + math.log(2 * budget))), (budget + 4.5) / 3)
 
     def sphere_mass(self, bandwidth: Floats) -> Floats:
-        """The integral over the unit sphere, with the peak at 1, for each bandwidth in radians."""
+        """Integrate over the unit sphere, with the peak at 1, for each bandwidth in radians."""
         places, weights = gauss_legendre(64)
         extent = np.minimum(np.pi, outer_radius(self.profile, 2) * bandwidth)
         distance = extent[:, None] * places
@@ -115,7 +112,7 @@ class Kernel:
 
 @cache
 def outer_radius(profile: Profile, dimensions: int) -> float:
-    """A radius that holds all of the mass that float64 can see."""
+    """Return a radius that holds all of the mass that float64 can see."""
     if profile.compact:
         return profile.support
     radii = np.geomspace(1, 1e4, 400)
@@ -125,7 +122,7 @@ def outer_radius(profile: Profile, dimensions: int) -> float:
 
 @cache
 def _log_moment(profile: Profile, power: int) -> float:
-    """log of the integral of K(r) r^(power - 1), by a rule that is exact for the polynomials."""
+    """Return the log of the integral of K(r) r^(power - 1), exactly for polynomial kernels."""
     places, weights = gauss_legendre(64 + power // 2)
     radius = outer_radius(profile, power)
     terms = profile.log_at(places * radius) + (power - 1) * np.log(places * radius)
@@ -134,8 +131,10 @@ def _log_moment(profile: Profile, power: int) -> float:
 
 @cache
 def mass_table(kernel: Kernel, reach: float, pieces: int) -> Floats:
-    """The share M(r) of the mass within each distance up to the reach, tabulated. In three
-    dimensions it is the integral of M(r) / r^2 that cell means need, so that is given instead."""
+    """Tabulate the share M(r) of the mass within each distance up to the reach.
+
+    In three dimensions, cell means need the integral of M(r) / r^2, so that is tabulated instead.
+    """
     d = kernel.dimensions
 
     def moment(r: Floats, power: int) -> Floats:
@@ -154,16 +153,15 @@ def mass_table(kernel: Kernel, reach: float, pieces: int) -> Floats:
 
 @cache
 def resolving_cell(kernel: Kernel) -> float:
-    """The widest cell, in bandwidths, up to which centre values hold one point's mass within 2%.
+    """Return the widest cell, in bandwidths, up to which centre values keep a point's mass to 2%.
 
-    Found by trying: the error of a kernel with an edge has no useful closed form.
+    It is found by trial, as the error of a kernel with an edge has no useful closed form.
     """
     unit = kernel.along_axis if kernel.factors else kernel
     d, profile, reach = unit.dimensions, kernel.profile, unit.reach(1e-2)
     allowed = 1.02 ** (d / kernel.dimensions) - 1
-    offsets = np.vstack(
-        [np.indices([2] * d).reshape(d, -1).T / 2, np.random.default_rng(0).random((8, d))]
-    )
+    corners = np.indices([2] * d).reshape(d, -1).T / 2
+    offsets = np.vstack([corners, np.random.default_rng(0).random((8, d))])
     cell = finest = reach / (160, 24, 14)[d - 1]
     while cell < 4 * reach:
         # Cells that divide the support put the most centres on its edge, so those are tried too.

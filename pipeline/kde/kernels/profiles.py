@@ -1,9 +1,9 @@
-"""The kernels' shapes. Each is defined here and nowhere else: its norm, variance, integrals and
-random draws are all derived from the one function.
+"""Define each kernel's shape once. Its norm, variance, integrals and draws derive from that.
 
-A function takes the squared distance, in bandwidths. It may use +, -, * and **, so that it
-serves NumPy arrays and compiled loops alike. The config takes its names from here, so this
-module loads no NumPy. A new kernel must be compact: `kernel.py` knows the tails of only these two.
+A shape takes the squared distance, in bandwidths. It may use +, -, * and **, so that it serves
+NumPy arrays and compiled loops alike. The config takes its names from here, so this module loads no
+NumPy. A new kernel must be compact: `kernel.py` knows only the Gaussian and exponential tails.
+Silverman (1986) describes the usual kernels; the parabolic one is from Epanechnikov (1969).
 """
 
 import math
@@ -25,6 +25,8 @@ _COSINE_SERIES = tuple(
 
 @dataclass(frozen=True)
 class Profile:
+    """A profile gives a kernel's value as a function of the distance from its centre."""
+
     index: int
     shape: Shape  # The value inside the support or, where that is infinite, minus its logarithm.
     support: float
@@ -40,26 +42,26 @@ class Profile:
 
     @property
     def edge(self) -> float:
-        """The squared distance from which the kernel is 0."""
+        """The kernel is 0 from this squared distance on."""
         return self.support**2 * (1 + _EDGE if self.cube else 1 - _EDGE)
 
     @property
     def pointed(self) -> bool:
-        """Whether it has an odd power of the distance, and so is not smooth at its centre."""
+        """This is true if an odd power of the distance gives the kernel a cusp at its centre."""
         return isinstance(self.shape(-0.1), complex)
 
     @property
     def jumps(self) -> bool:
-        """Whether it ends in a step."""
+        """This is true if the kernel ends in a step."""
         return self.compact and self.shape(self.support**2) > 1e-9
 
     @property
     def creased(self) -> bool:
-        """Whether it ends in a step or a corner."""
+        """This is true if the kernel ends in a step or a corner."""
         return self.compact and self.shape(self.support**2 * (1 - 1e-6)) > 1e-9
 
     def log_at(self, r: "Floats") -> "Floats":
-        """For distances inside the support."""
+        """Return the log of the kernel at distances inside the support."""
         import numpy as np
 
         with np.errstate(divide="ignore"):
