@@ -1,26 +1,25 @@
-"""What every estimator does. A new one subclasses `Estimator` and is listed in `ESTIMATORS`."""
+"""Define what an estimator does. A new one subclasses `Estimator` and joins `ESTIMATORS`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
-from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import Points
-from pipeline.kde.core.reduction import Reduction, Scanner
+from pipeline.kde.core.reduction import Scanner
 from pipeline.kde.fields.summand import Summand
 from pipeline.kde.fit import Fit
 from pipeline.kde.settings import Settings
-from pipeline.kde.summary.reductions.quantiles import QuantileSearch
-from pipeline.kde.summary.scan_plan import TakeEarlySums
+from pipeline.kde.summary.scan_plan import SharesScans, TakeEarlySums
 from pipeline.kde.summary.source import RowSource
 from pipeline.kde.summary.statistics import Statistics
 
 
 class Summed(NamedTuple):
-    """A whole grid, before the steps that finish it."""
+    """These are the sums on a whole grid, before the steps that finish it."""
 
     values: Floats  # Weight per unit of volume, by estimate and then by the grid's axes.
-    parts: list[dict[str, object]]  # The methods used, for the manifest.
+    methods: list[dict[str, object]]  # For the manifest.
     reason: str
 
 
@@ -29,14 +28,14 @@ class Scores(Protocol):
         """Return log densities, with NaN where there is no estimate."""
 
     def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
-        """Save work, if a look at the lots that are still to come allows it."""
+        """Save work, if a look at the batches that are still to come allows it."""
 
     def describe(self) -> dict[str, object]:
         """Return the manifest's account of the scoring."""
 
 
-class Estimator(ABC):
-    """The config's table of conflicts refuses a job that needs a method which is missing here."""
+class Estimator(SharesScans, ABC):
+    """An estimator may lack optional methods, since the config refuses jobs that need those."""
 
     has_kernel: ClassVar[bool] = False  # Whether it takes a kernel, a bandwidth and a tolerance.
     width_name: ClassVar[str | None] = None  # What readers call the numbers in `Fit.bandwidth`.
@@ -70,17 +69,3 @@ class Estimator(ABC):
 
     def numbers_per_cell(self, settings: Settings) -> int:
         return 1
-
-    # The rest let the grid share a scan with the statistics. See `SharesScans`.
-
-    def sums_in_first_scan(self, settings: Settings) -> bool:
-        return False
-
-    def sums_with_quartiles(self, settings: Settings) -> bool:
-        return False
-
-    def first_sums(self, settings: Settings, group_rows: Ints) -> Reduction[Any] | None:
-        return None
-
-    def sums_within(self, statistics: Statistics, search: QuantileSearch) -> Reduction[Any] | None:
-        return None

@@ -1,1 +1,1 @@
-"""The statistics of the rows, and the plan of scans that finds them."""
+"""Find the statistics of the rows, by a plan of scans."""

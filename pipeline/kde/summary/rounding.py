@@ -1,4 +1,4 @@
-"""Finding the step that a column is rounded to."""
+"""Find the step that a column is rounded to, from its heaps: the values that rows repeat."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats
 
-_COMMON = 0.002  # The share of rows that makes a value one of the comb's tall teeth.
-# A comb with so many gaps, and so many rows to a tooth, misses no teeth by chance.
+_COMMON = 0.002  # The share of rows that makes a heap a large one.
+# With so many gaps, and so many rows to a heap, no heap is missing by chance.
 _LEAST_GAPS, _TALL = 8, 20
 
 
@@ -17,27 +17,27 @@ class Rounding(NamedTuple):
 
 
 def find_rounding(ascending: Floats, repeats: Floats | None = None) -> Rounding:
-    """`repeats` is the number of rows that each value stands for, if that is not one."""
+    """Return the rounding of sorted values, each of which stands for `repeats` rows or for one."""
     new = ascending[1:] != ascending[:-1]
     if repeats is None and np.count_nonzero(new) > 0.9 * len(new):
         return Rounding(0.0, 1 - (np.count_nonzero(new) + 1) / len(ascending))
     firsts = np.flatnonzero(np.append(True, new))
     rows = np.add.reduceat(np.ones(len(ascending)) if repeats is None else repeats, firsts)
     total = max(rows.sum(), 1.0)
-    for least in (max(2, int(_COMMON * total)), 2):  # The tall teeth are the surer guide.
-        teeth = rows >= least
-        if teeth.sum() >= 3 and rows[teeth].sum() >= total / 2:
-            places = ascending[firsts[teeth]]
-            tall = np.median(rows[teeth]) >= _TALL
+    for least in (max(2, int(_COMMON * total)), 2):  # The large heaps are the surer guide.
+        heaps = rows >= least
+        if heaps.sum() >= 3 and rows[heaps].sum() >= total / 2:
+            places = ascending[firsts[heaps]]
+            tall = np.median(rows[heaps]) >= _TALL
             step = (tall and _converted_spacing(np.diff(places))) or _spacing(places)
             if step:
                 return Rounding(step, 1 - len(rows) / total)
     return Rounding(0.0, 1 - len(rows) / total)
 
 
-def _spacing(teeth: Floats) -> float:
-    """Most teeth must be next to one another, and few off the comb, such as a filled-in mean."""
-    gaps = np.diff(teeth)
+def _spacing(heaps: Floats) -> float:
+    """Return the step, or 0. Most heaps must be adjacent, and few off it, as an imputed mean is."""
+    gaps = np.diff(heaps)
     usual = np.sort(gaps)[(len(gaps) - 1) // 2]
     gaps = np.minimum(gaps, 1e9 * min(usual, 1e290))  # So that no quotient overflows.
     steps = np.round(gaps / usual)

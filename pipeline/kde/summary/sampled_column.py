@@ -1,4 +1,4 @@
-"""One column of the sample, as pictures and hints read it."""
+"""Read one column of the sample, for pictures and hints."""
 
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from pipeline.kde.summary.statistics import Statistics
 
 
 class Sampled(NamedTuple):
-    """One column of one group, or an even sample of it, in ascending order."""
+    """This is one column of one group, or an even sample of it, in ascending order."""
 
     values: Floats
     below: Floats  # The share of the weight before each value, and then all of it.
@@ -28,9 +28,8 @@ class Sampled(NamedTuple):
             order = wrapped(values).argsort()
             values, weights = wrapped(values)[order], None if weights is None else weights[order]
         below = np.arange(len(values) + 1.0) if weights is None else np.append(0, weights.cumsum())
-        quartiles = (
-            None if statistics.quartiles is None else wrapped(statistics.quartiles[group, column])
-        )
+        exact = statistics.quartiles
+        quartiles = None if exact is None else wrapped(exact[group, column])
         total = moments.weight[group] if statistics.settings.intensity else 1.0
         whole, period = len(values) == moments.rows[group], statistics.settings.space.period(column)
         return cls(values, below / below[-1], whole, quartiles, total, period)
@@ -43,7 +42,7 @@ class Sampled(NamedTuple):
         return self.quantiles([0.25, 0.5, 0.75]) if self.quartiles is None else self.quartiles
 
     def histogram(self, low: float, high: float) -> tuple[Floats, Floats] | None:
-        """Heights and edges for a picture of this range, in bins of whole rounding steps."""
+        """Return heights and edges for a picture of this range, in bins of whole rounding steps."""
         first, last = max(low, self.values[0]), min(high, self.values[-1])
         if len(self.values) < 10 or not first < last:
             return None
@@ -53,9 +52,8 @@ class Sampled(NamedTuple):
         width = (last - first) / max(np.ceil((last - first) / width), 4)
         if step := find_rounding(self.values).step:
             width = max(round(width / step), 1) * step
-            first = (
-                self.values[min(self.values.searchsorted(first), len(self.values) - 1)] - step / 2
-            )
+            index = min(self.values.searchsorted(first), len(self.values) - 1)
+            first = self.values[index] - step / 2
         edges = first + width * np.arange(np.ceil((last - first) / width - 1e-9) + 1)
         below = self.share_below(np.append(edges[:-1], edges[-1] + 1e-6 * width))
         return np.diff(below) * self.total / width, edges

@@ -1,8 +1,8 @@
-"""The scans that find a job's statistics, as a list that is made first and then run or printed."""
+"""List the scans that find a job's statistics, so that they can be run or printed."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,22 +21,24 @@ GRID_SUMS = "sums for the grid"
 TakeEarlySums = Callable[[], EarlySums | None]
 
 
-class SharesScans(Protocol):
-    """An estimator, as far as it can fill its grid in the scans that find the statistics."""
+class SharesScans:
+    """An estimator overrides these to fill its grid in the scans that find the statistics."""
 
-    def sums_in_first_scan(self, settings: Settings) -> bool: ...
+    def sums_in_first_scan(self, settings: Settings) -> bool:
+        return False
 
-    def sums_with_quartiles(self, settings: Settings) -> bool: ...
+    def sums_with_quartiles(self, settings: Settings) -> bool:
+        return False
 
-    def first_sums(self, settings: Settings, group_rows: Ints) -> Reduction[Any] | None: ...
+    def first_sums(self, settings: Settings, group_rows: Ints) -> Reduction[Any] | None:
+        return None
 
-    def sums_within(
-        self, statistics: Statistics, search: QuantileSearch
-    ) -> Reduction[Any] | None: ...
+    def sums_within(self, statistics: Statistics, search: QuantileSearch) -> Reduction[Any] | None:
+        return None
 
 
 class Summariser:
-    """Holds what the scans so far have found. Each method is one entry of the plan."""
+    """A summariser holds what the scans so far have found. The plan's entries are its methods."""
 
     statistics: Statistics
     early_sums: EarlySums | None = None
@@ -66,7 +68,29 @@ class Summariser:
         self.early_sums = self.early_sums or sums
 
     def fit_transforms(self) -> None:
-        self.statistics = _with_fitted_transforms(self.statistics, self.source)
+        statistics, settings, moments = self.statistics, self.settings, self.statistics.moments
+        assert statistics.transform is not None
+        columns = list(statistics.transform.columns)
+        mean, std = statistics.mean.copy(), statistics.std.copy()
+        for axis, name in enumerate(settings.transforms):
+            if name not in ("boxcox", "student_t"):
+                continue
+            varies = moments.std[:, axis] > 1e-13 * np.abs(moments.mean[:, axis])
+            borrowing = moments.present & ~varies
+            if len(borrowing) > 1:
+                borrowing |= settings.shared_bandwidth
+            elif borrowing[0]:
+                raise DataError(
+                    f"Cannot fit {name} to column {settings.names[axis]!r}, which is constant "
+                    f"({moments.min[0, axis]:g}). Choose a transform with nothing to fit, such as "
+                    "log."
+                )
+            pooled = pooled_statistics(self.source, settings) if borrowing.any() else None
+            shared = pooled.transform.columns[axis] if pooled and pooled.transform else None
+            fitted = fit_transform(statistics, self.source.scanner, axis, shared, borrowing)
+            columns[axis], mean[:, axis], std[:, axis] = fitted
+        transform = replace(statistics.transform, columns=columns)
+        self.statistics = replace(statistics, transform=transform, mean=mean, std=std)
 
     def take_early_sums(self) -> EarlySums | None:
         """Hand the sums over, so that their memory goes as soon as they are used."""
@@ -75,39 +99,38 @@ class Summariser:
 
 
 class Scan(NamedTuple):
+    """A scan is one entry of the plan."""
+
     name: str  # Of its Prefect task.
     finds: list[str]  # Its reductions, in the user's words.
     run: Callable[[Summariser], None]
     skips_few_rows: bool = False  # Whether it reads nothing once the sample holds every row.
 
+    def with_sums(self) -> "Scan":
+        return self._replace(name=f"{self.name}-and-sum", finds=[*self.finds, GRID_SUMS])
+
 
 def plan_scans(settings: Settings, sharer: SharesScans | None) -> list[Scan]:
     """Return the scans in order. One that searches may read the rows more than once."""
-
-    def scan(name: str, finds: list[str], run: Any, sums: bool, **options: bool) -> Scan:
-        if sums:
-            return Scan(f"{name}-and-sum", [*finds, GRID_SUMS], run, **options)
-        return Scan(name, finds, run, **options)
-
     framed, axes = settings.space.locating(0) is not None, len(settings.names)
     first = ["counts and moments"]
     if settings.wants_quartiles:
         first.append("each group's centre" if framed else "a sample")
-    sums = bool(sharer and sharer.sums_in_first_scan(settings))
-    scans = [scan("summarise", first, Summariser.read, sums)]
+    scans = [Scan("summarise", first, Summariser.read)]
+    if sharer and sharer.sums_in_first_scan(settings):
+        scans[0] = scans[0].with_sums()
     if not settings.wants_quartiles:
         return scans
     if framed:
-        scans.append(
-            Scan("measure-spread", ["the spread round it", "a sample"], Summariser.measure)
-        )
+        finds = ["the spread round it", "a sample"]
+        scans.append(Scan("measure-spread", finds, Summariser.measure))
     correlating = []
     if settings.rule and settings.covariance == "full" and axes > 1:
         correlating.append(Scan("correlate", ["the columns' correlations"], Summariser.correlate))
-    sums = bool(sharer and sharer.sums_with_quartiles(settings))
-    quartiles = scan(
-        "find-quartiles", ["exact quartiles"], Summariser.find_quartiles, sums, skips_few_rows=True
-    )
+    finds = ["exact quartiles"]
+    quartiles = Scan("find-quartiles", finds, Summariser.find_quartiles, skips_few_rows=True)
+    if sharer and sharer.sums_with_quartiles(settings):
+        quartiles = quartiles.with_sums()
     if not settings.fits_transforms:
         return [*scans, *correlating, quartiles]
     fitting = Scan("fit-transforms", ["the likeliest transform"], Summariser.fit_transforms)
@@ -128,29 +151,3 @@ def pooled_statistics(source: RowSource, settings: Settings) -> Statistics:
         settings = replace(settings, grid=None, statistics=True, described=False)
         pooled.statistics = summarise(pooled, settings, None).statistics
     return pooled.statistics
-
-
-def _with_fitted_transforms(statistics: Statistics, source: RowSource) -> Statistics:
-    settings, moments, quartiles = statistics.settings, statistics.moments, statistics.quartiles
-    assert statistics.transform is not None and quartiles is not None
-    columns = list(statistics.transform.columns)
-    mean, std = statistics.mean.copy(), statistics.std.copy()
-    for axis, name in enumerate(settings.transforms):
-        if name != "boxcox" and name != "student_t":
-            continue
-        varies = moments.std[:, axis] > 1e-13 * np.abs(moments.mean[:, axis])
-        borrowing = moments.present & ~varies
-        if len(borrowing) > 1:
-            borrowing |= settings.shared_bandwidth
-        elif borrowing[0]:
-            raise DataError(
-                f"Cannot fit {name} to column {settings.names[axis]!r}, which is constant "
-                f"({moments.min[0, axis]:g}). Choose a transform with nothing to fit, such as log."
-            )
-        pooled = pooled_statistics(source, settings).transform if borrowing.any() else None
-        lent = pooled.columns[axis] if pooled else None
-        columns[axis], mean[:, axis], std[:, axis] = fit_transform(
-            name, source.scanner, axis, moments, quartiles, lent, borrowing
-        )
-    transform = replace(statistics.transform, columns=columns)
-    return replace(statistics, transform=transform, mean=mean, std=std)

@@ -1,4 +1,4 @@
-"""Statistics from fresh scans of the rows."""
+"""Find statistics by scanning the rows afresh."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +18,8 @@ from pipeline.kde.summary.statistics import QUARTILES, Statistics
 
 
 class ScannedRows(RowSource):
+    """This source scans the rows for each statistic."""
+
     def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
         groups, axes, grid = len(self.scanner.group_rows), len(settings.names), settings.grid
         locating, sampling, counting = None, None, CountMoments(groups, axes)
@@ -25,10 +27,9 @@ class ScannedRows(RowSource):
         if settings.wants_quartiles or (grid and (grid.bounds is None or axes == 1)):
             locating = settings.space.locating(groups, settings.wants_quartiles)
             sampling = None if locating else DrawSample(self._rates(settings))
-        counted, located, draws, transformed, summed = self.scanner.scan(
-            "Reading rows",
-            Combined(counting, locating, sampling, self._kernel_moments(settings, counting), sums),
-        )
+        reductions = counting, locating, sampling, self._kernel_moments(settings, counting), sums
+        states = self.scanner.scan("Reading rows", Combined(*reductions))
+        counted, located, draws, transformed, summed = states
         statistics = Statistics.of(settings, Moments(counted, settings.weights_are_counts), located)
         statistics = _with_kernel_moments(statistics, transformed)
         if sampling:
@@ -41,14 +42,10 @@ class ScannedRows(RowSource):
         assert locating is not None and statistics.located is not None
         frame = locating.frame(locating.centres(statistics.located, weight))
         counting, sampling = CountMoments(len(weight), columns), DrawSample(self._rates(settings))
-        counted, draws, transformed = self.scanner.scan(
-            "Measuring the spread",
-            Combined(counting, sampling, self._kernel_moments(settings, counting), view=frame),
-        )
-        moments, sample = (
-            Moments(counted, settings.weights_are_counts),
-            sort_draws(draws, len(weight) * columns),
-        )
+        scan = Combined(counting, sampling, self._kernel_moments(settings, counting), view=frame)
+        counted, draws, transformed = self.scanner.scan("Measuring the spread", scan)
+        moments = Moments(counted, settings.weights_are_counts)
+        sample = sort_draws(draws, len(weight) * columns)
         statistics = replace(statistics, frame=frame, frame_moments=moments, sample=sample)
         return _with_kernel_moments(statistics, transformed)
 
@@ -101,10 +98,8 @@ class ScannedRows(RowSource):
         self, statistics: Statistics, shares: Sequence[float], interpolated: bool = True
     ) -> QuantileSearch:
         assert statistics.sample is not None
-        rates = self._rates(statistics.settings)
-        return QuantileSearch(
-            shares, statistics.frame_moments, statistics.sample, rates, interpolated
-        )
+        moments, rates = statistics.frame_moments, self._rates(statistics.settings)
+        return QuantileSearch(shares, moments, statistics.sample, rates, interpolated)
 
     def _finish(
         self,
@@ -120,10 +115,9 @@ class ScannedRows(RowSource):
         states: list[Any] = []
         while not search.done:
             sift = search.next_scan()
-            (sifted, seen), summed = self.scanner.scan(
-                "Finding quantiles and summing kernels" if sums else "Finding quantiles",
-                Combined(Combined(sift, framed, view=statistics.frame), sums),
-            )
+            label = "Finding quantiles and summing kernels" if sums else "Finding quantiles"
+            in_frame = Combined(sift, framed, view=statistics.frame)
+            (sifted, seen), summed = self.scanner.scan(label, Combined(in_frame, sums))
             search.absorb(sift, sifted)
             states, framed, sums = states or [seen, summed], None, None
         return states or [None, None]

@@ -1,7 +1,7 @@
-"""Searches that look at a group's rows several times, at resolutions of their own choosing.
+"""Run searches that look at a group's rows several times, at resolutions that they choose.
 
-A search is a generator: it yields what it wants to see and is sent the cells. All groups' searches
-advance together, so they share their scans.
+A search is a generator: it yields a request and is sent the cells. All groups' searches advance
+together, so they share their scans.
 """
 
 from collections.abc import Generator, Iterator, Mapping
@@ -20,14 +20,14 @@ _VALUES_AT_A_TIME = 1 << 23  # Of rows that are taken whole.
 
 
 class Binned(NamedTuple):
-    """All rows, in cells this wide. None is sent back if they occupy too many."""
+    """This requests all rows, in cells this wide. The reply is None if they occupy too many."""
 
     width: Floats
     digits: int = EVEN
 
 
 class Whole(NamedTuple):
-    """About so many rows as they are, or all if there are no more."""
+    """This requests about so many unbinned rows, or all if there are no more."""
 
     rows: int
 
@@ -36,6 +36,8 @@ Search = Generator[Binned | Whole, Cells | None, Answer]
 
 
 class SearchRounds(NamedTuple):
+    """Each round answers one request of every unfinished search."""
+
     scanner: Scanner
     label: str
     origin: Floats  # Per group and column.
@@ -44,40 +46,40 @@ class SearchRounds(NamedTuple):
 
     def answer(self, searches: Mapping[int, Search[Answer]]) -> dict[int, Answer]:
         answers: dict[int, Answer] = {}
-        seen: Iterator[tuple[int, Cells | None]] = ((group, None) for group in searches)
+        replies: Iterator[tuple[int, Cells | None]] = ((group, None) for group in searches)
         while len(answers) < len(searches):
-            wishes = {}
-            for group, cells in seen:
+            requests = {}
+            for group, cells in replies:
                 try:
-                    wishes[group] = searches[group].send(cells)
+                    requests[group] = searches[group].send(cells)
                 except StopIteration as finished:
                     answers[group] = finished.value
-            seen = self._look(wishes)
+            replies = self._reply(requests)
         return answers
 
-    def _look(self, wishes: Mapping[int, Binned | Whole]) -> Iterator[tuple[int, Cells | None]]:
-        yield from self._bin([(g, wish) for g, wish in wishes.items() if isinstance(wish, Binned)])
+    def _reply(self, requests: Mapping[int, Binned | Whole]) -> Iterator[tuple[int, Cells | None]]:
+        yield from self._bin([(g, r) for g, r in requests.items() if isinstance(r, Binned)])
         rates = np.zeros(len(self.rows))
-        for group, wish in wishes.items():
-            rates[group] = wish.rows / self.rows[group] if isinstance(wish, Whole) else 0.0
+        for group, request in requests.items():
+            rates[group] = request.rows / self.rows[group] if isinstance(request, Whole) else 0.0
         values = np.minimum(rates, 1) * self.rows * (self.origin.shape[1] + 2)
-        waves = values.cumsum() // _VALUES_AT_A_TIME
-        for wave in np.unique(waves[rates > 0]):
-            taking = TakeRows(self.origin, rates * (waves == wave), self.weights_are_counts)
+        scans = values.cumsum() // _VALUES_AT_A_TIME
+        for scan in np.unique(scans[rates > 0]):
+            taking = TakeRows(self.origin, rates * (scans == scan), self.weights_are_counts)
             yield from taking.read(self.scanner.scan(self.label, taking)).items()
 
-    def _bin(self, wishes: list[tuple[int, Binned]]) -> Iterator[tuple[int, Cells | None]]:
-        """Groups that together occupy too many cells are taken in halves."""
-        if not wishes:
+    def _bin(self, requests: list[tuple[int, Binned]]) -> Iterator[tuple[int, Cells | None]]:
+        """Yield each group's cells. Groups that together occupy too many are taken in halves."""
+        if not requests:
             return
         width, digits = np.full(self.origin.shape, np.nan), np.full(len(self.rows), EVEN)
-        for group, wish in wishes:
-            width[group], digits[group] = wish
+        for group, request in requests:
+            width[group], digits[group] = request
         counting = CountCells(self.origin, width, digits, self.weights_are_counts)
-        if (found := counting.read(self.scanner.scan(self.label, counting))) is not None:
-            yield from found.items()
-        elif len(wishes) == 1:
-            yield wishes[0][0], None
+        if (cells := counting.read(self.scanner.scan(self.label, counting))) is not None:
+            yield from cells.items()
+        elif len(requests) == 1:
+            yield requests[0][0], None
         else:
-            yield from self._bin(wishes[: len(wishes) // 2])
-            yield from self._bin(wishes[len(wishes) // 2 :])
+            yield from self._bin(requests[: len(requests) // 2])
+            yield from self._bin(requests[len(requests) // 2 :])

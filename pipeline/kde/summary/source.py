@@ -1,4 +1,4 @@
-"""Where statistics come from: fresh scans of the rows, or what an incremental run has stored."""
+"""Statistics come from fresh scans of the rows, or from what an incremental run has stored."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from pipeline.kde.summary.statistics import Statistics
 
 
 class EarlySums(NamedTuple):
-    """Sums for the grid that shared a scan with the statistics, and so need none of their own."""
+    """These sums for the grid shared a scan with the statistics, and so need no other."""
 
     reduction: Reduction[Any]
     state: Any
@@ -26,7 +26,7 @@ Findings = tuple[Statistics, EarlySums | None]
 
 
 class RowSource(ABC):
-    """Each method may read rows. A source that reads none of them passes over the sums offered."""
+    """A source finds statistics. One that need not read the rows ignores any sums offered."""
 
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner  # For the work that needs the rows themselves.
@@ -46,7 +46,7 @@ class RowSource(ABC):
 
     @abstractmethod
     def find_quartiles(self, statistics: Statistics, offer: SumsOffer | None) -> Findings:
-        """Add the exact quartiles and, if they are wanted, the number of outliers."""
+        """Add the exact quartiles and, if the settings ask for it, the number of outliers."""
 
     @abstractmethod
     def rows_at_shares(self, statistics: Statistics, shares: Sequence[float]) -> Floats:
@@ -58,7 +58,7 @@ class RowSource(ABC):
 
     @cached_property
     def pooled(self) -> "RowSource":
-        """The same rows as one group."""
+        """This source treats the same rows as one group."""
         return self._as_one_group()
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""All that the scans have found out about the rows, as a plain value."""
+"""Hold all that the scans have found out about the rows, as a plain value."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -64,7 +64,7 @@ class Statistics:
 
     @property
     def kernel_view(self) -> View:
-        """The view that shows rows as `mean` and `std` describe them."""
+        """This view shows rows as `mean` and `std` describe them."""
         return Chained((self.frame, self.transform))
 
     def forward(self, values: Floats) -> Floats:
@@ -74,7 +74,7 @@ class Statistics:
 
     @cached_property
     def min(self) -> Floats:
-        """The least coordinates, in the kernel's units."""
+        """These are the least coordinates, in the kernel's units."""
         return self.forward(self.moments.min)
 
     @cached_property
@@ -83,7 +83,7 @@ class Statistics:
 
     @cached_property
     def quartiles(self) -> Floats | None:
-        """The three quartiles, along a last axis."""
+        """The three quartiles lie along a last axis."""
         return self.quartile_ranks and self.quartile_ranks.quantiles()
 
     @cached_property
@@ -98,13 +98,12 @@ class Statistics:
 
     @property
     def sample_is_whole(self) -> bool:
-        """Whether the sample holds every row."""
         rows = self.moments.rows
         return bool(self.sample and (np.diff(self.sample.starts)[: len(rows)] == rows).all())
 
     @cached_property
     def rounding(self) -> tuple[Floats, Floats]:
-        """The step that values are rounded to, or 0, and the share of them that are tied.
+        """This is the step that values are rounded to, or 0, and the share of them that are tied.
 
         After a transform the step is the widest between values that are common.
         """
@@ -122,9 +121,8 @@ class Statistics:
             step, tied_shares[group, column] = find_rounding(values, weights if counted else None)
             steps[group, column] = step
             if self.transform and step:
-                ends = np.quantile(
-                    values, [0.005, 0.5, 0.995], method="inverted_cdf", weights=weights
-                )
+                shares = [0.005, 0.5, 0.995]
+                ends = np.quantile(values, shares, method="inverted_cdf", weights=weights)
                 common[group, :, column] = ends - [0, 0, step]
         if self.transform and self.transform.transformed:
             common = np.maximum(common, self.moments.min[:, None])

@@ -1,8 +1,7 @@
-"""Telling the main body of a column from strays, and from piles of placeholders such as 9999."""
+"""Tell the main body of a column from far outliers, and from placeholders such as 9999."""
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -39,13 +38,8 @@ def main_body(places: Floats, weights: Floats | None, least_width: float = 0.0) 
     return slice(first, last + 1)
 
 
-class Pile(NamedTuple):
-    value: float
-    share: float  # Of the rows.
-
-
-def far_piles(ascending: Floats) -> Iterator[Pile]:
-    """Yield the values that many rows repeat, and that lie alone, far from all the other rows."""
+def far_piles(ascending: Floats) -> Iterator[tuple[float, float]]:
+    """Yield each often repeated value that lies far from all others, with its share of the rows."""
     least = max(_LEAST_PILE_ROWS, math.ceil(_LEAST_PILE_SHARE * len(ascending)))
     # A value that so many rows share is met twice when every half as many is looked at.
     probes = ascending[:: max(least // 2, 1)]
@@ -55,7 +49,7 @@ def far_piles(ascending: Floats) -> Iterator[Pile]:
     candidates = {0, len(values) - 1, *np.argsort(-counts)[:_CANDIDATES].tolist()}
     for place in sorted(candidates) if len(values) else ():
         if counts[place] >= least and stands_alone(ascending, values[place]):
-            yield Pile(float(values[place]), counts[place] / len(ascending))
+            yield float(values[place]), counts[place] / len(ascending)
 
 
 def stands_alone(ascending: Floats, value: float) -> bool:

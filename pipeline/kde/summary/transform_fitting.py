@@ -1,8 +1,10 @@
-"""Maximum likelihood for the transforms that have parameters, from all rows in fine cells."""
+"""Fit transforms by maximum likelihood, to all rows in fine cells.
+
+The two families with parameters are the power transform (Box and Cox, 1964) and Student's t.
+"""
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,47 +14,37 @@ from pipeline.kde.core.reduction import Scanner, ViewedScanner
 from pipeline.kde.spaces.transforms.families import BoxCox, Transform
 from pipeline.kde.spaces.transforms.student import Student, log_density
 from pipeline.kde.summary.reductions.binning import Cells
-from pipeline.kde.summary.reductions.moments import Moments
 from pipeline.kde.summary.searches import Binned, Search, SearchRounds
+from pipeline.kde.summary.statistics import Statistics
 
 MOST_EXPONENT = 5.0
 FREEDOM = (0.5, 1000.0)  # At the upper end the t is as good as normal.
 
 _DIGITS = 9  # Cells 1/512 of the spread wide leave errors under 1e-6.
-_ALONE = np.zeros(1, np.int64)
-
-
-class Fitted(NamedTuple):
-    """One column's transform and, per group, the mean and the deviation after it."""
-
-    transform: Transform
-    mean: Floats
-    std: Floats
+_ONE_GROUP = np.zeros(1, np.int64)
 
 
 def _variance(values: Floats, shares: Floats) -> float:
     return float((values - values @ shares) ** 2 @ shares)
 
 
-def _fit_boxcox(x: Floats, shares: Floats, _spread: float) -> list[float]:
-    """Over their geometric mean, the values' Jacobians cancel, and the least variance wins."""
+def _fit_boxcox(x: Floats, shares: Floats) -> list[float]:
+    """Return the exponent of least variance. Over the geometric mean, the Jacobians cancel."""
     from scipy.optimize import minimize_scalar
 
     logs = np.log(x)
     most = min(MOST_EXPONENT, 150 / np.abs(logs).max())  # So that the powers can be squared.
     logs -= logs @ shares
 
-    def variance(exponent: float) -> float:
-        return _variance(np.expm1(exponent * logs) / exponent if exponent else logs, shares)
+    def loss(exponent: float) -> float:
+        powers = np.expm1(exponent * logs) / exponent if exponent else logs
+        return math.log(_variance(powers, shares))
 
-    found = minimize_scalar(
-        lambda exponent: math.log(variance(exponent)), bounds=(-most, most), options={"xatol": 1e-8}
-    )
-    return [found.x]
+    return [minimize_scalar(loss, bounds=(-most, most), options={"xatol": 1e-8}).x]
 
 
 def _fit_student(x: Floats, shares: Floats, spread: float) -> list[float]:
-    """`x` is counted from the median."""
+    """Return the degrees of freedom, location and scale. `x` is measured from the median."""
     from scipy.optimize import minimize
     from scipy.special import digamma
 
@@ -62,9 +54,8 @@ def _fit_student(x: Floats, shares: Floats, spread: float) -> list[float]:
         freedom, scale = math.exp(at[0]), math.exp(at[2])
         z = (x - at[1]) / scale
         pull = shares * z * (freedom + 1) / (freedom + z * z)
-        by_freedom = freedom * (
-            digamma((freedom + 1) / 2) - digamma(freedom / 2) - np.log1p(z * z / freedom) @ shares
-        )
+        digammas = digamma((freedom + 1) / 2) - digamma(freedom / 2)
+        by_freedom = freedom * (digammas - np.log1p(z * z / freedom) @ shares)
         slopes = [(by_freedom + pull @ z - 1) / 2, pull.sum() / scale, pull @ z - 1]
         return at[2] - log_density(z, freedom) @ shares, -np.array(slopes)
 
@@ -77,24 +68,23 @@ def _fit_student(x: Floats, shares: Floats, spread: float) -> list[float]:
 
 
 def fit_transform(
-    name: str,
-    scanner: Scanner,
-    axis: int,
-    census: Moments,
-    quartiles: Floats,
-    pooled: Transform | None,
-    borrowing: Flags,
-) -> Fitted:
-    """The groups that are `borrowing` take the parameters of `pooled`."""
-    boxcox, (q1, median, q3) = name == "boxcox", quartiles[:, axis].T
-    low, high = census.min[:, axis], census.max[:, axis]
-    spread = np.where(q3 > q1, (q3 - q1) / 1.349, census.std[:, axis])
+    statistics: Statistics, scanner: Scanner, axis: int, pooled: Transform | None, borrowing: Flags
+) -> tuple[Transform, Floats, Floats]:
+    """Return a column's transform and, per group, the mean and the deviation after it.
+
+    The groups that are `borrowing` take the parameters of `pooled`.
+    """
+    assert statistics.quartiles is not None
+    moments, boxcox = statistics.moments, statistics.settings.transforms[axis] == "boxcox"
+    q1, median, q3 = statistics.quartiles[:, axis].T
+    low, high = moments.min[:, axis], moments.max[:, axis]
+    spread = np.where(q3 > q1, (q3 - q1) / 1.349, moments.std[:, axis])
     origin = np.zeros(len(low)) if boxcox else median
 
     def build(parameters: Floats) -> Transform:
-        return (
-            BoxCox(parameters[:, 0].copy()) if boxcox else Student.tabulated(*parameters.T.copy())
-        )
+        if boxcox:
+            return BoxCox(parameters[:, 0].copy())
+        return Student.tabulated(*parameters.T.copy())
 
     def search(group: int) -> Search[list[float]]:
         width, digits, cells = (spread[group] or 1.0) / 2**_DIGITS, _DIGITS, None
@@ -104,29 +94,30 @@ def fit_transform(
             width = max(low[group], 1e-100 * high[group]) / 2**digits
         while cells is None:
             cells, digits = (yield Binned(np.array([width]), digits)), digits - 2
-        return summed_up(group, cells)
+        return fit_group(group, cells)
 
-    def summed_up(group: int, cells: Cells) -> list[float]:
+    def fit_group(group: int, cells: Cells) -> list[float]:
         x, shares = cells.places[0], cells.weights / cells.weights.sum()
         if borrowing[group]:
             assert pooled is not None
-            own, parameters = pooled, [values[0] for values in pooled.parameters().values()]
+            parameters = [values[0] for values in pooled.parameters().values()]
+        elif boxcox:
+            parameters = _fit_boxcox(x, shares)
         else:
-            parameters = (_fit_boxcox if boxcox else _fit_student)(x, shares, spread[group])
-            if not boxcox:
-                parameters[1] += median[group]
-            own = build(np.array([parameters]))
-        y = own.forward(x + origin[group], _ALONE)
+            parameters = _fit_student(x, shares, spread[group])
+            parameters[1] += median[group]
+        transform = pooled if pooled and borrowing[group] else build(np.array([parameters]))
+        y = transform.forward(x + origin[group], _ONE_GROUP)
         return [y @ shares, _variance(y, shares), *parameters]
 
     column = ViewedScanner(scanner, partial(_one_column, axis))
-    inquiry = SearchRounds(column, "Fitting the transform", origin[:, None], census.rows, False)
-    answers = inquiry.answer({group: search(group) for group in census.groups.tolist()})
-    table = np.array([answers[group] for group in census.nonempty_substitutes.tolist()])
-    n = np.maximum(census.effective_rows, 1 + 1e-12)
+    rounds = SearchRounds(column, "Fitting the transform", origin[:, None], moments.rows, False)
+    answers = rounds.answer({group: search(group) for group in moments.groups.tolist()})
+    table = np.array([answers[group] for group in moments.nonempty_substitutes.tolist()])
+    n = np.maximum(moments.effective_rows, 1 + 1e-12)
     std = np.where(high > low, np.sqrt(table[:, 1] * n / (n - 1)), 0.0)
-    shared = pooled is not None and borrowing[census.present].all()
-    return Fitted(pooled if pooled and shared else build(table[:, 2:]), table[:, 0], std)
+    shared = pooled is not None and borrowing[moments.present].all()
+    return pooled if pooled and shared else build(table[:, 2:]), table[:, 0], std
 
 
 def _one_column(axis: int, points: Points) -> Points:

@@ -1,1 +1,1 @@
-"""The same statistics for an incremental run, from states that are stored for each file."""
+"""Find the statistics of an incremental run, from states that are stored for each file."""

@@ -1,4 +1,4 @@
-"""Reductions whose state can be stored for each file, and the cache that stores them."""
+"""Define the reductions whose state can be stored for each file, and the cache that stores it."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -18,7 +18,7 @@ Pending = list[tuple[int, Tables]]
 
 
 class StoredReduction(Reduction[Pending]):
-    """A closed state holds one entry, whose tables are what is stored."""
+    """The state is a list of tables to join. Closing it leaves one entry, which is stored."""
 
     @abstractmethod
     def tables_of(self, points: Points) -> Tables: ...
@@ -29,11 +29,11 @@ class StoredReduction(Reduction[Pending]):
         return [np.concatenate([a, b], axis=1) if b.size else a for a, b in pairs]
 
     def compact(self, tables: Tables) -> Tables:
-        """Return the same in as few entries as it takes."""
+        """Return equivalent tables with as few entries as possible."""
         return tables
 
     def for_total(self, tables: Tables) -> Tables:
-        """Return the part of one file's tables that is joined with the other files'."""
+        """Return what one file's tables contribute to the total of all files."""
         return tables
 
     def start(self) -> Pending:
@@ -64,40 +64,40 @@ class StoredReduction(Reduction[Pending]):
 
 
 class Cache(Protocol):
-    """Gives a reduction's tables of all rows, reading only the files that it has none for.
+    """A cache returns a reduction's tables of all rows, and reads only the files it has none for.
 
     A reduction may have parameters for each group, such as a lattice's step, that must be the same
     for all files. Changing a group's parameters means reading the files that hold it again.
     """
 
     def parameters(self, name: str) -> Floats | None:
-        """Return them by group, with NaN for the groups that have none."""
+        """Return the stored parameters by group, with NaN for the groups that have none."""
 
     def set_parameters(self, name: str, parameters: Floats, changed: Flags) -> None: ...
 
     def forget_total(self, name: str) -> None:
-        """Drop the tables of all files together. Each file's own still hold."""
+        """Drop the tables of all files together. Those of single files stay valid."""
 
     def reduce(self, name: str, reduction: StoredReduction) -> Tables: ...
 
     def reduce_apart(self, name: str, reduction: StoredReduction) -> tuple[Tables, Tables]:
-        """Return two parts that are yet to be joined: the stored total, and the rest."""
+        """Return the stored total and the tables of the other files, without joining them."""
 
     @property
     def pooled(self) -> "Cache":
-        """The cache of all rows as one group."""
+        """This cache treats the same rows as one group."""
 
 
 def lasting_parameters(
-    cache: Cache, name: str, wanted: Floats, serve: Callable[[Floats], Flags], present: Flags
+    cache: Cache, name: str, fresh: Floats, is_valid: Callable[[Floats], Flags], present: Flags
 ) -> Floats:
-    """Return the stored parameters where they still `serve`, and elsewhere the wanted ones."""
+    """Return the stored parameters of the groups where they are valid, and elsewhere `fresh`."""
     stored = cache.parameters(name)
-    if stored is None or stored.shape != wanted.shape:
-        stored = np.full(wanted.shape, np.nan)
+    if stored is None or stored.shape != fresh.shape:
+        stored = np.full(fresh.shape, np.nan)
     with np.errstate(invalid="ignore"):
-        changed = np.isnan(stored).any(axis=1) | (present & ~serve(stored))
-    parameters = np.where(changed[:, None], wanted, stored)
+        changed = np.isnan(stored).any(axis=1) | (present & ~is_valid(stored))
+    parameters = np.where(changed[:, None], fresh, stored)
     cache.set_parameters(name, parameters, changed)
     return parameters
 

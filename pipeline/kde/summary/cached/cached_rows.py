@@ -1,4 +1,4 @@
-"""Statistics from what an incremental run has stored for each file."""
+"""Find statistics from what an incremental run has stored for each file."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,18 +20,15 @@ from pipeline.kde.summary.statistics import QUARTILES, Statistics
 
 
 class CachedRows(RowSource):
-    """The names given to the cache are also what the user sees as progress."""
+    """This source reads a cache. The names of its entries are also shown as progress."""
 
     def __init__(self, scanner: Scanner, cache: Cache) -> None:
         super().__init__(scanner)
         self.cache, self._groups = cache, len(scanner.group_rows)
 
     def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
-        locating, axes = (
-            settings.space.locating(self._groups, settings.wants_quartiles),
-            len(settings.names),
-        )
-        reduction = StoredMoments(self._groups, axes, None, not locating, locating)
+        locating = settings.space.locating(self._groups, settings.wants_quartiles)
+        reduction = StoredMoments(self._groups, len(settings.names), None, not locating, locating)
         tables = self.cache.reduce("counts and moments", reduction)
         moments = Moments(reduction.moments(tables), settings.weights_are_counts)
         statistics = Statistics.of(settings, moments, reduction.located(tables))
@@ -40,42 +37,36 @@ class CachedRows(RowSource):
         return self._with_kernel_moments(statistics, "moments after the transform"), None
 
     def measure_in_frame(self, statistics: Statistics) -> Statistics:
-        """An earlier run's centre serves while the bandwidth would hardly feel the difference."""
-        settings, located, weight = (
-            statistics.settings,
-            statistics.located,
-            statistics.moments.weight,
-        )
+        """Keep an earlier run's centre for as long as that hardly changes the bandwidth."""
+        settings, located = statistics.settings, statistics.located
+        weight = statistics.moments.weight
         locating, name = settings.space.locating(self._groups), "spread round the centre"
         assert locating is not None and located is not None
         allowed = settings.tolerance / 4 if settings.wants_quartiles else 0.01
 
-        def serve(stored: Floats) -> Flags:
+        def is_near(stored: Floats) -> Flags:
             return locating.frame_error(stored, located, weight) <= allowed
 
         centres = locating.centres(located, weight)
-        frame = locating.frame(lasting_parameters(self.cache, name, centres, serve, weight > 0))
+        frame = locating.frame(lasting_parameters(self.cache, name, centres, is_near, weight > 0))
         reduction = StoredMoments(self._groups, settings.frame_columns, frame, sampled=True)
         tables = self.cache.reduce(name, reduction)
         moments = Moments(reduction.moments(tables), settings.weights_are_counts)
-        statistics = replace(
-            statistics, frame=frame, frame_moments=moments, sample=reduction.sample(tables)
-        )
+        sample = reduction.sample(tables)
+        statistics = replace(statistics, frame=frame, frame_moments=moments, sample=sample)
         return self._with_kernel_moments(statistics, "spread after the transform")
 
     def products(self, statistics: Statistics) -> Floats:
-        """They are taken round the means of an earlier run, which serve while they are near."""
+        """Take the products round the means of an earlier run, for as long as those are near."""
         means, ranges = statistics.mean, statistics.max - statistics.min
-        origin = self._lasting(
-            "correlations", statistics, means, lambda stored: np.abs(stored - means) <= ranges
-        )
+        name = "correlations"
+        origin = self._reuse(name, statistics, means, lambda old: np.abs(old - means) <= ranges)
         reduction = StoredProducts(CountProducts(origin), statistics.kernel_view)
-        return reduction.total(self.cache.reduce("correlations", reduction))
+        return reduction.total(self.cache.reduce(name, reduction))
 
     def find_quartiles(self, statistics: Statistics, offer: SumsOffer | None) -> Findings:
-        ranks, outliers = CachedQuantiles(
-            self.cache, statistics, "quartiles", QUARTILES, True
-        ).find()
+        search = CachedQuantiles(self.cache, statistics, "quartiles", QUARTILES, are_quartiles=True)
+        ranks, outliers = search.find()
         return replace(statistics, quartile_ranks=ranks, outliers=outliers.astype(np.int64)), None
 
     def rows_at_shares(self, statistics: Statistics, shares: Sequence[float]) -> Floats:
@@ -83,7 +74,7 @@ class CachedRows(RowSource):
 
     def moments_within(self, statistics: Statistics, low: Floats, high: Floats) -> Moments:
         name, limits = "spread without strays", np.hstack([low, high])
-        self._lasting(name, statistics, limits, lambda stored: stored == limits)
+        self._reuse(name, statistics, limits, lambda stored: stored == limits)
         return self._moments(name, statistics, Chained((statistics.kernel_view, Within(low, high))))
 
     def _as_one_group(self) -> RowSource:
@@ -92,7 +83,7 @@ class CachedRows(RowSource):
     def _with_kernel_moments(self, statistics: Statistics, name: str) -> Statistics:
         moments = statistics.frame_moments
         if statistics.transform and statistics.transform.transformed:
-            self._lasting(name, statistics, np.zeros((self._groups, 1)), lambda stored: stored == 0)
+            self._reuse(name, statistics, np.zeros((self._groups, 1)), lambda stored: stored == 0)
             moments = self._moments(name, statistics, statistics.kernel_view)
         return statistics.with_kernel_moments(moments)
 
@@ -101,19 +92,18 @@ class CachedRows(RowSource):
         state = reduction.moments(self.cache.reduce(name, reduction))
         return Moments(state, statistics.settings.weights_are_counts)
 
-    def _lasting(self, name: str, statistics: Statistics, wanted: Floats, serve: Any) -> Floats:
-        """Return a reduction's parameters: the stored ones where each of them still serves.
+    def _reuse(self, name: str, statistics: Statistics, fresh: Floats, is_valid: Any) -> Floats:
+        """Return a reduction's parameters: the stored ones where all are valid, or else `fresh`.
 
         They are stored with the frame, since what was reduced in one frame holds in no other.
         """
-        frame, count = statistics.frame, wanted.shape[1]
-        centres = frame.centres if frame else wanted[:, :0]
+        frame, count = statistics.frame, fresh.shape[1]
+        centres = frame.centres if frame else fresh[:, :0]
 
-        def all_serve(stored: Floats) -> Flags:
-            fitting = np.hstack([serve(stored[:, :count]), stored[:, count:] == centres])
-            return np.asarray(fitting.all(axis=1))
+        def all_valid(stored: Floats) -> Flags:
+            valid = np.hstack([is_valid(stored[:, :count]), stored[:, count:] == centres])
+            return np.asarray(valid.all(axis=1))
 
-        parameters, present = np.hstack([wanted, centres]), statistics.moments.present
-        return lasting_parameters(self.cache, name, parameters, all_serve, present)[
-            :, :count
-        ].copy()
+        parameters, present = np.hstack([fresh, centres]), statistics.moments.present
+        parameters = lasting_parameters(self.cache, name, parameters, all_valid, present)
+        return parameters[:, :count].copy()

@@ -1,4 +1,4 @@
-"""Exact quantiles from the values that each file keeps near them."""
+"""Find exact quantiles from the values that each file keeps near them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from pipeline.kde.summary.statistics import Statistics
 
 @dataclass(frozen=True)
 class CachedQuantiles:
+    """This search stores brackets round the quantiles, and moves them when they miss."""
+
     cache: Cache
     statistics: Statistics
     name: str
@@ -44,9 +46,7 @@ class CachedQuantiles:
             outliers = np.zeros((groups, axes))
             for axis in range(axes if self.are_quartiles else 0):
                 low, high = fences(*ranks.quantiles()[:, axis, ::2].T)
-                outliers[:, axis] = sum(
-                    ranked.rows_beyond(*part, low, high) for part in columns[axis]
-                )
+                outliers[:, axis] = sum(ranked.rows_beyond(*t, low, high) for t in columns[axis])
                 for fence in (low, high):
                     in_bracket = (reduction.narrow[axis] <= fence[:, None]).sum(axis=1) % 2 == 1
                     missed |= moments.present & ~in_bracket
@@ -58,42 +58,35 @@ class CachedQuantiles:
         """Return the reduction with the stored brackets, or with these where those have missed."""
         total_name = f"{self.name} in total"
         before = self.cache.parameters(total_name)
-        inner = self._lasting(total_name, narrow, lambda _: ~missed)
+        inner = self._reuse(total_name, narrow, lambda _: ~missed)
         after = self.cache.parameters(total_name)
         if before is None or after is None or not np.array_equal(before, after):
             self.cache.forget_total(self.name)
         # New wide brackets are centred anew, and must still hold narrow ones that are not.
-        wide = _disjoint(
-            np.minimum(wide[..., ::2], inner[..., ::2]),
-            np.maximum(wide[..., 1::2], inner[..., 1::2]),
-        )
-        outer = self._lasting(self.name, wide, lambda stored: _holds(stored, inner))
+        lows = np.minimum(wide[..., ::2], inner[..., ::2])
+        wide = _disjoint(lows, np.maximum(wide[..., 1::2], inner[..., 1::2]))
+        outer = self._reuse(self.name, wide, lambda stored: _holds(stored, inner))
         return StoredBrackets(outer, inner, self.statistics.frame)
 
-    def _lasting(self, name: str, wanted: Floats, serve: Callable[[Floats], Flags]) -> Floats:
+    def _reuse(self, name: str, fresh: Floats, is_valid: Callable[[Floats], Flags]) -> Floats:
         """Return brackets to use. They are stored with the frame, since they hold only in it."""
         frame, present = self.statistics.frame, self.statistics.moments.present
         centres = frame.centres if frame else np.zeros((len(present), 0))
         first = centres.shape[1]
 
         def brackets(parameters: Floats) -> Floats:
-            return (
-                parameters[:, first:].reshape(len(present), len(wanted), -1).swapaxes(0, 1).copy()
-            )
+            by_group = parameters[:, first:].reshape(len(present), len(fresh), -1)
+            return by_group.swapaxes(0, 1).copy()
 
-        def serves(stored: Floats) -> Flags:
-            return (stored[:, :first] == centres).all(axis=1) & serve(brackets(stored))
+        def all_valid(stored: Floats) -> Flags:
+            return (stored[:, :first] == centres).all(axis=1) & is_valid(brackets(stored))
 
-        parameters = np.hstack([centres, wanted.swapaxes(0, 1).reshape(len(present), -1)])
-        return brackets(lasting_parameters(self.cache, name, parameters, serves, present))
+        parameters = np.hstack([centres, fresh.swapaxes(0, 1).reshape(len(present), -1)])
+        return brackets(lasting_parameters(self.cache, name, parameters, all_valid, present))
 
     def _brackets(self, room: Floats) -> Floats:
         """Return, by column and group, the ascending ends of brackets that do not overlap."""
-        sample, moments, axes = (
-            self.statistics.sample,
-            self.statistics.frame_moments,
-            self.statistics.axes,
-        )
+        sample, moments = self.statistics.sample, self.statistics.frame_moments
         assert sample is not None
         groups, columns = moments.mean.shape
         shares = np.array(self.shares)[:, None] + room[:, None, None] * [-1, 1]
@@ -107,24 +100,23 @@ class CachedQuantiles:
             with np.errstate(invalid="ignore"):
                 outer = fences(ends[..., 0, 0], ends[..., 2, 1])
                 inner = fences(ends[..., 0, 1], ends[..., 2, 0])
-            more = np.array([[outer[0], inner[0]], [inner[1], outer[1]]]).transpose(2, 3, 0, 1)
-            more = np.where(np.isnan(more), [-np.inf, np.inf], more)
-            more[axes:] = ends[axes:, :, :2]
-            ends = np.concatenate([ends, more], axis=2)
+            at_fences = np.array([[outer[0], inner[0]], [inner[1], outer[1]]]).transpose(2, 3, 0, 1)
+            at_fences = np.where(np.isnan(at_fences), [-np.inf, np.inf], at_fences)
+            at_fences[self.statistics.axes :] = ends[self.statistics.axes :, :, :2]
+            ends = np.concatenate([ends, at_fences], axis=2)
         return _disjoint(ends[..., 0], np.nextafter(ends[..., 1], np.inf))
 
 
 def _disjoint(lows: Floats, highs: Floats) -> Floats:
-    """Sorting the two kinds of end apart leaves the brackets' union as it is."""
+    """Return disjoint brackets. Sorting the lows and the highs apart preserves their union."""
     lows, highs = np.sort(lows), np.sort(highs)
     highs[..., :-1] = np.minimum(highs[..., :-1], lows[..., 1:])
     return np.stack([lows, highs], axis=-1).reshape(*lows.shape[:2], -1)
 
 
 def _holds(wide: Floats, narrow: Floats) -> Flags:
-    """Per group: whether no gap between the wide brackets meets a narrow one."""
+    """Return, per group, whether the wide brackets contain the narrow ones."""
     gaps = np.pad(wide, [(0, 0), (0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
     starts = np.maximum(gaps[..., ::2, None], narrow[..., None, ::2])
-    return np.all(
-        starts >= np.minimum(gaps[..., 1::2, None], narrow[..., None, 1::2]), axis=(0, 2, 3)
-    )
+    stops = np.minimum(gaps[..., 1::2, None], narrow[..., None, 1::2])
+    return np.all(starts >= stops, axis=(0, 2, 3))

@@ -1,5 +1,4 @@
-"""Tables of one column's values, in order by group and value: an even sample of them, or all those
-near the quantiles that matter."""
+"""Keep a column's values in tables sorted by group and value: a sample, or all near quantiles."""
 
 import numpy as np
 
@@ -8,11 +7,12 @@ from pipeline.kde.compiled.jit import jit
 from pipeline.kde.core.points import Points
 from pipeline.kde.summary.cached.cache import by_group
 
-# An entry with negative rows is a lump: all the values from its own up to the next entry's.
+# An entry with negative rows is a "lump": it totals all values from its own to the next entry's.
 GROUP, VALUE, WEIGHT, ROWS = range(4)
 
 
 def ranked(groups: Ints, values: Floats, weights: Floats | None) -> Floats:
+    """Return the sorted table of some rows."""
     table = np.ones((4, len(values)))
     if weights is None and (not len(groups) or groups[0] == groups[-1]):
         table[GROUP], table[VALUE] = groups, np.sort(values)
@@ -24,17 +24,17 @@ def ranked(groups: Ints, values: Floats, weights: Floats | None) -> Floats:
 
 
 def interleaved(first: Floats, second: Floats, merge_ties: bool) -> Floats:
-    """Quick if the first is much the longer: it is copied in runs."""
+    """Merge two tables. This is quick if the first is much the longer, as it is copied in runs."""
     first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
-    places, same = _places_in(first, second, merge_ties)
-    out = np.empty((4, first.shape[1] + len(same) - np.count_nonzero(same)))
-    _weave(first, second, places, same, out)
+    places, tied = _insertion_points(first, second, merge_ties)
+    out = np.empty((4, first.shape[1] + len(tied) - np.count_nonzero(tied)))
+    _copy_merged(first, second, places, tied, out)
     return out
 
 
 @jit()
-def _places_in(first: Floats, second: Floats, merge_ties: bool) -> tuple[Ints, Flags]:
-    places, same = np.empty(second.shape[1] + 1, np.int64), np.zeros(second.shape[1], np.bool_)
+def _insertion_points(first: Floats, second: Floats, merge_ties: bool) -> tuple[Ints, Flags]:
+    places, tied = np.empty(second.shape[1] + 1, np.int64), np.zeros(second.shape[1], np.bool_)
     groups, values, i, length = first[GROUP], first[VALUE], 0, first.shape[1]
     for j in range(second.shape[1]):
         group, value = second[GROUP, j], second[VALUE, j]
@@ -44,24 +44,24 @@ def _places_in(first: Floats, second: Floats, merge_ties: bool) -> tuple[Ints, F
                 if groups[at] > group or (groups[at] == group and values[at] >= value):
                     break
                 i += step
-        same[j] = merge_ties and i < length and groups[i] == group and values[i] == value
+        tied[j] = merge_ties and i < length and groups[i] == group and values[i] == value
         places[j] = i
     places[-1] = length
-    return places, same
+    return places, tied
 
 
 @jit()
-def _weave(first: Floats, second: Floats, places: Ints, same: Flags, out: Floats) -> None:
+def _copy_merged(first: Floats, second: Floats, places: Ints, tied: Flags, out: Floats) -> None:
     for field in range(4):
         source, target, done, added = first[field], out[field], 0, 0
         for j, place in enumerate(places):
             for k in range(done, place):
                 target[np.uint64(k + added)] = source[np.uint64(k)]
             done = max(done, place)
-            if j < len(same) and same[j]:
+            if j < len(tied) and tied[j]:
                 target[place + added] = source[place] + (second[field, j] if field >= WEIGHT else 0)
                 done += 1
-            elif j < len(same):
+            elif j < len(tied):
                 target[place + added] = second[field, j]
                 added += 1
 
@@ -72,7 +72,7 @@ def starts_of(table: Floats, groups: int) -> Ints:
 
 @jit()
 def thinned(table: Floats, starts: Ints, most: int) -> Floats:
-    """For a group with more entries than `most`, the values at so many even steps of its weight."""
+    """Reduce each group of over `most` entries to the values at `most` even steps of its weight."""
     out, count = np.empty((4, min(table.shape[1], most * (len(starts) - 1)))), 0
     for group in range(len(starts) - 1):
         begin, end = starts[group], starts[group + 1]
@@ -93,7 +93,7 @@ def thinned(table: Floats, starts: Ints, most: int) -> Floats:
 def _lump(
     values: Floats, weights: Floats | None, starts: Ints, ends: Floats, lumps: Floats
 ) -> Ints:
-    """Weigh the rows between the brackets, and return those inside."""
+    """Add the rows between the brackets to `lumps`, and return the indices of those inside."""
     inside, count = np.empty(len(values), np.int64), 0
     for group in range(len(starts) - 1):
         for row in range(starts[group], starts[group + 1]):
@@ -108,7 +108,10 @@ def _lump(
 
 
 def near(points: Points, column: int, ends: Floats) -> Floats:
-    """`ends` ascends for each group. A bracket holds its first end, and not its second."""
+    """Return a table of the values inside brackets, with one lump for each gap between those.
+
+    `ends` ascends for each group. A bracket includes its lower end, but not its upper.
+    """
     values, lumps = points.columns[column], np.zeros((2, len(ends), ends.shape[1] + 1))
     rows = _lump(values, points.weights, points.starts, ends, lumps)
     weights = None if points.weights is None else points.weights[rows]
@@ -124,7 +127,7 @@ def near(points: Points, column: int, ends: Floats) -> Floats:
 
 @jit()
 def narrowed(table: Floats, ends: Floats) -> Floats:
-    """With brackets that lie within the table's own."""
+    """Return the table for narrower brackets, which must lie within its present ones."""
     out, count = np.empty(table.shape), 0
     for k in range(table.shape[1]):
         group, value, rows, passed = int(table[GROUP, k]), table[VALUE, k], table[ROWS, k], 0
@@ -136,10 +139,8 @@ def narrowed(table: Floats, ends: Floats) -> Floats:
             out[WEIGHT, count - 1] += table[WEIGHT, k]
             out[ROWS, count - 1] += rows
         else:
-            out[0, count] = group
-            out[1, count] = value
-            out[2, count] = table[WEIGHT, k]
-            out[3, count] = rows
+            out[GROUP, count], out[VALUE, count] = group, value
+            out[WEIGHT, count], out[ROWS, count] = table[WEIGHT, k], rows
             count += 1
     return out[:, :count].copy()
 
@@ -148,14 +149,14 @@ def narrowed(table: Floats, ends: Floats) -> Floats:
 def values_at(
     first: Floats, starts: Ints, second: Floats, more_starts: Ints, targets: Floats
 ) -> Floats:
-    """For each group's cumulative weights, the first value to reach it in both tables
-    together; NaN if that is a lump. Joining them first would take longer than all else."""
-    found = np.zeros(targets.shape)
+    """Return, per group, the first value to reach each cumulative weight, or NaN if it is a lump.
+
+    The two tables are walked together, since joining them would take longer than all else.
+    """
+    values = np.zeros(targets.shape)
     for group in range(len(starts) - 1):
-        i = starts[group]
-        end = starts[group + 1]
-        j = more_starts[group]
-        stop = more_starts[group + 1]
+        i, end = starts[group], starts[group + 1]
+        j, stop = more_starts[group], more_starts[group + 1]
         passed = value = 0.0
         for k in np.argsort(targets[group]):
             while (passed < targets[group, k] or passed == 0) and (i < end or j < stop):
@@ -167,13 +168,13 @@ def values_at(
                     passed += second[WEIGHT, j]
                     value = second[VALUE, j] if second[ROWS, j] > 0 else np.nan
                     j += 1
-            found[group, k] = value
-    return found
+            values[group, k] = value
+    return values
 
 
 @jit()
 def rows_beyond(table: Floats, starts: Ints, low: Floats, high: Floats) -> Floats:
-    """Per group. A lump counts by its least value, so the limits must lie in brackets."""
+    """Count each group's rows beyond limits. Those must lie in brackets, as lumps are not split."""
     rows = np.zeros(len(low))
     for group in range(len(low)):
         for k in range(starts[group], starts[group + 1]):

@@ -1,4 +1,4 @@
-"""The stored reductions that statistics come from."""
+"""Reduce each file to the tables that statistics come from."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ _DRAWS_PER_BATCH = 512  # For each group.
 
 
 def _entries(groups: Ints, state: Floats) -> Floats:
-    """Return these groups' part of an array that goes by group first, as a table."""
+    """Return some groups' entries as a table, from an array that is indexed by group first."""
     return np.vstack([groups, state[groups].reshape(len(groups), state[0].size).T])
 
 
@@ -50,17 +50,14 @@ class StoredMoments(StoredReduction):
 
     def join(self, first: Tables, second: Tables) -> Tables:
         samples = zip(first[2:], second[2:], strict=True)
-        return super().join(first[:2], second[:2]) + [
-            ranked.interleaved(a, b, False) for a, b in samples
-        ]
+        joined_samples = [ranked.interleaved(a, b, merge_ties=False) for a, b in samples]
+        return super().join(first[:2], second[:2]) + joined_samples
 
     def compact(self, tables: Tables) -> Tables:
         groups, draws = np.unique(tables[0][0]).astype(int), draws_kept(self.groups)
         states = self.moments(tables).swapaxes(0, 1), self.located(tables)
-        return [_entries(groups, state) for state in states] + [
-            ranked.thinned(table, ranked.starts_of(table, self.groups), draws)
-            for table in tables[2:]
-        ]
+        samples = [ranked.thinned(t, ranked.starts_of(t, self.groups), draws) for t in tables[2:]]
+        return [_entries(groups, state) for state in states] + samples
 
     def moments(self, tables: Tables) -> Floats:
         state = CountMoments(self.groups, self.columns).start()
@@ -81,7 +78,7 @@ class StoredMoments(StoredReduction):
 
 @dataclass(frozen=True)
 class StoredBrackets(StoredReduction):
-    """Keeps the values inside brackets round some quantiles, and the weight between those.
+    """This reduction keeps the values in brackets round some quantiles, and the weight between.
 
     Each file keeps wide brackets. Their total keeps narrow ones, which are quick to load, and can
     be moved without reading a row.
@@ -105,6 +102,8 @@ class StoredBrackets(StoredReduction):
 
 @dataclass(frozen=True)
 class StoredProducts(StoredReduction):
+    """This reduction stores the sums of products that correlations come from."""
+
     counting: CountProducts
     view: View
 

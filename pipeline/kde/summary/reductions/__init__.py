@@ -1,1 +1,1 @@
-"""The reductions that statistics come from."""
+"""Reduce the rows to moments, samples, quantiles and bins."""

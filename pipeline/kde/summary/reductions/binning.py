@@ -1,4 +1,4 @@
-"""Rows merged into the fine cells that they occupy, each cell standing at its rows' centroid.
+"""Merge rows into the fine cells that they occupy, and place each cell at its rows' centroid.
 
 Only occupied cells are held, in a hash table, so long tails and outliers cost nothing. A centroid
 keeps the first moment, which makes the error of any smooth sum second order in the cell's width.
@@ -20,14 +20,14 @@ MAX_COLUMNS = 2
 EVEN = 52  # The `digits` of cells that do not widen away from the origin.
 
 # A cell is one cache line. Offsets are from its lower corner, in cell widths.
-_GROUP, _I, _J, _OWN, _WEIGHT, _SQUARES, _U, _V = range(8)
+_GROUP, _I, _J, _LEFT_OUT, _WEIGHT, _SQUARES, _U, _V = range(8)
 _FURTHEST = 1e150
 _BLOCK = 512
 _SCRAMBLE = 0x2545F4914F6CDD1D
 
 
 class Cells(NamedTuple):
-    """One group's cells, in the order of their coordinates."""
+    """These are one group's cells, in the order of their coordinates."""
 
     places: Floats  # By column, then cell: from the origin.
     weights: Floats
@@ -35,10 +35,19 @@ class Cells(NamedTuple):
     scatter: float  # The rows' root mean square distance from their centroids, in cell widths.
 
 
+def group_runs(groups: Floats) -> list[tuple[int, slice]]:
+    """Return each group in an ascending array, with the slice that it fills."""
+    labels, firsts = np.unique(groups.astype(int), return_index=True)
+    return list(zip(labels.tolist(), map(slice, firsts, [*firsts[1:], None]), strict=True))
+
+
 @jit(inline=True)
-def _home(group: float, i: float, j: float, digits: int) -> int:
-    """A cell's first slot. Neighbours along the first axis get consecutive ones, so the thick of
-    the rows never collides, and stays in the cache."""
+def _hash(group: float, i: float, j: float, digits: int) -> int:
+    """Return the slot to try first for a cell.
+
+    Neighbours on the first axis get consecutive slots, so dense cells stay cached and never
+    collide.
+    """
     shift, even = EVEN - digits, float(1 << digits)
     widened = (bits_of_float(abs(i)) >> shift) - (bits_of_float(even) >> shift) + (1 << digits)
     rank = int(min(abs(i), even)) if abs(i) < even else widened
@@ -47,15 +56,15 @@ def _home(group: float, i: float, j: float, digits: int) -> int:
 
 
 @jit(inline=True)
-def _find(table: Floats, home: int, group: float, i: float, j: float) -> int:
-    """The cell's slot, or the empty one where it belongs. Groups are counted from 1."""
-    slot = home & (len(table) - 1)
+def _find(table: Floats, hashed: int, group: float, i: float, j: float) -> int:
+    """Return the cell's slot, or the empty one where it belongs. Groups are counted from 1."""
+    slot = hashed & (len(table) - 1)
     while (
         (table[np.uint64(slot), _I] != i)
         | (table[np.uint64(slot), _J] != j)
         | (table[np.uint64(slot), _GROUP] != group)
     ) and table[np.uint64(slot), _GROUP] != 0:
-        slot = (slot + ((home * _SCRAMBLE) >> 30 | 1)) & (len(table) - 1)
+        slot = (slot + ((hashed * _SCRAMBLE) >> 30 | 1)) & (len(table) - 1)
     return slot
 
 
@@ -63,6 +72,7 @@ def _find(table: Floats, home: int, group: float, i: float, j: float) -> int:
 def _locate(
     values: Floats, origin: float, width: float, digits: int, corners: Floats, offsets: Floats
 ) -> None:
+    """Write the lower corner of each value's cell, and the value's offset from it."""
     mask, per_width = -1 << (EVEN - digits), 1 / width
     for k in range(len(values)):
         place = min(max((values[k] - origin) * per_width, -_FURTHEST), _FURTHEST)
@@ -83,44 +93,43 @@ def _add_rows(
     table: Floats,
     used: int,
 ) -> tuple[int, int]:
-    """Stops when the table is half full. Returns the next row, and the cells in use."""
+    """Add rows until the table is half full. Return the next row and the number of cells in use."""
     corners, offsets = np.zeros((2, _BLOCK)), np.zeros((2, _BLOCK))
-    homes = np.empty(_BLOCK, np.int64)
+    hashes = np.empty(_BLOCK, np.int64)
     for group in range(len(starts) - 1):
         if not width[group, 0] > 0:
             continue
-        label, own_digits = group + 1.0, digits[group]
+        label, precision = group + 1.0, digits[group]
         for begin in range(max(starts[group], first_row), starts[group + 1], _BLOCK):
             count = min(_BLOCK, starts[group + 1] - begin)
             for a in range(len(columns)):
-                values = columns[a][begin : begin + count]
-                _locate(
-                    values, origin[group, a], width[group, a], own_digits, corners[a], offsets[a]
-                )
+                values, zero = columns[a][begin : begin + count], origin[group, a]
+                _locate(values, zero, width[group, a], precision, corners[a], offsets[a])
             for k in range(count):
-                homes[k] = _home(label, corners[0, k], corners[1, k], own_digits)
+                hashes[k] = _hash(label, corners[0, k], corners[1, k], precision)
             for k in range(count):
                 i, j, u, v = corners[0, k], corners[1, k], offsets[0, k], offsets[1, k]
-                slot = _find(table, homes[k], label, i, j)
+                slot = _find(table, hashes[k], label, i, j)
                 if table[np.uint64(slot), _GROUP] == 0:
                     if 2 * used >= len(table):
                         return begin + k, used
                     table[slot, _GROUP], table[slot, _I], table[slot, _J] = label, i, j
                     used += 1
                 weight = 1.0 if weights is None else weights[begin + k]
-                table[np.uint64(slot), _OWN] += weight * (min(weight, 1.0) if counts else weight)
+                left_out = min(weight, 1.0) if counts else weight
+                table[np.uint64(slot), _LEFT_OUT] += weight * left_out
                 add_row(table, 8 * slot + _WEIGHT, (1.0, u * u + v * v, u, v), weight)
     return starts[-1], used
 
 
 @jit()
 def _add_cells(source: Floats, digits: Ints, table: Floats) -> int:
-    """Returns how many cells are new. The table must have room."""
+    """Add one table's cells to another that has room, and return how many are new."""
     new = 0
     for k in range(len(source)):
         group, i, j = source[k, _GROUP], source[k, _I], source[k, _J]
         if group != 0:
-            slot = _find(table, _home(group, i, j, digits[int(group) - 1]), group, i, j)
+            slot = _find(table, _hash(group, i, j, digits[int(group) - 1]), group, i, j)
             new += table[slot, _GROUP] == 0
             for field in range(8):
                 table[slot, field] = source[k, field] + table[slot, field] * (field > _J)
@@ -133,20 +142,19 @@ class _Table:
     used: int = 0
 
     @classmethod
-    def holding(cls, cells: int, digits: Ints, *parts: "_Table") -> "_Table":
+    def holding(cls, cells: int, digits: Ints, *sources: "_Table") -> "_Table":
+        """Return a table with room for so many cells, filled with those of the `sources`."""
         slots = aligned_zeros(8 << (2 * cells - 1).bit_length()).reshape(-1, 8)
-        used = sum(
-            _add_cells(part.slots, digits, slots) for part in parts if part.slots is not None
-        )
+        used = sum(_add_cells(t.slots, digits, slots) for t in sources if t.slots is not None)
         return cls(slots if used <= MAX_CELLS else None, used)
 
 
 @dataclass(frozen=True)
 class CountCells(Reduction[_Table]):
-    """The reduction, for one or two columns. Arrays are per group, or per group and column."""
+    """This reduction bins one or two columns. Arrays are per group, or per group and column."""
 
     origin: Floats
-    width: Floats  # NaN for a group that is not wanted.
+    width: Floats  # NaN for a group to skip.
     digits: Ints  # Cells further than 2^digits from the origin widen in proportion to the distance.
     weights_are_counts: bool
     size: int = MAX_CELLS
@@ -155,26 +163,15 @@ class CountCells(Reduction[_Table]):
         return _Table.holding(1024, self.digits)
 
     def add(self, state: _Table, points: Points) -> None:
-        row = 0
+        batch = points.columns, points.weights, self.weights_are_counts, points.starts
+        lattice, row = (self.origin, self.width, self.digits), 0
         while state.slots is not None:
-            row, state.used = _add_rows(
-                points.columns,
-                points.weights,
-                self.weights_are_counts,
-                points.starts,
-                row,
-                self.origin,
-                self.width,
-                self.digits,
-                state.slots,
-                state.used,
-            )
+            row, state.used = _add_rows(*batch, row, *lattice, state.slots, state.used)
             if row == points.starts[-1]:
                 return
             room = min(4 * state.used, MAX_CELLS)
-            state.slots = (
-                _Table.holding(room, self.digits, state).slots if room > state.used else None
-            )
+            grown = _Table.holding(room, self.digits, state) if room > state.used else _Table(None)
+            state.slots = grown.slots
 
     def merge(self, first: _Table, second: _Table) -> _Table:
         if first.slots is None or second.slots is None:
@@ -189,15 +186,10 @@ class CountCells(Reduction[_Table]):
         weights, axes = fields[_WEIGHT], self.width.shape[1]
         offsets = fields[_U:] / weights
         scatter = np.maximum(fields[_SQUARES] - (offsets * fields[_U:]).sum(axis=0), 0)
-        places, own = (fields[_I : _J + 1] + offsets)[:axes], fields[_OWN] / weights
-        labels, firsts = np.unique(fields[_GROUP], return_index=True)
-        runs = map(slice, firsts, [*firsts[1:], None])
-        return {
-            group: Cells(
-                places[:, run] * self.width[group, :, None],
-                weights[run],
-                own[run],
-                float(np.sqrt(scatter[run].sum() / weights[run].sum())),
-            )
-            for group, run in zip((labels.astype(int) - 1).tolist(), runs, strict=True)
-        }
+        places, left_out = (fields[_I : _J + 1] + offsets)[:axes], fields[_LEFT_OUT] / weights
+        cells = {}
+        for group, run in group_runs(fields[_GROUP] - 1):
+            centroids = places[:, run] * self.width[group, :, None]
+            rms = float(np.sqrt(scatter[run].sum() / weights[run].sum()))
+            cells[group] = Cells(centroids, weights[run], left_out[run], rms)
+        return cells

@@ -1,4 +1,4 @@
-"""Each group's weighted correlation matrix, from a scan round means that are already known."""
+"""Find each group's weighted correlation matrix, in a scan round means that are already known."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,7 @@ from pipeline.kde.core.reduction import Reduction
 
 @dataclass
 class CountProducts(Reduction[Floats]):
-    """Sums of products of the deviations, with a column of ones so that the means' rounding
-    cancels."""
+    """This reduction sums products of deviations. A column of ones cancels the means' rounding."""
 
     means: Floats  # Per group and column.
 
@@ -36,7 +35,7 @@ class CountProducts(Reduction[Floats]):
 
 
 def correlation_from(products: Floats) -> Floats:
-    """A constant column counts as uncorrelated with the others."""
+    """Return correlation matrices. A constant column counts as uncorrelated with the others."""
     sums, weight = products[:, :-1, -1:], np.maximum(products[:, -1:, -1:], 1e-300)
     scatter = products[:, :-1, :-1] - sums * (sums / weight).transpose(0, 2, 1)
     spread = np.sqrt(np.maximum(np.diagonal(scatter, axis1=1, axis2=2), 1e-300))

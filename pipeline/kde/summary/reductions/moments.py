@@ -1,4 +1,8 @@
-"""Counts, extremes and central moments that merge without losing digits."""
+"""Find counts, extremes and central moments that merge without losing digits.
+
+Squares merge as in (Chan, Golub and LeVeque, 1979), and cubes as in (Pébay, 2008). The effective
+number of weighted rows is that of (Kish, 1965).
+"""
 
 from dataclasses import dataclass
 
@@ -19,34 +23,34 @@ _BLOCK = 2048  # Read twice, so it should stay in the first-level cache.
 
 
 @jit()
-def _absorb(total: Floats, part: Floats) -> None:
-    """Chan's update, and Pébay's for the cubes."""
-    if part[_ROWS] == 0:
+def _absorb(total: Floats, other: Floats) -> None:
+    """Merge the moments of `other` into `total`."""
+    if other[_ROWS] == 0:
         return
     if total[_ROWS] == 0:
         for field in range(_FIELDS):
-            total[field] = part[field]
+            total[field] = other[field]
         return
-    share = part[_WEIGHT] / (total[_WEIGHT] + part[_WEIGHT])
-    gap = (part[_ANCHOR] - total[_ANCHOR]) + (part[_OFFSET] - total[_OFFSET])
-    total[_CUBES] += part[_CUBES] + gap * (
+    share = other[_WEIGHT] / (total[_WEIGHT] + other[_WEIGHT])
+    gap = (other[_ANCHOR] - total[_ANCHOR]) + (other[_OFFSET] - total[_OFFSET])
+    total[_CUBES] += other[_CUBES] + gap * (
         gap * gap * total[_WEIGHT] * share * (1 - 2 * share)
-        + 3 * ((1 - share) * part[_SQUARES] - share * total[_SQUARES])
+        + 3 * ((1 - share) * other[_SQUARES] - share * total[_SQUARES])
     )
-    total[_SQUARES] += part[_SQUARES] + gap * gap * total[_WEIGHT] * share
+    total[_SQUARES] += other[_SQUARES] + gap * gap * total[_WEIGHT] * share
     if share > 0.5:  # The heavier side's anchor is the nearer to the new mean.
-        total[_ANCHOR] = part[_ANCHOR]
-        total[_OFFSET] = part[_OFFSET] - gap * (1 - share)
+        total[_ANCHOR] = other[_ANCHOR]
+        total[_OFFSET] = other[_OFFSET] - gap * (1 - share)
     else:
         total[_OFFSET] += gap * share
     for field in (_ROWS, _WEIGHT, _WEIGHT2):
-        total[field] += part[field]
-    total[_MIN] = min(total[_MIN], part[_MIN])
-    total[_MAX] = max(total[_MAX], part[_MAX])
+        total[field] += other[field]
+    total[_MIN] = min(total[_MIN], other[_MIN])
+    total[_MAX] = max(total[_MAX], other[_MAX])
 
 
 @jit(reorder=True)
-def _describe(values: Floats, weights: Floats | None, begin: int, end: int, part: Floats) -> None:
+def _describe(values: Floats, weights: Floats | None, begin: int, end: int, out: Floats) -> None:
     weight = weight2 = total = 0.0
     low = negated_high = np.inf
     for i in range(np.uint64(begin), np.uint64(end)):
@@ -64,57 +68,51 @@ def _describe(values: Floats, weights: Floats | None, begin: int, end: int, part
         first += w * deviation
         second += w * deviation * deviation
         third += w * deviation * deviation * deviation
-    part[_ROWS], part[_WEIGHT], part[_WEIGHT2] = end - begin, weight, weight2
-    part[_ANCHOR], part[_OFFSET] = anchor, first / weight
-    part[_SQUARES], part[_MIN], part[_MAX] = second - first * (first / weight), low, high
-    part[_CUBES] = third - (first / weight) * (3 * second - 2 * first * (first / weight))
+    out[_ROWS], out[_WEIGHT], out[_WEIGHT2] = end - begin, weight, weight2
+    out[_ANCHOR], out[_OFFSET] = anchor, first / weight
+    out[_SQUARES], out[_MIN], out[_MAX] = second - first * (first / weight), low, high
+    out[_CUBES] = third - (first / weight) * (3 * second - 2 * first * (first / weight))
 
 
 @jit()
 def _add_column(values: Floats, weights: Floats | None, starts: Ints, table: Floats) -> None:
-    part = np.empty(_FIELDS)
+    block = np.empty(_FIELDS)
     for group in range(len(starts) - 1):
         for begin in range(starts[group], starts[group + 1], _BLOCK):
-            _describe(values, weights, begin, min(begin + _BLOCK, starts[group + 1]), part)
-            _absorb(table[group], part)
+            _describe(values, weights, begin, min(begin + _BLOCK, starts[group + 1]), block)
+            _absorb(table[group], block)
 
 
 @jit()
-def _absorb_all(totals: Floats, parts: Floats) -> None:
-    for row in range(len(totals)):
-        _absorb(totals[row], parts[row])
-
-
-@jit()
-def merge_entries(state: Floats, groups: Ints, parts: Floats) -> None:
-    """`parts` is by entry and column, and each entry is of one group."""
+def merge_entries(state: Floats, groups: Ints, entries: Floats) -> None:
+    """Merge entries into the state. They are indexed by entry and column, and have a group each."""
     for entry, group in enumerate(groups):
         for column in range(len(state)):
-            _absorb(state[column, group], parts[entry, column])
+            _absorb(state[column, group], entries[entry, column])
 
 
 @jit()
 def _read(state: Floats, weights_are_counts: bool) -> tuple[Floats, Floats, Floats, Floats]:
     columns, groups, _ = state.shape
-    effective, found = np.zeros(groups), np.zeros((3, groups, columns))
+    effective, (mean, std, skewness) = np.zeros(groups), np.zeros((3, groups, columns))
     for group in range(groups):
         for column in range(columns):
-            own = state[column, group]
-            weight, squares = own[_WEIGHT], own[_SQUARES]
-            if own[_ROWS] and not column:
-                kish = weight * (weight / own[_WEIGHT2])
+            entry = state[column, group]
+            weight, squares = entry[_WEIGHT], entry[_SQUARES]
+            if entry[_ROWS] and not column:
+                kish = weight * (weight / entry[_WEIGHT2])
                 effective[group] = weight if weights_are_counts else kish
             n = effective[group]
-            found[0, group, column] = own[_ANCHOR] + own[_OFFSET]
+            mean[group, column] = entry[_ANCHOR] + entry[_OFFSET]
             if n > _ONE:
-                found[1, group, column] = np.sqrt(np.maximum(squares, 0.0) / weight * (n / (n - 1)))
-            found[2, group, column] = own[_CUBES] / squares / np.sqrt(squares / weight)
-    return effective, found[0], found[1], found[2]
+                std[group, column] = np.sqrt(np.maximum(squares, 0.0) / weight * (n / (n - 1)))
+            skewness[group, column] = entry[_CUBES] / squares / np.sqrt(squares / weight)
+    return effective, mean, std, skewness
 
 
 @dataclass
 class CountMoments(Reduction[Floats]):
-    """The reduction; `Moments` reads its state."""
+    """This reduction finds the state that `Moments` reads."""
 
     groups: int
     columns: int
@@ -131,12 +129,12 @@ class CountMoments(Reduction[Floats]):
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         merged = first.copy()
-        _absorb_all(merged.reshape(-1, _FIELDS), second.reshape(-1, _FIELDS))
+        merge_entries(merged, np.arange(self.groups), second.swapaxes(0, 1).copy())
         return merged
 
 
 class Moments:
-    """Arrays per group, or per group and column. A group with no rows has zeros."""
+    """Moments are arrays per group, or per group and column. A group with no rows has zeros."""
 
     def __init__(self, state: Floats, weights_are_counts: bool) -> None:
         fields = state.transpose(2, 1, 0)
@@ -154,15 +152,15 @@ class Moments:
 
     @property
     def groups(self) -> Ints:
-        """Those that have rows."""
+        """These groups have rows."""
         return np.flatnonzero(self.present)
 
     @property
     def nonempty_substitutes(self) -> Ints:
-        """Each group itself or, if it has no rows, one that has."""
+        """This maps each group to itself or, if it has no rows, to one that has."""
         return np.where(self.present, np.arange(len(self.rows)), self.present.argmax())
 
     @property
     def divisor(self) -> Floats:
-        """The weight, or 1 where there is none to divide by."""
+        """This is each group's weight, or 1 where there is none to divide by."""
         return np.where(self.present, self.weight, 1.0)

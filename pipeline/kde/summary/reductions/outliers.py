@@ -1,4 +1,4 @@
-"""Counting the rows beyond 1.5 IQR from the quartiles.
+"""Count the rows beyond the fences that lie 1.5 IQR from the quartiles (Tukey, 1977).
 
 The fences are known only as well as the quartiles, so the scan that settles those also counts the
 rows surely outside and keeps the few that are in doubt.
@@ -24,6 +24,7 @@ def fences(q1: Floats, q3: Floats) -> tuple[Floats, Floats]:
 
 @jit(inline=True)
 def _compare(values: Floats, begin: int, count: int, ends: Floats) -> tuple[int, int]:
+    """Count up to 64 values that are surely outliers, and set a bit for each that may be one."""
     a, b, c, d = ends[0], ends[1], ends[2], ends[3]
     outside = mask = 0
     for bit in range(count):
@@ -36,18 +37,18 @@ def _compare(values: Floats, begin: int, count: int, ends: Floats) -> tuple[int,
 
 @jit()
 def _count(values: Floats, starts: Ints, ends: Floats, outside: Ints, doubtful: Ints) -> int:
-    found = 0
+    count = 0
     for group in range(len(starts) - 1):
-        own = ends[group]
+        group_ends = ends[group]
         for begin in range(starts[group], starts[group + 1], 64):
             left = starts[group + 1] - begin
             if left >= 64:  # A constant count lets the comparisons unroll.
-                sure, mask = _compare(values, begin, 64, own)
+                sure, mask = _compare(values, begin, 64, group_ends)
             else:
-                sure, mask = _compare(values, begin, left, own)
+                sure, mask = _compare(values, begin, left, group_ends)
             outside[group] += sure
-            found = append_bits(mask, begin, doubtful, found)
-    return found
+            count = append_bits(mask, begin, doubtful, count)
+    return count
 
 
 @dataclass
@@ -58,7 +59,7 @@ class _Tally:
 
 
 class CountOutliers(Reduction[_Tally]):
-    """The reduction, given the least and the greatest quartiles per group and column."""
+    """This reduction starts from the least and the greatest quartiles per group and column."""
 
     def __init__(self, least: Floats, most: Floats) -> None:
         far_low, far_high = fences(least[..., 0], most[..., 2])
@@ -72,11 +73,11 @@ class CountOutliers(Reduction[_Tally]):
     def add(self, state: _Tally, points: Points) -> None:
         rows = np.empty(points.starts[-1] + 1, np.int64)
         for c, values in enumerate(points.columns[: len(self.ends)]):
-            found = _count(values, points.starts, self.ends[c], state.outside[c], rows)
-            state.held += found
-            if found and state.held <= _MOST_KEPT:
-                groups = points.starts.searchsorted(rows[:found], "right") - 1
-                state.doubtful.append((c, groups, values[rows[:found]]))
+            count = _count(values, points.starts, self.ends[c], state.outside[c], rows)
+            state.held += count
+            if count and state.held <= _MOST_KEPT:
+                groups = points.starts.searchsorted(rows[:count], "right") - 1
+                state.doubtful.append((c, groups, values[rows[:count]]))
 
     def merge(self, first: _Tally, second: _Tally) -> _Tally:
         held = first.held + second.held
@@ -84,13 +85,11 @@ class CountOutliers(Reduction[_Tally]):
         return _Tally(first.outside + second.outside, doubtful, held)
 
     def read(self, state: _Tally, quartiles: Floats) -> Ints | None:
-        """Per group and column; None if the fences are not where they were expected."""
+        """Return the counts per group and column, or None if the fences left their brackets."""
         low, high = (fence.T for fence in fences(quartiles[..., 0], quartiles[..., 2]))
         a, b, c, d = self.ends.transpose(2, 0, 1)
-        if (
-            state.held > _MOST_KEPT
-            or not ((a <= low) & (low <= b) & (c <= high) & (high <= d)).all()
-        ):
+        bracketed = (a <= low) & (low <= b) & (c <= high) & (high <= d)
+        if state.held > _MOST_KEPT or not bracketed.all():
             return None
         outside = state.outside.copy()
         for column, groups, values in state.doubtful:
@@ -100,12 +99,11 @@ class CountOutliers(Reduction[_Tally]):
 
 
 def outliers_among(rows: SortedDraws, quartiles: Floats) -> Ints:
-    """From a sample that holds every row."""
+    """Count the outliers per group and column, in a sample that holds every row."""
     groups, columns = quartiles.shape[:2]
     starts = rows.starts[: groups * columns + 1]
-    low, high = (
-        f.T.ravel().repeat(np.diff(starts)) for f in fences(*quartiles.T[::2].swapaxes(1, 2))
-    )
+    limits = fences(quartiles[..., 0], quartiles[..., 2])
+    low, high = (limit.T.ravel().repeat(np.diff(starts)) for limit in limits)
     values = rows.values[: starts[-1]]
     passed = np.append(0, np.cumsum((values < low) | (values > high)))
     return np.diff(passed[starts]).reshape(columns, groups).T

@@ -1,8 +1,9 @@
-"""Exact weighted quantiles of every group and column, in bounded memory.
+"""Find exact weighted quantiles of every group and column, in bounded memory.
 
-A sample suggests a narrow bracket round each wanted order statistic. The next scan weighs the rows
-below the bracket and collects those inside, which settles it exactly. A bracket too full to collect
-is sampled again, and one that missed is replaced, so chance affects only the number of scans.
+A sample suggests a narrow bracket round each order statistic (Floyd and Rivest, 1975). The next
+scan weighs the rows below the bracket and collects those inside, which settles it exactly. A
+bracket too full to collect is sampled again, and one that missed is replaced, so chance affects
+only the number of scans. Quantiles are of type 7 in (Hyndman and Fan, 1996).
 """
 
 import math
@@ -13,17 +14,9 @@ import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.compiled.jit import jit
+from pipeline.kde.summary.reductions import sifting
 from pipeline.kde.summary.reductions.moments import Moments
 from pipeline.kde.summary.reductions.sample import SortedDraws, sort_draws
-from pipeline.kde.summary.reductions.sifting import (
-    AT_HIGH,
-    AT_LOW,
-    BELOW,
-    INSIDE,
-    ROWS_INSIDE,
-    Sift,
-    Sifted,
-)
 
 KEPT_VALUES = 1 << 22  # Values held between scans, unless there are very many brackets.
 KEPT_PER_BRACKET = 1 << 11  # Enough to narrow one severalfold.
@@ -38,7 +31,7 @@ Increasing = Callable[[Floats], Floats]
 
 
 def sample_rates(group_rows: Ints, columns: int) -> Floats:
-    """The share of each group to sample first.
+    """Return the share of each group to sample first.
 
     n^(2/3) draws balance the sample against the rows that its brackets will then collect.
     """
@@ -59,7 +52,7 @@ def _settle(search: Floats, low: float, high: float, rows: float) -> None:
 
 @jit()
 def _index_at(stands_for: Floats, count: int, weight: float) -> int:
-    """The first draw whose cumulative weight reaches `weight`: -1 or `count` beyond the ends."""
+    """Return the first draw to reach a cumulative weight, or -1 or `count` beyond the ends."""
     if weight <= 0:
         return -1
     if len(stands_for) == 0:
@@ -83,20 +76,20 @@ def _narrow(
 ) -> None:
     """Learn what one bracket's tally and draws say about one order statistic."""
     low, high = ends[0], ends[1]
-    left = search[_TARGET] - tally[BELOW] - tally[AT_LOW]
-    if left <= -tally[AT_LOW]:
+    left = search[_TARGET] - tally[sifting.BELOW] - tally[sifting.AT_LOW]
+    if left <= -tally[sifting.AT_LOW]:
         _settle(search, -np.inf, low, np.inf)
     elif left <= 0:
         _settle(search, low, low, 0.0)
-    elif left > tally[INSIDE] + tally[AT_HIGH]:
+    elif left > tally[sifting.INSIDE] + tally[sifting.AT_HIGH]:
         _settle(search, high, np.inf, np.inf)
-    elif left > tally[INSIDE]:
+    elif left > tally[sifting.INSIDE]:
         _settle(search, high, high, 0.0)
     elif rate >= 1:
         value = values[min(_index_at(stands_for, len(values), left), len(values) - 1)]
         _settle(search, value, value, 0.0)
     else:
-        _settle(search, low, high, tally[ROWS_INSIDE])
+        _settle(search, low, high, tally[sifting.ROWS_INSIDE])
         count = len(values)
         total = variance = float(count)
         if len(stands_for):
@@ -106,7 +99,7 @@ def _narrow(
                 variance += max(weight, 0.0) ** 2
         if count == 0:
             return
-        share = left / tally[INSIDE]
+        share = left / tally[sifting.INSIDE]
         doubt = caution * math.sqrt(share * (1 - share) * variance) + caution * variance / total
         first = _index_at(stands_for, count, share * total - doubt) - 1
         last = _index_at(stands_for, count, share * total + doubt) + 1
@@ -118,7 +111,7 @@ def _narrow(
         for index in range(max(first, 0), min(last, count)):
             between += search[_LOW] < values[index] < search[_HIGH]
         search[_ROWS] = min(search[_ROWS], between / rate * (2 if len(stands_for) else 1))
-        search[_WEIGHT] = min(2 * doubt / total, 1.0) * tally[INSIDE]
+        search[_WEIGHT] = min(2 * doubt / total, 1.0) * tally[sifting.INSIDE]
 
 
 @jit()
@@ -127,28 +120,25 @@ def _narrow_all(
     slot_of: Ints,
     ends: Floats,
     tallies: Floats,
-    values: Floats,
-    stands_for: Floats,
-    starts: Ints,
+    draws: SortedDraws,
     rates: Floats,
     caution: float,
 ) -> None:
     for k in range(len(searches)):
         slot = slot_of[k]
         if searches[k, _SURE_LOW] < searches[k, _SURE_HIGH]:
-            begin, end = starts[slot], starts[slot + 1]
-            draws, weights = values[begin:end], stands_for[begin:end]
-            _narrow(searches[k], ends[slot], tallies[slot], draws, weights, rates[slot], caution)
+            begin, end = draws.starts[slot], draws.starts[slot + 1]
+            values, weights = draws.values[begin:end], draws.stands_for[begin:end]
+            _narrow(searches[k], ends[slot], tallies[slot], values, weights, rates[slot], caution)
 
 
 def rank_targets(
     probabilities: Sequence[float], moments: Moments, interpolated: bool = True
 ) -> tuple[Floats, Floats]:
-    """Per group: the cumulative weights of the two order statistics round each quantile, and how
-    far it lies between them.
+    """Return the cumulative weights of the two ranks round each quantile, and its place between.
 
-    If not `interpolated`, a quantile is the row at that share of the weight. Then no more than the
-    share lies beyond it, however few the rows.
+    Both are per group. If not `interpolated`, a quantile is the row at that share of the weight.
+    Then no more than the share lies beyond it, however few the rows.
     """
     if not interpolated:
         targets = moments.weight[:, None] * np.array(probabilities)
@@ -164,7 +154,7 @@ def rank_targets(
 
 
 class OrderStatistics(NamedTuple):
-    """The two ranked values round each quantile, and how far it lies between them."""
+    """These are the two ranked values round each quantile, and how far it lies between them."""
 
     values: Floats  # By column, group and rank.
     fraction: Floats
@@ -179,8 +169,10 @@ class OrderStatistics(NamedTuple):
 
 
 class QuantileSearch:
-    """Type 7 quantiles of m stand-ins, m being the effective row count rounded: the values at the
-    middles of m equal slices of the weight. Equal weights and counts give the plain quantiles."""
+    """This search finds the quantiles of the values at the middles of m equal slices of weight.
+
+    m is the effective number of rows, rounded. Equal weights and counts give the plain quantiles.
+    """
 
     def __init__(
         self,
@@ -205,7 +197,8 @@ class QuantileSearch:
 
         # The first sample is of one bracket per series, which holds everything.
         tallies = np.zeros((columns, groups, 5))
-        tallies[..., INSIDE], tallies[..., ROWS_INSIDE] = moments.weight, moments.rows
+        tallies[..., sifting.INSIDE] = moments.weight
+        tallies[..., sifting.ROWS_INSIDE] = moments.rows
         self._slot_of = np.arange(columns * groups).repeat(targets.shape[1])
         ends = np.array([[-np.inf, np.inf]]).repeat(columns * groups, axis=0)
         self._learn(ends, tallies, sample, rates[None].repeat(columns, axis=0).ravel())
@@ -214,7 +207,7 @@ class QuantileSearch:
     def done(self) -> bool:
         return not self._open.any()
 
-    def next_scan(self) -> Sift:
+    def next_scan(self) -> sifting.Sift:
         """Join the brackets that overlap, and share the memory among them."""
         shape = self._searches.shape[:-1]
         searches = self._searches.reshape(-1, *self._searches.shape[2:])
@@ -246,35 +239,28 @@ class QuantileSearch:
         if rows.sum() > budget:
             draws = np.maximum(rows * (KEPT_VALUES / rows.sum()), least)
             rates = np.minimum(1.0, draws / rows)
-        return Sift(ends.reshape(*shape, 2), rates.reshape(shape), (weight / rows).reshape(shape))
+        ends, typical_weights = ends.reshape(*shape, 2), (weight / rows).reshape(shape)
+        return sifting.Sift(ends, rates.reshape(shape), typical_weights)
 
-    def absorb(self, scan: Sift, state: Sifted) -> None:
+    def absorb(self, scan: sifting.Sift, state: sifting.Sifted) -> None:
         tallies, draws = state
         self._learn(scan.ends, tallies, sort_draws(draws, scan.rates.size), scan.rates.ravel())
 
     def brackets(self, through: Increasing | None = None) -> tuple[Floats, Floats]:
-        """The likely least and greatest of each quantile, per group, column and probability."""
-        return self._interpolate(_LOW, through), self._interpolate(_HIGH, through)
+        """Return the likely least and greatest of each quantile, by group, column and share."""
+        low, high = (OrderStatistics(self._searches[..., k], self._fraction) for k in (_LOW, _HIGH))
+        return low.quantiles(through), high.quantiles(through)
 
     @property
     def result(self) -> OrderStatistics:
-        """What it has found, once it is done."""
+        """These are the exact order statistics, once the search is done."""
         return OrderStatistics(self._searches[..., _SURE_LOW].copy(), self._fraction)
 
     @property
     def _open(self) -> Flags:
         return self._searches[..., _SURE_LOW] < self._searches[..., _SURE_HIGH]
 
-    def _interpolate(self, field: int, through: Increasing | None) -> Floats:
-        return OrderStatistics(self._searches[..., field], self._fraction).quantiles(through)
-
     def _learn(self, ends: Floats, tallies: Floats, draws: SortedDraws, rates: Floats) -> None:
-        _narrow_all(
-            self._searches.reshape(-1, 8),
-            self._slot_of,
-            ends.reshape(-1, 2),
-            tallies.reshape(-1, 5),
-            *draws,
-            rates,
-            self._caution,
-        )
+        searches = self._searches.reshape(-1, 8)
+        ends, tallies = ends.reshape(-1, 2), tallies.reshape(-1, 5)
+        _narrow_all(searches, self._slot_of, ends, tallies, draws, rates, self._caution)

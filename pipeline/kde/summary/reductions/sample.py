@@ -1,4 +1,7 @@
-"""Repeatable samples of values, which guide the search for exact quantiles."""
+"""Draw repeatable samples of values, which guide the search for exact quantiles.
+
+Random numbers come from the finaliser of SplitMix64 (Steele, Lea and Flood, 2014).
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +19,7 @@ _BLOCK = 512
 
 
 class Draws(NamedTuple):
-    """Sampled values from several slots: slot `slots[k]` has the next `counts[k]` of them.
+    """Draws are values sampled from several slots: slot `slots[k]` has the next `counts[k]`.
 
     With weights, `stands_for` is the weight of the rows that a draw represents; it is negative for
     a row that was certain to be drawn, which adds no uncertainty. Without weights it is empty.
@@ -36,14 +39,14 @@ class SortedDraws(NamedTuple):
     starts: Ints
 
     def of(self, slot: int) -> tuple[Floats, Floats | None]:
-        """One slot's values and, if rows have weights, the weight that each stands for."""
+        """Return one slot's values and, if rows have weights, the weight that each stands for."""
         run = slice(self.starts[slot], self.starts[slot + 1])
         return self.values[run], np.abs(self.stands_for[run]) if len(self.stands_for) else None
 
 
 @jit(inline=True)
 def _uniform(counter: int) -> float:
-    """A hash of the counter, spread over [0, 1): the SplitMix64 finaliser."""
+    """Hash a counter to a number in [0, 1)."""
     bits = np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -52,7 +55,7 @@ def _uniform(counter: int) -> float:
 
 @jit(inline=True)
 def _draw_evenly(values: Floats, rate: float, salt: int, drawn: Floats) -> int:
-    """One draw from a random place in each stretch of 1 / rate rows."""
+    """Draw one value at random from each stretch of 1 / rate rows, and return how many."""
     stretches, per_rate = math.ceil(len(values) * rate), 1 / rate
     for k in range(stretches):
         row = int((k + _uniform(salt + k)) * per_rate) if rate < 1 else k
@@ -71,19 +74,18 @@ def _draw_by_weight(
     drawn: Floats,
     stands_for: Floats,
 ) -> int:
-    """Each row by its own chance, half of which follows its weight."""
+    """Draw each row independently, by a chance that half follows its weight. Return how many."""
     least, per_weight, total = (1.0 if rate >= 1 else rate / 2), rate / 2 / typical, 0
-    lucky, rows = np.empty(_BLOCK, np.bool_), np.empty(_BLOCK, np.uint64)
+    chosen, rows = np.empty(_BLOCK, np.bool_), np.empty(_BLOCK, np.uint64)
     for first in range(0, len(values), _BLOCK):
-        count, found = min(_BLOCK, len(values) - first), 0
+        count, taken = min(_BLOCK, len(values) - first), 0
         for k in range(count):
-            lucky[k] = (
-                _uniform(salt + first + k) < least + per_weight * weights[np.uint64(first + k)]
-            )
+            chance = least + per_weight * weights[np.uint64(first + k)]
+            chosen[k] = _uniform(salt + first + k) < chance
         for k in range(count):  # With no branch to mispredict.
-            rows[np.uint64(found)] = first + k
-            found += lucky[k]
-        for row in rows[:found]:
+            rows[np.uint64(taken)] = first + k
+            taken += chosen[k]
+        for row in rows[:taken]:
             chance = least + per_weight * weights[row]
             drawn[total] = values[row]
             stands_for[total] = weights[row] / chance if chance < 1 else -weights[row]
@@ -122,23 +124,21 @@ def thin(
         begin, end, rate = starts[slot], starts[slot + 1], min(rates[slot], 1.0)
         if begin == end:
             continue
-        own, salt = values[begin:end], (seed << 24) + begin
+        run, salt = values[begin:end], (seed << 24) + begin
         if weights is None:
-            counts[slot] = _draw_evenly(own, rate, salt, drawn[total:])
+            counts[slot] = _draw_evenly(run, rate, salt, drawn[total:])
         else:
-            typical = typical_weights[slot] or _mean(weights[begin:end])
-            counts[slot] = _draw_by_weight(
-                own, weights[begin:end], rate, typical, salt, drawn[total:], stands_for[total:]
-            )
+            w, outputs = weights[begin:end], (drawn[total:], stands_for[total:])
+            typical = typical_weights[slot] or _mean(w)
+            counts[slot] = _draw_by_weight(run, w, rate, typical, salt, *outputs)
         total += counts[slot]
     slots = np.flatnonzero(counts)
     return Draws(drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots])
 
 
 @jit()
-def _file_under_slots(
-    source: Floats | Ints, slots: Ints, counts: Ints, free: Ints, target: Floats
-) -> None:
+def _scatter(source: Floats | Ints, slots: Ints, counts: Ints, free: Ints, target: Floats) -> None:
+    """Copy each slot's values to its next free places in the target."""
     done = 0
     for k, slot in enumerate(slots):
         for i in range(counts[k]):
@@ -147,16 +147,17 @@ def _file_under_slots(
         done += counts[k]
 
 
-def sort_draws(parts: Sequence[Draws], slots: int) -> SortedDraws:
+def sort_draws(batches: Sequence[Draws], slots: int) -> SortedDraws:
+    """Gather the draws of all batches by slot, and sort each slot's."""
     starts = np.zeros(slots + 1, np.int64)
-    for part in parts:
-        starts[part.slots + 1] += part.counts
+    for draws in batches:
+        starts[draws.slots + 1] += draws.counts
     starts = starts.cumsum()
-    values, stands_for = np.empty(starts[-1]), np.empty(sum(len(p.stands_for) for p in parts))
-    for field, target in enumerate((values, stands_for)):
+    values, stands_for = np.empty(starts[-1]), np.empty(sum(len(d.stands_for) for d in batches))
+    for field, target in enumerate((values, stands_for) if len(stands_for) else (values,)):
         free = starts.copy()
-        for part in parts if len(target) else ():
-            _file_under_slots(part[field], part.slots, part.counts, free, target)
+        for draws in batches:
+            _scatter(draws[field], draws.slots, draws.counts, free, target)
     for slot in (starts[1:] - starts[:-1] > 1).nonzero()[0]:
         run = slice(starts[slot], starts[slot + 1])
         if len(stands_for):
@@ -169,7 +170,7 @@ def sort_draws(parts: Sequence[Draws], slots: int) -> SortedDraws:
 
 @dataclass(frozen=True)
 class DrawSample(Reduction[list[Draws]]):
-    """The reduction that samples every column; column c of group g is slot `c * groups + g`."""
+    """This reduction samples every column. Column c of group g is slot `c * groups + g`."""
 
     rates: Floats  # Per group.
 
@@ -178,12 +179,9 @@ class DrawSample(Reduction[list[Draws]]):
 
     def add(self, state: list[Draws], points: Points) -> None:
         groups, unknown = len(self.rates), np.zeros(len(self.rates))
-        state.extend(
-            thin(
-                values, points.weights, points.starts, self.rates, unknown, points.seed, c * groups
-            )
-            for c, values in enumerate(points.columns)
-        )
+        for c, values in enumerate(points.columns):
+            rows = values, points.weights, points.starts
+            state.append(thin(*rows, self.rates, unknown, points.seed, c * groups))
 
     def merge(self, first: list[Draws], second: list[Draws]) -> list[Draws]:
         return first + second

@@ -1,4 +1,4 @@
-"""The scan that weighs the rows below some brackets and samples those inside."""
+"""Weigh the rows below some brackets, and sample those inside."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ BELOW, AT_LOW, INSIDE, AT_HIGH, ROWS_INSIDE = range(5)
 def _compare(
     values: Floats, weights: Floats | None, begin: int, count: int, low: float, high: float
 ) -> tuple[float, int]:
-    """For up to 64 values: the weight below the bracket, and a bit for each value within it."""
+    """Return the weight below the bracket and a bit for each value in it, for up to 64 values."""
     below, mask = 0.0, 0
     for bit in range(count):
         row = np.uint64(begin + bit)
@@ -30,15 +30,15 @@ def _compare(
 
 
 @jit(inline=True)
-def append_bits(mask: int, first: int, rows: Ints, found: int) -> int:
+def append_bits(mask: int, first: int, rows: Ints, count: int) -> int:
     """Append `first` plus the place of each 1. `rows` needs a spare entry."""
     for _ in range(2):  # Most masks have no more, and a branch on them could not be predicted.
-        rows[np.uint64(found)] = first + lowest_set_bit(mask)
-        found, mask = found + (mask != 0), mask & (mask - 1)
+        rows[np.uint64(count)] = first + lowest_set_bit(mask)
+        count, mask = count + (mask != 0), mask & (mask - 1)
     while mask:
-        rows[np.uint64(found)] = first + lowest_set_bit(mask)
-        found, mask = found + 1, mask & (mask - 1)
-    return found
+        rows[np.uint64(count)] = first + lowest_set_bit(mask)
+        count, mask = count + 1, mask & (mask - 1)
+    return count
 
 
 @jit()
@@ -51,14 +51,14 @@ def _sift(
     inside: Ints,
     inside_starts: Ints,
 ) -> None:
-    found = 0
+    count = 0
     brackets = ends.shape[1]
     for group in range(len(starts) - 1):
         for bracket in range(brackets):
             low, high = ends[group, bracket, 0], ends[group, bracket, 1]
             if low <= high:  # An unused bracket is empty.
                 below = at_low = within = at_high = 0.0
-                before = found
+                before = count
                 for begin in range(starts[group], starts[group + 1], 64):
                     left = starts[group + 1] - begin
                     if left >= 64:  # A constant count lets the comparisons unroll.
@@ -66,9 +66,9 @@ def _sift(
                     else:
                         lighter, mask = _compare(values, weights, begin, left, low, high)
                     below += lighter
-                    found = append_bits(mask, begin, inside, found)
-                marked, found = found, before
-                for k in range(before, marked):
+                    count = append_bits(mask, begin, inside, count)
+                candidates, count = count, before
+                for k in range(before, candidates):
                     row = np.uint64(inside[k])
                     weight = 1.0 if weights is None else weights[row]
                     if values[row] == low:
@@ -77,15 +77,15 @@ def _sift(
                         at_high += weight
                     else:
                         within += weight
-                        inside[found] = row
-                        found += 1
+                        inside[count] = row
+                        count += 1
                 tally = tallies[group, bracket]
                 tally[BELOW] += below
                 tally[AT_LOW] += at_low
                 tally[INSIDE] += within
                 tally[AT_HIGH] += at_high
-                tally[ROWS_INSIDE] += found - before
-            inside_starts[group * brackets + bracket + 1] = found
+                tally[ROWS_INSIDE] += count - before
+            inside_starts[group * brackets + bracket + 1] = count
 
 
 Sifted = tuple[Floats, list[Draws]]
@@ -93,7 +93,7 @@ Sifted = tuple[Floats, list[Draws]]
 
 @dataclass
 class Sift(Reduction[Sifted]):
-    """Arrays are per column, group and bracket. The brackets of one series do not overlap."""
+    """Its arrays are per column, group and bracket. The brackets of one series do not overlap."""
 
     ends: Floats
     rates: Floats
@@ -114,11 +114,8 @@ class Sift(Reduction[Sifted]):
             rows = inside[: starts[-1]]
             weights = None if points.weights is None else read_only(points.weights[rows])
             rates, typical = self.rates[c].ravel(), self.typical_weights[c].ravel()
-            draws.append(
-                thin(
-                    read_only(values[rows]), weights, starts, rates, typical, points.seed, c * slots
-                )
-            )
+            kept = read_only(values[rows])
+            draws.append(thin(kept, weights, starts, rates, typical, points.seed, c * slots))
 
     def merge(self, first: Sifted, second: Sifted) -> Sifted:
         return first[0] + second[0], first[1] + second[1]

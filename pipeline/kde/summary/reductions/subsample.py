@@ -1,4 +1,4 @@
-"""A seeded share of each group's rows, with identical rows merged."""
+"""Take a seeded share of each group's rows, and merge identical rows."""
 
 from dataclasses import dataclass
 
@@ -7,15 +7,15 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import Reduction
-from pipeline.kde.summary.reductions.binning import Cells
+from pipeline.kde.summary.reductions.binning import Cells, group_runs
 
 
 @dataclass(frozen=True)
 class TakeRows(Reduction[list[Floats]]):
-    """The reduction. It reads as `CountCells` does, with cells that have no width."""
+    """This reduction's result is like that of `CountCells`, with cells that have no width."""
 
     origin: Floats
-    rates: Floats  # Per group; 0 for one that is not wanted.
+    rates: Floats  # Per group; 0 for one to skip.
     weights_are_counts: bool
 
     def start(self) -> list[Floats]:
@@ -35,15 +35,11 @@ class TakeRows(Reduction[list[Floats]]):
         rows = np.concatenate(state, axis=1)
         rows = rows[:, np.lexsort(rows[::-1])]
         firsts = np.flatnonzero((np.diff(rows[:-1], prepend=-np.inf) != 0).any(axis=0))
-        each = np.minimum(rows[-1], 1.0) if self.weights_are_counts else rows[-1]
+        per_row = np.minimum(rows[-1], 1.0) if self.weights_are_counts else rows[-1]
         weights = np.add.reduceat(rows[-1], firsts)
-        own = np.add.reduceat(rows[-1] * each, firsts) / weights
-        groups, starts = np.unique(rows[0, firsts].astype(int), return_index=True)
-        return {
-            group: Cells(
-                rows[1:-1, firsts[run]] - self.origin[group, :, None], weights[run], own[run], 0.0
-            )
-            for group, run in zip(
-                groups.tolist(), map(slice, starts, [*starts[1:], None]), strict=False
-            )
-        }
+        left_out = np.add.reduceat(rows[-1] * per_row, firsts) / weights
+        cells = {}
+        for group, run in group_runs(rows[0, firsts]):
+            places = rows[1:-1, firsts[run]] - self.origin[group, :, None]
+            cells[group] = Cells(places, weights[run], left_out[run], 0.0)
+        return cells
