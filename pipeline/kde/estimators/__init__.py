@@ -1,1 +1,1 @@
-"""The kernel, histogram and nearest-neighbour estimators, behind one interface."""
+"""Offer the kernel, histogram and nearest-neighbour estimators behind one interface."""

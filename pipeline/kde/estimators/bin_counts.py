@@ -1,4 +1,4 @@
-"""Counting rows in bins. A cell holds its lower edge; the last of an axis holds its upper too."""
+"""Count rows in bins. A cell includes its lower edge, and the last of an axis its upper too."""
 
 import math
 from dataclasses import dataclass
@@ -16,20 +16,14 @@ _BLOCK = 512
 
 
 @jit()
-def _fold_axis(
-    values: Floats,
-    low: float,
-    high: float,
-    size: int,
-    first: int,
-    count: int,
-    period: float,
-    cells: Floats,
-) -> None:
-    """A value within rounding of an edge is on it, so that 0.3 opens the bin [0.3, 0.4).
+def _fold_axis(values: Floats, bounds: Floats, sizes: Ints, period: float, cells: Floats) -> None:
+    """Extend each row's flat cell index by one axis, or set it to -1 outside the window.
 
-    Of the axis's `size` cells, only `count` from the `first` are wanted.
+    The window has `count` of the axis's `size` cells, from the `first`. A value within rounding of
+    an edge is on it, so that 0.3 opens the bin [0.3, 0.4).
     """
+    low, high = bounds
+    size, first, count = sizes
     slack, per_cell = 1e-15 * max(abs(low), abs(high), period), size / (high - low)
     length, per_period = high - low + 2 * slack, 1 / period if period else 0.0
     for i in range(len(values)):
@@ -56,17 +50,16 @@ def _count(
             count = min(_BLOCK, starts[group + 1] - begin)
             cells[:count] = group
             for axis in range(len(columns)):
-                values, period = columns[axis][begin : begin + count], periods[axis]
-                size, first, wanted = sizes[axis]
-                _fold_axis(
-                    values, bounds[axis, 0], bounds[axis, 1], size, first, wanted, period, cells
-                )
+                values = columns[axis][begin : begin + count]
+                _fold_axis(values, bounds[axis], sizes[axis], periods[axis], cells)
             for i in range(count):
                 if cells[i] >= 0:
                     sums[np.uint64(cells[i])] += 1.0 if weights is None else weights[begin + i]
 
 
 class CountBins(GridSums):
+    """This reduction sums the weight in each cell of a window."""
+
     reason = "Each row is counted in its cell."
 
     def __init__(self, grid: Grid, groups: int, window: Window) -> None:
@@ -80,10 +73,8 @@ class CountBins(GridSums):
         return numbers
 
     def add(self, state: Floats, points: Points) -> None:
-        bounds, periods = (
-            np.array(self.grid.bounds, float),
-            self.grid.space.periods(len(self.window)),
-        )
+        bounds = np.array(self.grid.bounds, float)
+        periods = self.grid.space.periods(len(self.window))
         axes = zip(self.grid.size, self.window, strict=True)
         sizes = np.array([(size, cells.start, cells.stop - cells.start) for size, cells in axes])
         _count(points.columns, points.weights, points.starts, bounds, sizes, periods, state)
@@ -92,8 +83,8 @@ class CountBins(GridSums):
         return first + second
 
     def finish(self, state: Floats, runner: JobRunner) -> Floats:
-        part = self.grid.part(self.window)
-        return state.reshape(-1, *part.size) / part.cell_volumes()
+        grid = self.grid.part(self.window)
+        return state.reshape(-1, *grid.size) / grid.cell_volumes()
 
     def describe(self) -> list[dict[str, object]]:
         return [{"name": "histogram"}]
@@ -101,6 +92,8 @@ class CountBins(GridSums):
 
 @dataclass(frozen=True)
 class BinSummand:
+    """Each row adds its weight to one bin."""
+
     grid: Grid
     groups: int
 
@@ -109,10 +102,8 @@ class BinSummand:
         return np.zeros(len(self.grid.size))
 
     def spans(self, points: Points) -> list[tuple[Floats, Floats]]:
-        """Only rounding leaves a row's cell in doubt."""
-        return [
-            (x - cell, x + cell) for x, cell in zip(points.columns, self.grid.cell, strict=True)
-        ]
+        """Return a cell's width on each side of every row, since rounding may shift its bin."""
+        return [(x - w, x + w) for x, w in zip(points.columns, self.grid.cell, strict=True)]
 
     def sums(self, window: Window, groups: Ints, rows: Ints) -> CountBins:
         return CountBins(self.grid, len(groups), window)

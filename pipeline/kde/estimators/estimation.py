@@ -1,4 +1,4 @@
-"""From rows to a density in three steps: summarise, fit and evaluate."""
+"""Go from rows to a density in three steps: summarise, fit and evaluate."""
 
 from pipeline.kde.core.reduction import Scanner
 from pipeline.kde.estimators.estimator import Estimator
@@ -40,14 +40,14 @@ def evaluate(fit: Fit, scanner: Scanner, take_early_sums: TakeEarlySums = lambda
     assert fit.grid is not None
     estimator = estimator_of(fit.settings)
     tiling = Tiling.whole(fit.grid, fit.moments.groups, len(fit.settings.adjust))
-    values, parts, reason = estimator.sum_grid(fit, scanner, take_early_sums)
+    values, methods, reason = estimator.sum_grid(fit, scanner, take_early_sums)
     block = tiling.block_of(0, values if fit.moments.present.all() else values[tiling.published])
     finisher = Finisher(fit, tiling, {}, estimator.integrates)
-    return finisher.field([finisher(block)], [0], lambda _: block, parts, reason)
+    return finisher.field([finisher(block)], [0], lambda _: block, methods, reason)
 
 
 def in_tiles(fit: Fit) -> Tiled:
-    return Tiled.of(fit, estimator_of(fit.settings).summand(fit))
+    return Tiled(fit, estimator_of(fit.settings).summand(fit))
 
 
 def tile_finisher(fit: Fit, tiling: Tiling) -> Finisher:

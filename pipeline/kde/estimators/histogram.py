@@ -1,4 +1,4 @@
-"""The histogram, and the bins that it takes when the user leaves them open."""
+"""Estimate a histogram, and choose its bins when the user leaves them open."""
 
 from dataclasses import replace
 
@@ -20,37 +20,34 @@ from pipeline.kde.summary.scan_plan import TakeEarlySums
 from pipeline.kde.summary.source import RowSource
 from pipeline.kde.summary.statistics import Statistics
 
-_COMB = 10  # Bins fewer rounding steps wide than this would hold visibly unequal numbers of them.
+_FEW_STEPS = 10  # Bins fewer rounding steps wide would hold visibly unequal numbers of them.
 
 
 class Histogram(Estimator):
+    """A histogram's density is the weight in each cell over the cell's volume."""
+
     width_name, stepped = "Bin width", True
 
     def title(self, settings: Settings) -> str:
         return "histogram"
 
     def fit(self, statistics: Statistics, source: RowSource) -> Fit:
-        settings, groups, grid = (
-            statistics.settings,
-            len(statistics.moments.rows),
-            statistics.settings.given_grid,
-        )
+        settings, groups = statistics.settings, len(statistics.moments.rows)
         assert settings.grid is not None
-        if grid is None:
+        if (grid := settings.given_grid) is None:
             grid, statistics = _choose_grid(statistics, source)
         check_grid(grid, groups, settings)
         widths = np.tile(grid.space.cell_lengths(grid), (groups, 1))
         chosen_by = "grid" if settings.grid.has_cells else "freedman_diaconis"
-        return Fit(
-            statistics, grid, widths, chosen_by, np.zeros(widths.shape, bool), cell_means=True
-        )
+        borrowed = np.zeros(widths.shape, bool)
+        return Fit(statistics, grid, widths, chosen_by, borrowed, cell_means=True)
 
     def sum_grid(self, fit: Fit, scanner: Scanner, take_early_sums: TakeEarlySums) -> Summed:
         summand, early = self.summand(fit), take_early_sums()
         counting = summand.direct_sums(summand.grid.whole)
         counts = early.state if early else scanner.scan("Counting bins", counting)
-        parts = [{"name": "histogram", "groups": len(fit.moments.groups)}]
-        return Summed(counting.finish(counts, scanner), parts, counting.reason)
+        methods = [{"name": "histogram", "groups": len(fit.moments.groups)}]
+        return Summed(counting.finish(counts, scanner), methods, counting.reason)
 
     def summand(self, fit: Fit) -> BinSummand:
         assert fit.grid is not None
@@ -61,19 +58,14 @@ class Histogram(Estimator):
 
     def first_sums(self, settings: Settings, group_rows: Ints) -> CountBins | None:
         grid, groups = settings.given_grid, len(group_rows)
-        return (
-            None
-            if not grid or is_tiled(grid, groups, settings)
-            else CountBins(grid, groups, grid.whole)
-        )
+        if not grid or is_tiled(grid, groups, settings):
+            return None
+        return CountBins(grid, groups, grid.whole)
 
 
 def _choose_grid(statistics: Statistics, source: RowSource) -> tuple[Grid, Statistics]:
-    settings, given, space = (
-        statistics.settings,
-        statistics.settings.grid,
-        statistics.settings.space,
-    )
+    settings = statistics.settings
+    given, space = settings.grid, settings.space
     assert given is not None
     extent = RowSpans(statistics).extent
     rows = as_bounds(extent.low, extent.high)
@@ -87,9 +79,8 @@ def _choose_grid(statistics: Statistics, source: RowSource) -> tuple[Grid, Stati
         width = space.cell_of_width(freedman_diaconis(statistics, source), given.bounds or rows)
         width, offset = _whole_steps(statistics, width)
     if given.bounds:
-        return Grid(
-            given.bounds, Grid.of_cells(given.bounds, width.tolist(), space).size, space
-        ), statistics
+        size = Grid.of_cells(given.bounds, width.tolist(), space).size
+        return Grid(given.bounds, size, space), statistics
 
     def shifted(low: Floats, high: Floats) -> tuple[Floats, Floats]:
         # The margin gives a row on the last edge a cell of its own, as the others have.
@@ -118,13 +109,13 @@ def _whole_steps(statistics: Statistics, width: Floats) -> tuple[Floats, Floats]
     moments, steps = statistics.moments, statistics.rounding[0]
     rounded = (steps > 0).T @ moments.rows > moments.rows.sum() / 2
     step = np.where(rounded, np.where(steps > 0, steps, np.inf).min(axis=0), np.inf)
-    combed = np.isfinite(step) & (width < _COMB * step)
-    step = np.where(combed, step, 1.0)
+    snapped = np.isfinite(step) & (width < _FEW_STEPS * step)
+    step = np.where(snapped, step, 1.0)
     value = moments.min[steps.argmax(axis=0), np.arange(len(width))]
     steps_in_bin = np.maximum(np.round(width / step), 1)
     periods = statistics.settings.space.periods(len(width))
-    for axis in np.flatnonzero(combed & (periods > 0)).tolist():  # Whole bins must fill the period.
+    for axis in np.flatnonzero(snapped & (periods > 0)).tolist():  # Whole bins must fill a period.
         while round(periods[axis] / step[axis]) % steps_in_bin[axis]:
             steps_in_bin[axis] -= 1
-    width = np.where(combed, steps_in_bin * step, width)
-    return width, np.where(combed & (periods == 0), (value - step / 2) % width, 0.0)
+    width = np.where(snapped, steps_in_bin * step, width)
+    return width, np.where(snapped & (periods == 0), (value - step / 2) % width, 0.0)

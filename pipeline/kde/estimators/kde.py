@@ -1,4 +1,4 @@
-"""The kernel estimate of Rosenblatt (1956) and Parzen (1962): its bandwidths and its grid."""
+"""Choose the bandwidths and the grid of a kernel estimate (Rosenblatt, 1956; Parzen, 1962)."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,6 +30,8 @@ from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
 
 
 class KernelEstimator(Estimator):
+    """A kernel estimate is the sum of one kernel centred on each row."""
+
     has_kernel = True
     width_name, why_infinite = "Bandwidth", "the transform is vertical"
 
@@ -37,23 +39,18 @@ class KernelEstimator(Estimator):
         return f"{settings.kernel.profile.name} kernel"
 
     def fit(self, statistics: Statistics, source: RowSource) -> Fit:
-        settings, chosen = statistics.settings, choose_smoothing(statistics, source)
-        smoothings, grid = adjusted(chosen.smoothing, settings), settings.given_grid
+        settings = statistics.settings
+        chosen, borrowed, validated = choose_smoothing(statistics, source)
+        smoothings, grid = adjusted(chosen, settings), settings.given_grid
         if settings.grid and grid is None:
             chooser, rows = chooser_through(statistics, smoothings)
             grid, statistics = chooser.choose(rows, source)
         problems = _problems_of_rows(statistics, smoothings, grid) if grid else []
         bandwidth = np.concatenate([smoothing.bandwidth for smoothing in smoothings], axis=1)
+        bandwidth, rule = bandwidth.reshape(-1, statistics.axes), settings.rule or "given"
+        cell_means = any(problem.cell_means for problem in problems)
         return Fit(
-            statistics,
-            grid,
-            bandwidth.reshape(-1, statistics.axes),
-            settings.rule or "given",
-            chosen.borrowed,
-            any(problem.cell_means for problem in problems),
-            smoothings,
-            problems,
-            chosen.validated,
+            statistics, grid, bandwidth, rule, borrowed, cell_means, smoothings, problems, validated
         )
 
     def sum_grid(self, fit: Fit, scanner: Scanner, take_early_sums: TakeEarlySums) -> Summed:
@@ -86,19 +83,14 @@ class KernelEstimator(Estimator):
     def first_sums(self, settings: Settings, group_rows: Ints) -> KernelSums | None:
         groups = len(group_rows)
         smoothings = adjusted(given_smoothing(settings, groups), settings)
-        grid = (
-            settings.given_grid
-            or GridChooser.of(settings, smoothings, group_rows).on_given_bounds()
-        )
+        grid = settings.given_grid
+        if grid is None:
+            grid = GridChooser.of(settings, smoothings, group_rows).on_given_bounds()
         if is_tiled(grid, groups, settings):
             return None
-        anywhere, transform = (
-            np.full(smoothings[0].h.shape, np.inf),
-            settings.given_transform(groups),
-        )
-        return KernelSums.cheapest(
-            _problems(settings, smoothings, grid, group_rows, -anywhere, anywhere, transform)
-        )
+        far, transform = np.full(smoothings[0].h.shape, np.inf), settings.given_transform(groups)
+        problems = _problems(settings, smoothings, grid, group_rows, -far, far, transform)
+        return KernelSums.cheapest(problems)
 
     def sums_with_quartiles(self, settings: Settings) -> bool:
         by_formula = settings.rule and not (settings.searches or settings.shared_bandwidth)
@@ -112,9 +104,8 @@ class KernelEstimator(Estimator):
         """
         settings = statistics.settings
         least, most = search.brackets(statistics.forward if statistics.transform else None)
-        narrow, failed = by_rule(
-            statistics, spread_between(statistics, most[..., 0], least[..., 2])
-        )
+        least_spread = spread_between(statistics, most[..., 0], least[..., 2])
+        narrow, failed = by_rule(statistics, least_spread)
         wide, _ = by_rule(statistics, spread_between(statistics, least[..., 0], most[..., 2]))
         if failed.any() or (wide.h > 2 * narrow.h).any() or (narrow.h > wide.h).any():
             return None
@@ -127,9 +118,8 @@ class KernelEstimator(Estimator):
         widest = _problems_of_rows(statistics, wides, grid)[int(np.argmax(settings.adjust))]
         if is_tiled(grid, len(widest.rows), settings):
             return None
-        plan = plan_for_range(
-            replace(widest, smoothing=narrows[np.argmin(settings.adjust)]), widest
-        )
+        narrowest = replace(widest, smoothing=narrows[np.argmin(settings.adjust)])
+        plan = plan_for_range(narrowest, widest)
         return KernelSums([plan], [widest]) if plan else None
 
 
@@ -137,9 +127,8 @@ def _problems_of_rows(
     statistics: Statistics, smoothings: Sequence[Smoothing], grid: Grid
 ) -> list[Problem]:
     settings, rows, transform = statistics.settings, statistics.moments.rows, statistics.transform
-    problems = _problems(
-        settings, smoothings, grid, rows, statistics.min, statistics.max, transform
-    )
+    low, high = statistics.min, statistics.max
+    problems = _problems(settings, smoothings, grid, rows, low, high, transform)
     middle = statistics.mean if transform else None
     return [replace(problem, middle=middle) for problem in problems]
 
@@ -161,10 +150,8 @@ def _problems(
     value, tolerance = settings.grid.value, settings.tolerance
     if transform and transform.transformed and tolerance >= FINEST_LATTICE:
         tolerance = max(tolerance / 10, FINEST_LATTICE)  # The slope weighs some errors up.
-    problems = [
-        Problem(grid, smoothing, value == "mean", tolerance, rows, low, high, transform)
-        for smoothing in smoothings
-    ]
+    means = value == "mean"
+    problems = [Problem(grid, s, means, tolerance, rows, low, high, transform) for s in smoothings]
     undecided = value == "auto" and tolerance >= FINEST_LATTICE
     if undecided and any(problem.centres_misstate_mass() for problem in problems):
         return [replace(problem, cell_means=True) for problem in problems]

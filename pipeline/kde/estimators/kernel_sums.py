@@ -1,4 +1,4 @@
-"""Sums of kernels on a grid, for all the entries of `adjust` at once."""
+"""Sum kernels on a grid, for all the entries of `adjust` at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from pipeline.kde.summation.shared.far_rows import distances_to_grid
 
 
 class KernelSums(Combined, GridSums):
-    """A plan for each problem, or one plan that serves them all."""
+    """These sums follow a plan for each problem, or one plan that serves them all."""
 
     def __init__(self, plans: Sequence[Plan], problems: Sequence[Problem]) -> None:
         super().__init__(*plans)
@@ -46,7 +46,9 @@ class KernelSums(Combined, GridSums):
             self.plans[k % len(state)].finish(state[k % len(state)], problem, runner)
             for k, problem in enumerate(self.problems)
         ]
-        return np.stack(sums, axis=1).reshape(-1, *sums[0].shape[1:]) if sums[1:] else sums[0]
+        if len(sums) == 1:
+            return sums[0]
+        return np.stack(sums, axis=1).reshape(-1, *sums[0].shape[1:])
 
     def describe(self) -> list[dict[str, object]]:
         return [method.describe() for plan in self.plans for method in plan.methods]
@@ -54,6 +56,8 @@ class KernelSums(Combined, GridSums):
 
 @dataclass(frozen=True)
 class KernelSummand:
+    """Each row adds a kernel to the cells within its reach."""
+
     problems: Sequence[Problem]  # One for each `adjust`.
 
     @property
@@ -62,11 +66,10 @@ class KernelSummand:
         return np.asarray(np.max(reaches, axis=(0, 1)))
 
     def spans(self, points: Points) -> list[tuple[Floats, Floats]]:
-        """A mirror image is never nearer to a cell than its row, so images need no thought."""
+        """Return each row's reach. Its mirror images are never nearer to a cell than it is."""
         problem = max(self.problems, key=lambda problem: problem.bandwidth[0, 0])
-        transform = (
-            problem.transform if problem.transform and problem.transform.transformed else None
-        )
+        transformed = problem.transform and problem.transform.transformed
+        transform = problem.transform if transformed else None
         places = transform(points) if transform else points
         further = distances_to_grid(places, problem)
         reach = 1.001 * problem.reach + (0.0 if further is None else np.maximum(further, 0))
@@ -75,17 +78,14 @@ class KernelSummand:
         spans = [(x - radius, x + radius) for x, radius in zip(places.columns, radii, strict=True)]
         if transform is None:
             return spans
-        groups = points.groups
-        low, high = (
-            transform.inverse(np.column_stack(ends), groups) for ends in zip(*spans, strict=True)
-        )
+        groups, ends = points.groups, zip(*spans, strict=True)
+        low, high = (transform.inverse(np.column_stack(end), groups) for end in ends)
         return list(zip(low.T, high.T, strict=True))
 
     def sums(self, window: Window, groups: Ints, rows: Ints) -> KernelSums:
         grid = self.problems[0].grid.part(window)
-        return KernelSums.cheapest(
-            [replace(p.of(groups), grid=grid, rows=rows) for p in self.problems]
-        )
+        problems = [replace(problem.of(groups), grid=grid, rows=rows) for problem in self.problems]
+        return KernelSums.cheapest(problems)
 
     def direct_sums(self, window: Window) -> KernelSums:
         whole = self.problems[0]

@@ -1,4 +1,4 @@
-"""The nearest-neighbour estimate of Loftsgaarden and Quesenberry (1965).
+"""Estimate a density from nearest neighbours (Loftsgaarden and Quesenberry, 1965).
 
 It is the weight of the k nearest rows, over the volume of the ball that reaches the last of them.
 """
@@ -13,7 +13,7 @@ from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import Points, join
 from pipeline.kde.core.reduction import Scanner
-from pipeline.kde.estimators.estimator import Estimator, Summed
+from pipeline.kde.estimators.estimator import Estimator, Scores, Summed
 from pipeline.kde.estimators.grids.bin_width import freedman_diaconis
 from pipeline.kde.estimators.grids.chooser import GridChooser
 from pipeline.kde.estimators.grids.row_spans import RowSpans
@@ -35,6 +35,8 @@ _REASON = "A k-d tree over each batch of rows finds the exact neighbours."
 
 
 class NearestNeighbours(Estimator):
+    """This estimate adapts to the rows, but its integral is not finite."""
+
     integrates = tiles = False
     why_infinite = "tied rows fill a ball of no size"
 
@@ -69,9 +71,7 @@ class NearestNeighbours(Estimator):
             sums[present] = np.exp(logs).reshape(-1, *grid.size)
         return Summed(sums, [{"name": "nearest neighbours", "groups": int(present.sum())}], _REASON)
 
-    def scorer(
-        self, fit: Fit, scanner: Scanner, queries: int, leave_one_out: bool
-    ) -> "NeighbourScorer":
+    def scorer(self, fit: Fit, scanner: Scanner, queries: int, leave_one_out: bool) -> Scores:
         return NeighbourScorer(scanner, fit, leave_one_out)
 
     def shortfall(self, fit: Fit) -> tuple[Flags, str]:
@@ -96,20 +96,21 @@ def _choose_grid(statistics: Statistics, source: RowSource) -> tuple[Grid, Stati
     else:
         width = freedman_diaconis(statistics, source)
     space, groups = statistics.settings.space, len(statistics.moments.groups) * _CELL_COST
-    return GridChooser(given, space, groups, width, 8 * width, 2 * width, width).choose(
-        rows, source
-    )
+    chooser = GridChooser(given, space, groups, width, 8 * width, 2 * width, width)
+    return chooser.choose(rows, source)
 
 
 class NeighbourScorer:
-    def __init__(self, scanner: Scanner, fitted: Fit, leave_one_out: bool) -> None:
-        self.scanner, self.fit, self.leave_one_out = scanner, fitted, leave_one_out
+    """This scorer scans the rows for the neighbours of every point."""
+
+    def __init__(self, scanner: Scanner, fit: Fit, leave_one_out: bool) -> None:
+        self.scanner, self.fit, self.leave_one_out = scanner, fit, leave_one_out
 
     def describe(self) -> dict[str, object]:
         return {"reason": _REASON}
 
     def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
-        """Every point needs the rows, so there is nothing to save."""
+        """Do nothing, since every point needs the rows."""
 
     def score(self, batches: Sequence[Points]) -> list[Floats]:
         if not batches:
@@ -123,39 +124,37 @@ class NeighbourScorer:
         return np.split(scores, np.cumsum([batch.starts[-1] for batch in batches])[:-1])
 
 
-def _log_intensities(scanner: Scanner, fitted: Fit, queries: Points, left_out: Floats) -> Floats:
-    settings = fitted.settings
+def _log_intensities(scanner: Scanner, fit: Fit, queries: Points, left_out: Floats) -> Floats:
+    settings = fit.settings
     at, count = np.column_stack(in_space(queries, settings.space.geographic)), settings.neighbours
     count += bool(left_out.any())
     logs, left_out = np.empty(len(at)), np.broadcast_to(left_out, len(at))
-    rows = fitted.moments.rows
+    rows = fit.moments.rows
     least = int(rows.sum()) // 8 + 256  # Queries that are worth building another task's trees for.
     chunks = chunks_of_queries(queries.starts, at.shape[1] + count, rows, least)
-    while len(at) and (lot := list(itertools.islice(chunks, _CHUNKS_AT_A_TIME))):
-        searches = [
-            FindNearest(at[own], starts, count, settings.space.geographic) for own, starts in lot
-        ]
-        for (own, _), heaps in zip(
-            lot, scanner.scan_each("Finding neighbours", searches), strict=True
-        ):
-            logs[own] = _log_weight_per_volume(heaps, left_out[own], settings)
+    geographic = settings.space.geographic
+    while len(at) and (pending := list(itertools.islice(chunks, _CHUNKS_AT_A_TIME))):
+        searches = [FindNearest(at[chunk], starts, count, geographic) for chunk, starts in pending]
+        states = scanner.scan_each("Finding neighbours", searches)
+        for (chunk, _), heaps in zip(pending, states, strict=True):
+            logs[chunk] = _log_weight_per_volume(heaps, left_out[chunk], settings)
     return logs
 
 
 def _log_weight_per_volume(heaps: Floats, left_out: Floats, settings: Settings) -> Floats:
-    """A group with too few rows uses all that it has."""
+    """Return each query's log intensity. A group with too few rows uses all that it has."""
     squared, weights = heaps[..., 0], heaps[..., 1]
     weight, furthest = np.einsum("qk->q", weights) - left_out, squared[:, 0]
     if settings.weights_are_counts:  # Fewer rows may be enough.
         order = np.argsort(squared, axis=1)
-        squared, weights = (np.take_along_axis(own, order, 1) for own in (squared, weights))
+        squared, weights = (np.take_along_axis(array, order, 1) for array in (squared, weights))
         weights *= weights.cumsum(axis=1) - weights - left_out[:, None] < settings.neighbours
         weight = weight.clip(0, settings.neighbours)
     if settings.weights_are_counts or np.isinf(furthest).any():
         furthest = np.where(weights > 0, squared, 0.0).max(axis=1)
     d = len(settings.names)  # A cap of the sphere has the area of a disc as wide as its chord.
-    log_ball = (
-        Kernel.named("tophat", d).log_mass + 2 * math.log(RADIUS_KM) * settings.space.geographic
-    )
+    log_ball = Kernel.named("tophat", d).log_mass
+    if settings.space.geographic:
+        log_ball = log_ball + 2 * math.log(RADIUS_KM)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(weight) - log_ball - d / 2 * np.log(furthest)

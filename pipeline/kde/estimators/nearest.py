@@ -1,4 +1,4 @@
-"""The reduction that finds each query's nearest rows, exactly.
+"""Find each query's nearest rows exactly, with a k-d tree (Friedman, Bentley and Finkel, 1977).
 
 A query's state is a heap of (squared distance, weight) with the furthest on top. Of rows equally
 far the heavier is the nearer, so the result does not depend on the rows' order.
@@ -26,6 +26,7 @@ def _further(squared: float, weight: float, other: float, other_weight: float) -
 
 @jit(inline=True)
 def _offer(heaps: Floats, query: int, squared: float, weight: float) -> None:
+    """Put a row in a query's heap in place of the furthest, if it is nearer."""
     if not _further(heaps[query, 0, 0], heaps[query, 0, 1], squared, weight):
         return
     at, size = 0, heaps.shape[1]
@@ -43,7 +44,7 @@ def _offer(heaps: Floats, query: int, squared: float, weight: float) -> None:
 
 @jit(inline=True)
 def _limit(queries: Floats, query: int, heaps: Floats) -> float:
-    """The last query's neighbours are within this squared distance, so this one's are too."""
+    """Bound the squared distance to a query's neighbours, from those of the query before it."""
     step = 0.0
     for axis in range(queries.shape[1]):
         step += (queries[query, axis] - queries[query - 1, axis]) ** 2
@@ -52,23 +53,23 @@ def _limit(queries: Floats, query: int, heaps: Floats) -> float:
 
 @jit()
 def _keep_in_reach(queries: Floats, heaps: Floats, rows: Floats, begin: int, end: int) -> int:
-    """Move to the front the rows that these queries may still want, and say where they end.
+    """Move to the front the rows that may still be these queries' neighbours; return their end.
 
     Queries come in chunks, of which each sees every row but is near only some.
     """
-    wanted = np.ones(end - begin, np.bool_)
+    in_reach = np.ones(end - begin, np.bool_)
     radii = np.sqrt(heaps[:, 0, 0]) * (1 + 1e-12) + 1e-150
     for axis in range(queries.shape[1]):
         low, high = (queries[:, axis] - radii).min(), (queries[:, axis] + radii).max()
         values = rows[axis, begin:end]
         for i in range(len(values)):
-            wanted[i] &= (values[i] >= low) & (values[i] <= high)
-    kept = np.count_nonzero(wanted)
-    for column in range(len(rows) if kept < len(wanted) else 0):
+            in_reach[i] &= (values[i] >= low) & (values[i] <= high)
+    kept = np.count_nonzero(in_reach)
+    for column in range(len(rows) if kept < len(in_reach) else 0):
         values, at = rows[column, begin:end], 0
         for i in range(len(values)):
             values[np.uint64(at)] = values[i]
-            at += wanted[i]
+            at += in_reach[i]
     return begin + int(kept)
 
 
@@ -76,7 +77,7 @@ def _keep_in_reach(queries: Floats, heaps: Floats, rows: Floats, begin: int, end
 def _add_rows(
     queries: Floats, query_starts: Ints, rows: Floats, starts: Ints, weighted: bool, heaps: Floats
 ) -> None:
-    """`rows` is by column, with the weight last, and is overwritten."""
+    """Offer rows to the heaps. `rows` is by column, with the weight last, and is overwritten."""
     values = np.empty(_BLOCK)
     for group in range(len(starts) - 1):
         begin, low, high = starts[group], query_starts[group], query_starts[group + 1]
@@ -122,12 +123,14 @@ def _add_heaps(others: Floats, heaps: Floats) -> None:
 
 
 def in_space(points: Points, sphere: bool) -> list[Floats]:
-    """Columns between which distance is straight: on the sphere, those of the unit vector."""
+    """Return columns in which distance is Euclidean: on the sphere, those of the unit vector."""
     return list(unit_vectors(*points.columns) if sphere else points.columns)
 
 
 @dataclass
 class FindNearest(Reduction[Floats]):
+    """This reduction keeps the `count` nearest rows of each query."""
+
     queries: Floats  # `in_space`, a row each, by group.
     starts: Ints
     count: int

@@ -1,4 +1,4 @@
-"""Checking a stored grid against its rows."""
+"""Check a stored grid against its rows."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +16,8 @@ _DIRECT_CELLS = 12
 
 
 class Fault(NamedTuple):
+    """A fault is a cell whose stored value is not what the rows give."""
+
     estimate: int  # Among those published.
     cell: tuple[int, ...]
     found: float
@@ -29,11 +31,9 @@ def with_bandwidths(fit: Fit, estimates: Ints, bandwidths: Floats) -> Fit:
     table = fit.bandwidth.copy()
     table[estimates] = bandwidths
     by_adjust = table.reshape(-1, len(fit.smoothings), table.shape[1]).swapaxes(0, 1)
-    problems = [
-        replace(problem, smoothing=replace(problem.smoothing, bandwidth=h.copy()))
-        for problem, h in zip(fit.problems, by_adjust, strict=True)
-    ]
-    smoothings = [problem.smoothing for problem in problems]
+    pairs = zip(fit.problems, by_adjust, strict=True)
+    smoothings = [replace(problem.smoothing, bandwidth=h.copy()) for problem, h in pairs]
+    problems = [replace(p, smoothing=s) for p, s in zip(fit.problems, smoothings, strict=True)]
     return replace(fit, bandwidth=table, smoothings=smoothings, problems=problems)
 
 
@@ -55,44 +55,42 @@ def first_fault(
 
     def fault(cells: Ints, values: Floats, runs: int) -> Fault | None:
         with np.errstate(invalid="ignore"):
-            found = stored[:, cells]
-            wrong = ~((np.abs(found - values) <= runs * allowed) | (found == values))
+            actual = stored[:, cells]
+            wrong = ~((np.abs(actual - values) <= runs * allowed) | (actual == values))
         if not wrong.any():
             return None
         estimate, k = (int(at) for at in np.unravel_index(wrong.argmax(), wrong.shape))
         cell = tuple(map(int, np.unravel_index(cells[k], shape)))
-        return Fault(estimate, cell, float(found[estimate, k]), float(values[estimate, k]))
+        return Fault(estimate, cell, float(actual[estimate, k]), float(values[estimate, k]))
 
     if (differing := fault(np.arange(stored.shape[1]), expected, 2)) or not fit.problems:
         return differing, 0
     # Cells where some group peaks, and others in proportion to their density.
     shares = (np.nan_to_num(expected, posinf=0) / peak.clip(1e-300)[:, None]).sum(axis=0).cumsum()
-    drawn = shares.searchsorted(
-        (np.arange(_DIRECT_CELLS - 2) + 0.5) / (_DIRECT_CELLS - 2) * shares[-1]
-    )
-    cells = np.unique([*drawn, *expected[[0, -1]].argmax(axis=1)])
+    levels = (np.arange(_DIRECT_CELLS - 2) + 0.5) / (_DIRECT_CELLS - 2) * shares[-1]
+    cells = np.unique([*shares.searchsorted(levels), *expected[[0, -1]].argmax(axis=1)])
     return fault(cells, direct_values(fit, scanner, cells)[estimates], 1), len(cells)
 
 
 def fault_among(
     fit: Fit, scanner: Scanner, estimates: Ints, owners: Ints, cells: Ints, stored: Floats
 ) -> tuple[Fault | None, int]:
-    """Checks a few cells of a grid that is too large to run again."""
+    """Return what `first_fault` does, for a few cells of a grid too large to evaluate again."""
     assert fit.grid is not None
     if not len(cells):
         return None, 0
-    own = estimates[owners]
-    expected = direct_values(fit, scanner, cells)[own, np.arange(len(cells))]
+    of_cell = estimates[owners]
+    expected = direct_values(fit, scanner, cells)[of_cell, np.arange(len(cells))]
     peaks = np.zeros(len(fit.bandwidth))
-    np.maximum.at(peaks, own, expected)
+    np.maximum.at(peaks, of_cell, expected)
     # The greatest of a few cells may be well short of the peak, so they get ten times the room.
-    tolerance = 10 * _tolerance(fit)
-    for k in np.flatnonzero(
-        ~(np.abs(stored - expected) <= (tolerance + 1e-9) * peaks[own])
-    ).tolist():
-        cell = tuple(map(int, np.unravel_index(cells[k], fit.grid.size)))
-        return Fault(int(owners[k]), cell, float(stored[k]), float(expected[k])), len(cells)
-    return None, len(cells)
+    allowed = (10 * _tolerance(fit) + 1e-9) * peaks[of_cell]
+    wrong = ~(np.abs(stored - expected) <= allowed)
+    if not wrong.any():
+        return None, len(cells)
+    k = wrong.argmax()
+    cell = tuple(map(int, np.unravel_index(cells[k], fit.grid.size)))
+    return Fault(int(owners[k]), cell, float(stored[k]), float(expected[k])), len(cells)
 
 
 def direct_values(fit: Fit, scanner: Scanner, cells: Ints) -> Floats:

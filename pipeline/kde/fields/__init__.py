@@ -1,1 +1,1 @@
-"""A finished grid as blocks of cells, the steps that finish it, and what is read from it."""
+"""Finish a grid as blocks of cells, and read modes, regions and overviews from it."""

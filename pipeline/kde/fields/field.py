@@ -1,4 +1,4 @@
-"""A finished grid of any size, as blocks."""
+"""Hold a finished grid of any size, as blocks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -41,7 +41,7 @@ class Field:
 
     @property
     def values(self) -> Floats:
-        """The values of a field in memory, by published estimate and then by the grid's axes."""
+        """A field in memory has its values by published estimate, and then by the grid's axes."""
         assert self.in_memory
         return self.block(0).values
 
@@ -69,7 +69,7 @@ class Field:
 
     @cached_property
     def _tiles_by_layer(self) -> Mapping[int, dict[tuple[int, ...], int]]:
-        """For each block of groups, its tiles by their place along each axis."""
+        """This maps each block of groups to its tiles, by their place along each axis."""
         layers: dict[int, dict[tuple[int, ...], int]] = defaultdict(dict)
         for tile in self.tiles:
             layer, *place = map(int, np.unravel_index(tile, self.tiling.counts))

@@ -1,4 +1,4 @@
-"""Finishing blocks of sums, and gathering what is known of them into a field."""
+"""Finish blocks of sums, and gather what is known of them into a field."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from pipeline.kde.spaces.grid import Window
 
 
 class Digest(NamedTuple):
-    """The little that is remembered of a block, once it has been written."""
+    """A digest is the little that is remembered of a block, once it has been written."""
 
     estimates: Ints
     integrals: Floats
@@ -26,16 +26,17 @@ class Digest(NamedTuple):
 
 
 class Finisher:
-    """Applies the steps to a block, wherever that was summed, and returns its digest."""
+    """A finisher applies the steps to a block, wherever it was summed, and returns its digest."""
 
     def __init__(
         self, fit: Fit, tiling: Tiling, overviews: Mapping[int, Overview], has_modes: bool
     ) -> None:
         self.tiling, self.overviews, self.steps = tiling, overviews, steps_for(fit)
         self.cell_means, self.totals, self.find_modes = fit.cell_means, fit.totals, None
-        wanted = fit.settings.described and fit.statistics.quartiles is not None
-        if has_modes and wanted and len(tiling.shape) == 1 and tiling.shape == tiling.grid.size:
-            self.find_modes = ModeFinder.of(fit, tiling.grid)
+        described = fit.settings.described and fit.statistics.quartiles is not None
+        is_one_curve = len(tiling.shape) == 1 and tiling.shape == tiling.grid.size
+        if has_modes and described and is_one_curve:
+            self.find_modes = ModeFinder(fit, tiling.grid)
 
     def __call__(self, block: Block) -> Digest:
         for step in self.steps:
@@ -54,7 +55,7 @@ class Finisher:
         digests: Sequence[Digest],
         tiles: Sequence[int],
         load: Callable[[int], Block],
-        parts: list[dict[str, object]],
+        methods: list[dict[str, object]],
         reason: str,
     ) -> Field:
         """Return the field whose blocks had these digests, in the order of their tiles."""
@@ -67,20 +68,9 @@ class Finisher:
             owners = np.concatenate([np.empty(0, int), *(digest.modes[0] for digest in digests)])
             places = np.concatenate([np.empty(0), *(digest.modes[1] for digest in digests)])
             modes = np.append(owners.searchsorted(self.tiling.published), len(places)), places
-        overviews = {
-            estimate: overview.averaged(self.tiling.grid, coarse_sums[estimate])
-            for estimate, overview in self.overviews.items()
-        }
-        mass = integrals / self.totals
+        grid = self.tiling.grid
+        overviews = {k: view.averaged(grid, coarse_sums[k]) for k, view in self.overviews.items()}
+        tiling, totals, mass = self.tiling, self.totals, integrals / self.totals
         return Field(
-            self.tiling,
-            tiles,
-            load,
-            self.cell_means,
-            self.totals,
-            mass,
-            modes,
-            overviews,
-            parts,
-            reason,
+            tiling, tiles, load, self.cell_means, totals, mass, modes, overviews, methods, reason
         )

@@ -1,7 +1,6 @@
-"""Where a one-column density peaks, ripples aside."""
+"""Find the modes of a one-column density, ignoring peaks of little prominence."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,18 +9,16 @@ from pipeline.kde.compiled.jit import jit
 from pipeline.kde.fields.tiling import Block
 from pipeline.kde.fit import Fit
 from pipeline.kde.spaces.grid import Grid
-from pipeline.kde.spaces.transforms.transformation import Transformation
 
-# A peak must rise above the pass to any higher ground by all of these.
+# A peak must rise above the saddle on the way to any higher one by all of these.
 _OF_THE_TOP, _OF_ITSELF, _STANDARD_ERRORS = 0.02, 0.1, 2.5
 _ROUGHNESS = 0.28  # The integral of a kernel's square, times its deviation: much alike for all.
 _BIN_CAUTION = 2.5  # Bins vary independently, so chance makes more peaks among them.
 
 
 @jit(inline=True)
-def _pass(values: Floats, cell: int, step: int) -> float:
-    """The lowest point on the way to higher ground; 0 if there is none. Of equals, the last
-    wins."""
+def _saddle(values: Floats, cell: int, step: int) -> float:
+    """Return the lowest value on the way to a higher one, or 0. Of equal peaks, the last wins."""
     lowest, at = values[cell], cell + step
     while 0 <= at < len(values):
         if values[at] > values[cell] or (values[at] == values[cell] and step > 0):
@@ -44,11 +41,10 @@ def _mark_modes(curves: Floats, noise: Floats, closed: Flags) -> Flags:
         top = values.max()
         for cell in range(1 - closed[k, 0], last + closed[k, 1]):
             value = values[cell]
-            if value <= _OF_THE_TOP * top or value < max(
-                values[max(cell - 1, 0)], values[min(cell + 1, last)]
-            ):
+            beside = max(values[max(cell - 1, 0)], values[min(cell + 1, last)])
+            if value <= _OF_THE_TOP * top or value < beside:
                 continue
-            saddle = max(_pass(values, cell, -1), _pass(values, cell, 1))
+            saddle = max(_saddle(values, cell, -1), _saddle(values, cell, 1))
             variance = noise[k, min(cell, noise.shape[1] - 1)] * (value + saddle)
             # A rise of a quarter of the top is no ripple, however few the rows.
             chance = min(_STANDARD_ERRORS * math.sqrt(variance), top / 4)
@@ -56,33 +52,24 @@ def _mark_modes(curves: Floats, noise: Floats, closed: Flags) -> Flags:
     return modes
 
 
-@dataclass(frozen=True)
 class ModeFinder:
-    """Finds the modes in blocks that span a one-column grid. Its arrays are per estimate."""
+    """This finds the modes in blocks that span a one-column grid. Its arrays are per estimate."""
 
-    grid: Grid
-    transform: Transformation | None
-    groups: Ints
-    widths: Floats | None  # Of the kernel, in its own units, as a bin of the same variance.
-    least_width: float
-    row_share: Floats  # What one row adds to the curve's integral.
-    closed: Flags
-
-    @classmethod
-    def of(cls, fit: Fit, grid: Grid) -> "ModeFinder":
-        moments, transform, groups = fit.moments, fit.statistics.transform, fit.group_of
+    def __init__(self, fit: Fit, grid: Grid) -> None:
+        moments, transform = fit.moments, fit.statistics.transform
+        self.grid, self.groups = grid, fit.group_of
+        self.transform = transform if transform and transform.transformed else None
         low, high = grid.bounds[0]
         least, most = transform.domain[:, 0] if transform else (-np.inf, np.inf)
         closed = [low <= np.maximum(least, moments.min), high >= np.minimum(most, moments.max)]
-        widths, least_width = None, grid.cell[0] / _BIN_CAUTION
+        self.closed = np.hstack(closed)[self.groups]
+        self.widths: Floats | None = None  # In the kernel's units, as bins of the same variance.
+        self.least_width = grid.cell[0] / _BIN_CAUTION
         if fit.smoothings:
-            widths = fit.bandwidth * (fit.settings.kernel.deviation / _ROUGHNESS)
-            least_width = grid.cell[0] if fit.cell_means else 0.0
-        row_share = fit.totals / moments.effective_rows.clip(1e-300)[groups]
-        bent = transform if transform and transform.transformed else None
-        return cls(
-            grid, bent, groups, widths, least_width, row_share[:, None], np.hstack(closed)[groups]
-        )
+            self.widths = fit.bandwidth * (fit.settings.kernel.deviation / _ROUGHNESS)
+            self.least_width = grid.cell[0] if fit.cell_means else 0.0
+        # What one row adds to the curve's integral.
+        self.row_share = (fit.totals / moments.effective_rows.clip(1e-300)[self.groups])[:, None]
 
     def __call__(self, block: Block) -> tuple[Ints, Floats]:
         """Return the estimate that each mode belongs to, and the mode's place."""

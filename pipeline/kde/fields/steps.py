@@ -1,7 +1,7 @@
-"""The steps that turn a block of sums into a block of the published field.
+"""Turn a block of sums into a block of the published field, in steps.
 
-Each changes the values in place. They run in order on every block, whatever the grid's size, and
-on whichever worker made the block.
+Each step changes the values in place. They run in order on every block, whatever the grid's size,
+and on whichever worker made the block.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def clip_below_zero(block: Block) -> None:
 
 @dataclass(frozen=True)
 class Normalise:
-    """Turns weight per unit of volume into a density."""
+    """This step turns weight per unit of volume into a density."""
 
     weights: Floats  # Per estimate.
 

@@ -1,4 +1,4 @@
-"""What an estimator must supply for its grid to be summed, whole or in tiles."""
+"""Define what an estimator must supply for its grid to be summed, whole or in tiles."""
 
 from abc import abstractmethod
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ from pipeline.kde.spaces.grid import Window
 
 
 class GridSums(Reduction[Any]):
-    """The reduction that sums rows onto the cells of one window."""
+    """This reduction sums rows onto the cells of one window."""
 
     reason: str  # Why it sums in the way that it does.
 
@@ -28,11 +28,11 @@ class GridSums(Reduction[Any]):
 
 
 class Summand(Protocol):
-    """What each row adds to the grid: a kernel, or a count in one bin."""
+    """A summand is what each row adds to the grid: a kernel, or a count in one bin."""
 
     @property
     def reach_in_cells(self) -> Floats:
-        """How far a row's share extends along each axis, as a rule."""
+        """This is how far a row's contribution typically extends along each axis."""
 
     def spans(self, points: Points) -> list[tuple[Floats, Floats]]:
         """Return, per axis, the lowest and the highest place that each row adds anything to."""

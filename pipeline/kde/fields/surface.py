@@ -1,4 +1,4 @@
-"""One estimate's values a window at a time, whether they are in memory or in tiles."""
+"""Read one estimate's values a window at a time, whether they are in memory or in tiles."""
 
 import itertools
 import math
@@ -14,6 +14,8 @@ from pipeline.kde.spaces.grid import Grid, Window
 
 @dataclass(frozen=True)
 class Surface:
+    """A surface is one estimate of a field, whose tiles are loaded as they are needed."""
+
     estimate: int
     grid: Grid
     total: float  # What its values integrate to: 1, or an intensity's weight.
@@ -28,14 +30,14 @@ class Surface:
             yield tuple(slice(a, a + n) for a, n in zip(starts, values.shape, strict=True)), values
 
     def masses(self, window: Window, values: Floats) -> Floats:
-        """Each cell's share of the whole. An infinite value marks a point, which holds none."""
+        """Return each cell's share of the total. An infinite value marks a point, with no mass."""
         masses = values * (self.grid.part(window).cell_volumes() / self.total)
         return masses if np.isfinite(masses.max()) else np.nan_to_num(masses, posinf=0.0)
 
     def with_border(self, window: Window) -> Floats:
-        """A map's window and the cells round it. Past the grid's edge, its last cells repeat."""
+        """Return a map's window with a border of one cell. Past the grid's edge, cells repeat."""
         (columns, rows), (width, height) = window, self.grid.size
-        x, y = (np.arange(own.start - 1, own.stop + 1) for own in (columns, rows))
+        x, y = (np.arange(cells.start - 1, cells.stop + 1) for cells in (columns, rows))
         x = x % width if self.grid.comes_round(0) else x.clip(0, width - 1)
         y = y.clip(0, height - 1)
         values = np.zeros((len(x), len(y)))

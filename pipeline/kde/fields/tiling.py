@@ -1,4 +1,4 @@
-"""How a grid and its groups are cut into tiles."""
+"""Cut a grid and its groups into tiles."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ def least_tile_side(axes: int) -> int:
 
 
 class Block(NamedTuple):
-    """One tile's values."""
+    """A block holds one tile's values."""
 
     estimates: Ints
     first: int  # The place of the first of those among the estimates that have rows.
@@ -46,9 +46,8 @@ class Tiling:
             side *= 2
         shape = [min(size, side) for size in grid.size]
         longest = int(np.argmax(grid.size))  # A thin grid gets long tiles.
-        shape[longest] = min(
-            grid.size[longest], side * (side ** (axes - 1) * shape[longest] // math.prod(shape))
-        )
+        length = side * (side ** (axes - 1) * shape[longest] // math.prod(shape))
+        shape[longest] = min(grid.size[longest], length)
         block = _CELLS_OF_MANY_GROUPS // (grid.cells * adjusts) if tuple(shape) == grid.size else 1
         return cls(grid, groups, adjusts, tuple(shape), min(max(block, 1), len(groups)))
 
@@ -59,12 +58,12 @@ class Tiling:
 
     @cached_property
     def published(self) -> Ints:
-        """The estimates that have rows."""
+        """These estimates have rows."""
         return (self.groups[:, None] * self.adjusts + np.arange(self.adjusts)).ravel()
 
     @cached_property
     def counts(self) -> tuple[int, ...]:
-        """Of blocks of groups, and of tiles along each axis."""
+        """These are the numbers of blocks of groups, and of tiles along each axis."""
         lengths, steps = (len(self.groups), *self.grid.size), (self.block, *self.shape)
         return tuple(-(-length // step) for length, step in zip(lengths, steps, strict=True))
 
@@ -74,24 +73,21 @@ class Tiling:
 
     @property
     def cells(self) -> int:
-        """In a whole tile."""
+        """This is the number of cells in a whole tile."""
         return math.prod(self.shape) * self.block * self.adjusts
 
     def locate(self, tile: int) -> tuple[slice, tuple[slice, ...]]:
-        """Its part of `groups`, and its window of the grid."""
-        places, steps = np.unravel_index(tile, self.counts), (self.block, *self.shape)
-        lengths = len(self.groups), *self.grid.size
-        groups, *window = (
-            slice(int(at) * step, min((int(at) + 1) * step, length))
-            for at, step, length in zip(places, steps, lengths, strict=True)
-        )
+        """Return a tile's slice of `groups`, and its window of the grid."""
+        steps = self.block, *self.shape
+        firsts = np.multiply(np.unravel_index(tile, self.counts), steps)
+        stops = np.minimum(firsts + steps, (len(self.groups), *self.grid.size))
+        groups, *window = map(slice, firsts.tolist(), stops.tolist())
         return groups, tuple(window)
 
     def number_of(self, block: Block) -> int:
-        starts = block.first // self.adjusts, *(own.start for own in block.window)
-        return int(
-            np.ravel_multi_index(np.floor_divide(starts, (self.block, *self.shape)), self.counts)
-        )
+        starts = block.first // self.adjusts, *(cells.start for cells in block.window)
+        places = np.floor_divide(starts, (self.block, *self.shape))
+        return int(np.ravel_multi_index(places, self.counts))
 
     def shape_of(self, tile: int) -> tuple[int, ...]:
         """Return the shape of a tile's values."""

@@ -1,1 +1,1 @@
-"""Choosing the bounds and cells that the user left open."""
+"""Choose the bounds and cells that the user left open."""

@@ -1,4 +1,4 @@
-"""Automatic cells for the methods that have no kernel to size them by."""
+"""Choose cells for the estimators that have no kernel (Freedman and Diaconis, 1981)."""
 
 import numpy as np
 
@@ -11,15 +11,12 @@ from pipeline.kde.summary.statistics import Statistics
 
 
 def freedman_diaconis(statistics: Statistics, source: RowSource) -> Floats:
-    """Return 2 IQR n^(-1 / (d + 2)) for each axis (Freedman and Diaconis, 1981), in coordinates.
+    """Return 2 IQR n^(-1 / (d + 2)) for each axis, in coordinates.
 
     Groups share one grid. So they are ranked by width, and the one with the median row decides.
     """
-    settings, moments, spread = (
-        statistics.settings,
-        statistics.moments,
-        find_spread(statistics, source),
-    )
+    settings, moments = statistics.settings, statistics.moments
+    spread = find_spread(statistics, source)
     iqr = np.where(spread.tied, 1.349 * spread.std, spread.iqr)
     widths = 2 * iqr * np.maximum(spread.n, 1) ** (-1 / (spread.dimensions + 2))
     usable = moments.present[:, None] & ~spread.constant

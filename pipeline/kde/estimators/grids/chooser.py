@@ -1,4 +1,4 @@
-"""Choosing the bounds and cells that the user left open."""
+"""Choose a grid that covers the rows and resolves the kernel, within a budget of cells."""
 
 import bisect
 from collections.abc import Sequence
@@ -41,6 +41,8 @@ def _round_down(width: float) -> float:
 
 @dataclass(frozen=True)
 class GridChooser:
+    """A chooser fills in the bounds and cells that the grid's settings leave open."""
+
     settings: GridSettings
     space: Space
     groups: int
@@ -60,29 +62,19 @@ class GridChooser:
         present, worth_cells = rows > 0, 0
         assert settings.grid is not None
         kernel, deviation = settings.kernel, settings.kernel.deviation
-        least = (
-            smoothings[settings.adjust.index(min(settings.adjust))].thinnest[present].min(axis=0)
-        )
-        most = smoothings[settings.adjust.index(max(settings.adjust))].h[present].max(axis=0)
+        least = smoothings[int(np.argmin(settings.adjust))].thinnest[present].min(axis=0)
+        most = smoothings[int(np.argmax(settings.adjust))].h[present].max(axis=0)
         # Past these, an unbounded kernel has under 1e-4 of its mass on one side.
-        margin = (
-            kernel.profile.support if kernel.profile.compact else 4 if kernel.is_gaussian else 12
-        )
+        tail = 4 if kernel.is_gaussian else 12
+        margin = kernel.profile.support if kernel.profile.compact else tail
         fine = deviation / (4 if kernel.dimensions == 1 else 2)
         if not (kernel.is_gaussian or (kernel.factors and not settings.space.isotropic)):
             fine = min(fine, resolving_cell(kernel))
             worth_cells = min(_CELLS_FOR_ONE_ROW * int(rows.sum()), _COMFORTABLE_IN_ALL)
-        return cls(
-            settings.grid,
-            settings.space,
-            int(present.sum()) * len(smoothings),
-            least * deviation,
-            most * deviation,
-            most * margin,
-            least * fine,
-            worth_cells // (int(present.sum()) * len(smoothings)),
-            most_sparse_cells=settings.most_sparse_cells,
-        )
+        estimates = int(present.sum()) * len(smoothings)
+        widths = least * deviation, most * deviation, most * margin, least * fine
+        chooser = cls(settings.grid, settings.space, estimates, *widths, worth_cells // estimates)
+        return replace(chooser, most_sparse_cells=settings.most_sparse_cells)
 
     def on_given_bounds(self) -> Grid:
         assert self.settings.bounds is not None
@@ -127,13 +119,12 @@ class GridChooser:
         if self._cells(span, width) <= self._comfortable:
             return width
         # A curve is smooth enough with a cell to a kernel, but an image is not.
-        if len(width) > 1 and self._is_sparse(span, self.fine, rows, comfortably=True):
+        if len(width) > 1 and self._is_sparse(span, self.fine, rows, cheaply=True):
             return self.fine
         # One narrow group, or a thin slanting kernel, must not make the grid dear for all.
         while (width < self.widest).any():
-            if self._cells(span, width) <= self._comfortable or self._is_sparse(
-                span, width, rows, comfortably=True
-            ):
+            is_small = self._cells(span, width) <= self._comfortable
+            if is_small or self._is_sparse(span, width, rows, cheaply=True):
                 return width
             width = np.minimum(width * growth, self.widest)
         while not (self._cells(span, width) <= self._largest or self._is_sparse(span, width, rows)):
@@ -141,48 +132,41 @@ class GridChooser:
             counts = span.lengths / width
             if counts.max() < 1:
                 break
-            width = np.where(
-                (counts >= counts.max() / 4) | self.space.isotropic, width * growth, width
-            )
+            grows = (counts >= counts.max() / 4) | self.space.isotropic
+            width = np.where(grows, width * growth, width)
         return width
 
-    def _is_sparse(
-        self, span: Span, width: Floats, rows: RowSpans, comfortably: bool = False
-    ) -> bool:
+    def _is_sparse(self, span: Span, width: Floats, rows: RowSpans, cheaply: bool = False) -> bool:
         """Return whether the rows fill so little of this grid that it can be made in tiles."""
         if self.settings.size is not None:
             return False
         grid, axes = self._widest_grid(span, width), len(width)
-        longest = (
-            _LONGEST_TRANSFORMED_AXIS if any(rows.statistics.settings.transforms) else _LONGEST_AXIS
-        )
+        transformed = any(rows.statistics.settings.transforms)
+        longest = _LONGEST_TRANSFORMED_AXIS if transformed else _LONGEST_AXIS
         if grid.cells * self.groups > self.most_sparse_cells or max(grid.size) > longest:
             return False
-        estimates_each = self.groups / len(rows.statistics.moments.groups)
+        per_group = self.groups / len(rows.statistics.moments.groups)
 
         def cells_reached(box: Floats) -> float:
-            cells = rows.volume_reached(span, box) / grid.cell.prod() * estimates_each
+            cells = rows.volume_reached(span, box) / grid.cell.prod() * per_group
             return min(cells, grid.cells * self.groups)
 
         # In the grid's own cells, which on the sphere are wider in degrees than they are tall.
         footprint = grid.cell * (1 if self.bins else 1 + 8 * self.widest / width)
         # Near a pole a kernel goes all the way round.
-        reach = self.space.reach_along_axes(
-            list(footprint / 2), list(np.maximum(-span.low, span.high))
-        )
+        furthest = np.maximum(-span.low, span.high)
+        reach = self.space.reach_along_axes(list(footprint / 2), list(furthest))
         footprint = np.maximum(footprint, 2 * np.array(reach))
         tile = np.minimum(least_tile_side(axes), grid.size)
         filled, in_tiles = cells_reached(footprint), cells_reached(footprint + tile * grid.cell)
-        if comfortably:
+        if cheaply:
             return filled <= _COMFORTABLE_IN_ALL and in_tiles <= _COMFORTABLE_IN_TILES
         # Every group needs tiles of its own, however small it is.
-        allowed = min(
-            max(_MOST_IN_TILES, 4 * self.groups * int(tile.prod())), MAX_FILLED_CELLS // 2
-        )
-        return filled <= MAX_CELLS // 2 and in_tiles <= allowed
+        allowed = max(_MOST_IN_TILES, 4 * self.groups * int(tile.prod()))
+        return filled <= MAX_CELLS // 2 and in_tiles <= min(allowed, MAX_FILLED_CELLS // 2)
 
     def needs_bulk(self, span: Span) -> bool:
-        """Whether covering all of this span takes too many cells."""
+        """Return whether covering all of this span takes too many cells."""
         limit = self._comfortable
         if self.settings.cell or self.settings.cell_length:
             # The sphere has no far outliers.
@@ -191,16 +175,14 @@ class GridChooser:
 
     @property
     def _comfortable(self) -> int:
-        groups, axes = self.groups, len(self.margin)
-        return min(_COMFORTABLE[axes - 1], _COMFORTABLE_IN_ALL // groups)
+        return min(_COMFORTABLE[len(self.margin) - 1], _COMFORTABLE_IN_ALL // self.groups)
 
     @property
     def _largest(self) -> int:
-        groups, axes = self.groups, len(self.margin)
-        return min(_LARGEST[axes - 1], MAX_CELLS // 2 // groups)
+        return min(_LARGEST[len(self.margin) - 1], MAX_CELLS // 2 // self.groups)
 
     def _cells(self, span: Span, width: Floats) -> int:
-        """Cells over the span: those the user gave, or the widest that the kernel allows."""
+        """Count the cells over a span: those the user gave, or the widest the kernel allows."""
         given = None
         if not self.settings.size:
             given = self.settings.grid_within(self._pad(span), self.space)
@@ -215,48 +197,47 @@ class GridChooser:
         return self._within_domain(self.space.padded(span.low, span.high, self.margin))
 
     def _within_domain(self, bounds: Bounds) -> Bounds:
-        return (
-            bounds if self.domain is None else as_bounds(*np.transpose(bounds).clip(*self.domain))
-        )
+        if self.domain is None:
+            return bounds
+        return as_bounds(*np.transpose(bounds).clip(*self.domain))
 
     def _cover(self, span: Span, width: Floats) -> Grid:
         bounds = self._pad(span)
         check_resolution(bounds, width if self.bins else np.minimum(width, self.widest))
         if self.settings.size is not None:
-            # Round bounds, so that they do not follow the last digits of the bandwidth.
-            return Grid(
-                self._snap(bounds, self._round_cell(bounds, width / 2)).bounds,
-                self.settings.size,
-                self.space,
-            )
+            return Grid(self._round_bounds(bounds, width), self.settings.size, self.space)
         if self.settings.cell is not None:
             return self._snap(bounds, self.settings.cell, exact_cell=True)
         if self.settings.cell_length is not None:
-            return self._fill(self._snap(bounds, self._round_cell(bounds, width / 2)).bounds, width)
+            return self._fill(self._round_bounds(bounds, width), width)
         if self.bins or self._cells(span, width) > self._comfortable:
             return self._widest_grid(span, width)
         return self._snap(bounds, self._fine_cell(bounds, width))
 
+    def _round_bounds(self, bounds: Bounds, width: Floats) -> Bounds:
+        """Round the bounds, so that they do not follow the last digits of the bandwidth."""
+        return self._snap(bounds, self._round_cell(bounds, width / 2)).bounds
+
     def _fill(self, bounds: Bounds, width: Floats) -> Grid:
-        """Cells for bounds that are settled. If they are vast, cells may outgrow the kernel."""
+        """Return a grid on settled bounds. If they are vast, cells may outgrow the kernel."""
         if given := self.settings.grid_within(bounds, self.space):
             return given
-        while (
-            grid := Grid.of_cells(bounds, self._fine_cell(bounds, width), self.space)
-        ).cells > self._largest:
+        while True:
+            grid = Grid.of_cells(bounds, self._fine_cell(bounds, width), self.space)
+            if grid.cells <= self._largest:
+                return Grid(bounds, grid.size, self.space)
             width = width * 1.25
-        return Grid(bounds, grid.size, self.space)
 
     def _fine_cell(self, bounds: Bounds, width: Floats) -> tuple[float, ...]:
-        """A fraction of the kernel's width where that is comfortable, and never more than it."""
+        """Return a fraction of the kernel's width if that is affordable, and at most all of it."""
         fine = self.fine * (width / self.narrowest)
         target = np.minimum(fine, self.space.smooth_cell(bounds, _SMOOTH[len(bounds) - 1]))
         if self.worth_cells:
-            for wanted in (target, fine) if (width <= self.narrowest).all() else ():
-                cell = self._round_cell(bounds, wanted)
+            for candidate in (target, fine) if (width <= self.narrowest).all() else ():
+                cell = self._round_cell(bounds, candidate)
                 if self._snap(bounds, cell).cells <= max(self.worth_cells, self._comfortable // 4):
                     return cell
-            return self._round_cell(bounds, width)  # Means it is, and so as few as may be.
+            return self._round_cell(bounds, width)  # Cell means are dear, so take the fewest.
         while True:
             cell = self._round_cell(bounds, target)
             if (target >= width).all() or self._snap(bounds, cell).cells <= self._comfortable // 4:
@@ -267,15 +248,10 @@ class GridChooser:
         return tuple(map(_round_down, self.space.neat_cell(width, bounds, self.groups).tolist()))
 
     def _snap(self, bounds: Bounds, cell: tuple[float, ...], exact_cell: bool = False) -> Grid:
-        """The grid whose edges are multiples of the cell, or lie on the hard limits."""
-        edges = [
-            (
-                (low / width + 1e-9) // 1 * width,
-                -((1e-9 - high / width) // 1) * width + 0.0,
-            )
+        """Return the grid whose edges are multiples of the cell, or lie on the hard limits."""
+        edges = tuple(
+            ((low / width + 1e-9) // 1 * width, -((1e-9 - high / width) // 1) * width + 0.0)
             for (low, high), width in zip(bounds, cell, strict=True)
-        ]
-        grid = Grid.of_cells(
-            self._within_domain(self.space.clipped(tuple(edges))), cell, self.space
         )
+        grid = Grid.of_cells(self._within_domain(self.space.clipped(edges)), cell, self.space)
         return grid if exact_cell else replace(grid, bounds=self._within_domain(grid.bounds))

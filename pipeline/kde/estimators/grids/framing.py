@@ -1,4 +1,4 @@
-"""The part of a tiled grid that each picture will show."""
+"""Choose the window of a tiled grid that each picture will show."""
 
 import math
 
@@ -19,9 +19,8 @@ _MOST_CELLS, _SHOWN = (1 << 16, 1 << 21, 1 << 21), (1000, 24, 24)
 def overviews_of(fit: Fit) -> dict[int, Overview]:
     """Return an overview for each of the heaviest estimates."""
     axes, weights = len(fit.settings.names), fit.moments.weight[fit.group_of]
-    heaviest = np.argsort(-weights, kind="stable")[
-        : min(_SHOWN[axes - 1], np.count_nonzero(weights))
-    ]
+    shown = min(_SHOWN[axes - 1], np.count_nonzero(weights))
+    heaviest = np.argsort(-weights, kind="stable")[:shown]
     most_cells = min(_MOST_CELLS[axes - 1], _OVERVIEW_CELLS // len(heaviest))
     windows = zip(heaviest.tolist(), _windows(fit, fit.group_of[heaviest]), strict=True)
     return {estimate: Overview.of(window, most_cells) for estimate, window in windows}

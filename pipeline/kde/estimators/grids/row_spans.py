@@ -1,4 +1,4 @@
-"""Where the rows lie, as far as an automatic grid or a picture's frame needs to know."""
+"""Find where the rows lie, as far as an automatic grid or a picture's frame needs to know."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,13 +17,9 @@ Pad = Callable[[Floats, Floats], Sequence[Floats]]  # Widens lows and highs, per
 _LEFT_OUT = 0.004  # Of a group's weight, on each side, over all columns together.
 
 
-def unpadded(low: Floats, high: Floats) -> Sequence[Floats]:
-    return low, high
-
-
 @dataclass(frozen=True)
 class Span:
-    """The lowest and the highest place on each axis."""
+    """A span runs from the lowest to the highest place on each axis."""
 
     low: Floats
     high: Floats
@@ -42,10 +38,10 @@ def lie_apart(boxes: Sequence[Sequence[tuple[float, float]]]) -> bool:
 
 @dataclass(frozen=True)
 class RowSpans:
-    """Spans over all groups. All but `extent` need a sample, and the bulks need `with_tails`."""
+    """These spans cover all groups. All but `extent` need a sample, and the bulks `with_tails`."""
 
     statistics: Statistics
-    pad: Pad = unpadded
+    pad: Pad = lambda low, high: (low, high)
 
     def with_tails(self, source: RowSource) -> "RowSpans":
         """Scan for the exact quantiles between which the bulk of each group lies."""
@@ -57,7 +53,7 @@ class RowSpans:
 
     @cached_property
     def extent(self) -> Span:
-        """The span of all rows."""
+        """This span covers all rows."""
         moments, space = self.statistics.moments, self.statistics.settings.space
         ends = space.extent(moments.min, moments.max, self.statistics.located)
         lows, highs = (end[moments.present] for end in self.pad(*ends))
@@ -70,13 +66,13 @@ class RowSpans:
 
     @property
     def _extremes(self) -> tuple[Floats, Floats]:
-        """The least and the greatest coordinates, as the sample has them."""
+        """These are the least and the greatest coordinates, in the sample's frame."""
         moments, axes = self.statistics.frame_moments, self.statistics.axes
         return moments.min[:, :axes].copy(), moments.max[:, :axes].copy()
 
     @cached_property
     def bulk(self) -> Span:
-        """A span with at least 99% of every group's weight, by exact quantiles."""
+        """This span has at least 99% of every group's weight, by exact quantiles."""
         low, high = self._tails
         if (self._joined(low, high).lengths / 4 > self.main_bodies.lengths).any():
             # Strays have stretched it, and must not cost the other rows their own tails.
@@ -86,17 +82,19 @@ class RowSpans:
 
     @cached_property
     def roomy_bulk(self) -> Span:
-        """Each group's bulk, and half as much again on either side, where it has rows there."""
-        return self._joined(*self._with_room(*self._tails))
+        """This span adds half of each group's bulk on either side, as far as it has rows there."""
+        (low, high), (least, most) = self._tails, self._extremes
+        spare = (high - low) / 2
+        return self._joined(np.maximum(low - spare, least), np.minimum(high + spare, most))
 
     @cached_property
     def main_bodies(self) -> Span:
-        """A span of every group's rows without their strays, judged by the sample."""
+        """This span covers every group's rows without their strays, judged by the sample."""
         return self._joined(*self.bodies_by_group)
 
     @cached_property
     def bodies_by_group(self) -> tuple[Floats, Floats]:
-        """The lows and the highs of the rows without their strays, per group and column."""
+        """These are the lows and the highs of the rows without strays, per group and column."""
         low, high = self._extremes
         for axis, group in np.argwhere(self._have_gaps()).tolist():
             values, weights = self.statistics.draws(group, axis)
@@ -143,10 +141,6 @@ class RowSpans:
     def _tails(self) -> tuple[Floats, Floats]:
         assert self.statistics.tails is not None
         return self.statistics.tails[..., 0], self.statistics.tails[..., 1]
-
-    def _with_room(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        (least, most), spare = self._extremes, (high - low) / 2
-        return np.maximum(low - spare, least), np.minimum(high + spare, most)
 
     def _joined(self, low: Floats, high: Floats, groups: Ints | None = None) -> Span:
         """Return the span round those of the groups. On a circle it goes the shorter way round."""

@@ -1,4 +1,4 @@
-"""Automatic grids where a transform makes the kernel's width vary along an axis."""
+"""Choose a grid where a transform makes the kernel's width vary along an axis."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,41 +20,34 @@ _MOST_MARGIN = 1e3  # In ranges of the rows. A kernel's tail may map to infinity
 def chooser_through(
     statistics: Statistics, smoothings: Sequence[Smoothing]
 ) -> tuple[GridChooser, RowSpans]:
-    """A chooser in the data's units, and the rows' spans with the margins that it needs."""
+    """Return a chooser in the data's units, and the rows' spans with the margins that it needs."""
     transform, present = statistics.transform, statistics.moments.present
     plain = GridChooser.of(statistics.settings, smoothings, statistics.moments.rows)
     if transform is None or not transform.transformed:
         return replace(plain, domain=transform.domain) if transform else plain, RowSpans(statistics)
-    h = np.array([each.h for each in smoothings])
-    thinnest = np.min([each.thinnest for each in smoothings], axis=0)
+    h = np.array([smoothing.h for smoothing in smoothings])
+    thinnest = np.min([smoothing.thinnest for smoothing in smoothings], axis=0)
 
-    def widths(deviations: float, share: Floats, bandwidth: Floats) -> Floats:
-        """Per group, the least of a stretch's lengths in the data's units."""
+    def widths(deviations: float, share: Floats) -> Floats:
+        """Return, per group, the least length in the data's units of a share of the bandwidth."""
         steps = np.array([-deviations, 0, deviations])[:, None]
         places = statistics.mean[:, None] + steps * statistics.std[:, None]
         places = places.clip(statistics.min[:, None], statistics.max[:, None])
-        half = (bandwidth * share / 2)[:, None]
-        return (transform.inverse(places + half) - transform.inverse(places - half)).min(axis=1)[
-            present
-        ]
+        half = (thinnest * share / 2)[:, None]
+        lengths = transform.inverse(places + half) - transform.inverse(places - half)
+        return lengths.min(axis=1)[present]
 
     least, most = thinnest[present].min(axis=0), h.max(axis=0)[present].max(axis=0)
-    narrowest = widths(_USUAL, plain.narrowest / least, thinnest).min(axis=0)
-    chooser = replace(
-        plain,
-        narrowest=narrowest,
-        widest=np.maximum(widths(_COARSE, plain.widest / most, thinnest).max(axis=0), narrowest),
-        margin=0 * plain.margin,
-        fine=widths(_FINE, plain.fine / least, thinnest).min(axis=0),
-        domain=transform.domain,
-    )
+    narrowest = widths(_USUAL, plain.narrowest / least).min(axis=0)
+    widest = np.maximum(widths(_COARSE, plain.widest / most).max(axis=0), narrowest)
+    fine = widths(_FINE, plain.fine / least).min(axis=0)
+    chooser = replace(plain, narrowest=narrowest, widest=widest, fine=fine, domain=transform.domain)
 
     def pad(low: Floats, high: Floats) -> tuple[Floats, Floats]:
         margin = h.max(axis=0) * (plain.margin / most)
         room = _MOST_MARGIN * (np.abs(low) + np.abs(high) + plain.margin)
-        return (
-            np.maximum(transform.inverse(statistics.forward(low) - margin), low - room),
-            np.minimum(transform.inverse(statistics.forward(high) + margin), high + room),
-        )
+        lowest = transform.inverse(statistics.forward(low) - margin)
+        highest = transform.inverse(statistics.forward(high) + margin)
+        return np.maximum(lowest, low - room), np.minimum(highest, high + room)
 
-    return chooser, RowSpans(statistics, pad)
+    return replace(chooser, margin=0 * plain.margin), RowSpans(statistics, pad)

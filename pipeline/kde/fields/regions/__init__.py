@@ -1,1 +1,1 @@
-"""The mass of a field inside polygons, and above thresholds."""
+"""Measure the mass of a field inside polygons, and above thresholds."""

@@ -1,4 +1,4 @@
-"""How much mass lies at or above each density, from one pass over the cells."""
+"""Find the mass above each density, for highest-density regions (Hyndman, 1996), in one pass."""
 
 from collections.abc import Iterable
 
@@ -10,11 +10,13 @@ _DROPPED_BITS = 15  # Of a float32, which leaves 256 ranks to each doubling.
 
 
 class Ranking:
-    def __init__(self, scale: float, parts: Iterable[tuple[Floats, Floats]]) -> None:
-        """`parts` are values and their masses. `scale` brings the values into float32's range."""
+    """A ranking is a histogram of the cells' masses, in logarithmic bins of their density."""
+
+    def __init__(self, scale: float, tiles: Iterable[tuple[Floats, Floats]]) -> None:
+        """Rank tiles of values and masses. `scale` brings the values into float32's range."""
         self.scale, masses = scale, np.zeros(1 << (31 - _DROPPED_BITS))
-        for values, own in parts:
-            masses += np.bincount(self.ranks(values).ravel(), own.ravel(), len(masses))
+        for values, cell_masses in tiles:
+            masses += np.bincount(self.ranks(values).ravel(), cell_masses.ravel(), len(masses))
         self.occupied = np.flatnonzero(masses)[::-1]
         self.above = np.append(0.0, masses[self.occupied].cumsum())
 
@@ -22,14 +24,13 @@ class Ranking:
         return np.abs(values * self.scale).astype(np.float32).view(np.int32) >> _DROPPED_BITS
 
     def threshold(self, mass: float) -> float:
-        """The density above which cells hold about this mass. It falls steadily with the mass."""
+        """Return the density above which cells hold about this mass. It falls as the mass grows."""
         # The peak may lie between centres, and above them all.
         edges = np.append(self.occupied[0] + 128, self.occupied) << _DROPPED_BITS
-        return (
-            float(np.interp(mass, self.above, edges.astype(np.int32).view(np.float32))) / self.scale
-        )
+        densities = edges.astype(np.int32).view(np.float32)
+        return float(np.interp(mass, self.above, densities)) / self.scale
 
     def last_rank(self, mass: float) -> tuple[int, float]:
-        """The rank in which this mass is reached, and how much must come from it."""
+        """Return the rank in which this mass is reached, and how much must come from it."""
         place = int(np.clip(self.above.searchsorted(mass) - 1, 0, len(self.occupied) - 1))
         return int(self.occupied[place]), mass - float(self.above[place])

@@ -1,1 +1,1 @@
-"""Summing a grid that is too large to hold, one tile at a time."""
+"""Sum a grid that is too large to hold, one tile at a time."""

@@ -1,5 +1,7 @@
-"""What has been gathered for some tiles: for each its rows or, once those would take more room,
-its sums. So a heap is never larger than either the rows or the tiles that they reach."""
+"""Gather rows by tile, or their sums once the rows would take more room.
+
+A buffer is therefore never larger than either the rows or the tiles that they reach.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -16,13 +18,12 @@ from pipeline.kde.fields.tiling import Block
 
 _SORTED_AT_A_TIME = 1 << 20  # Rows.
 _FEW_NUMBERS = 1 << 14  # For so few, sums are not even laid out.
-_CROWD = 1 << 22  # The rows that a crowded tile's method is chosen for.
+_DENSE_ROWS = 1 << 22  # The rows that a dense tile's method is chosen for.
 _ROUTED_AT_A_TIME = 1 << 22  # Pairs of a row and a tile.
 
 
 class TileBuffer:
-    """A row is stored as its coordinates, then its weight if it has one, then its group if a tile
-    has several."""
+    """A buffer stores a row as its coordinates, any weight, and its group if tiles have several."""
 
     def __init__(self, tiled: Tiled, weighted: bool) -> None:
         self.tiled, self.weighted, self.grouped = tiled, weighted, tiled.tiling.block > 1
@@ -33,29 +34,28 @@ class TileBuffer:
         self._rows: defaultdict[int, list[Floats]] = defaultdict(list)
         self._counts: Counter[int] = Counter()
         self._sums: dict[int, Floats] = {}
-        self._crowded: dict[int, GridSums] = {}
+        self._dense: dict[int, GridSums] = {}
         self._step = _ROUTED_AT_A_TIME // 1024
 
     def add(self, points: Points) -> None:
         done, rows = 0, int(points.starts[-1])
         while done < rows:  # In steps, since a wide kernel takes each row to many tiles.
-            some = points.between(done, min(done + self._step, rows))
-            tiles, taken = route(some, self.tiled.summand, self.tiled.tiling)
-            done += int(some.starts[-1])
-            self._step = max(
-                _ROUTED_AT_A_TIME // 8 * int(some.starts[-1]) // (len(tiles) + 1), 1024
-            )
-            fields = [*some.columns, *([] if some.weights is None else [some.weights])]
+            batch = points.between(done, min(done + self._step, rows))
+            tiles, taken = route(batch, self.tiled.summand, self.tiled.tiling)
+            count = int(batch.starts[-1])
+            done += count
+            self._step = max(_ROUTED_AT_A_TIME // 8 * count // (len(tiles) + 1), 1024)
+            fields = [*batch.columns, *([] if batch.weights is None else [batch.weights])]
             if self.grouped:
-                fields.append(some.groups.astype(np.float64))
+                fields.append(batch.groups.astype(np.float64))
             self._waiting.append((tiles, np.column_stack(fields).take(taken, axis=0)))
-            if sum(len(own) for own, _ in self._waiting) >= _SORTED_AT_A_TIME:
+            if sum(len(labels) for labels, _ in self._waiting) >= _SORTED_AT_A_TIME:
                 self._sort()
 
     def _sort(self) -> None:
         if not self._waiting:
             return
-        tiles, rows = (np.concatenate(own) for own in zip(*self._waiting, strict=True))
+        tiles, rows = (np.concatenate(arrays) for arrays in zip(*self._waiting, strict=True))
         self._waiting.clear()
         labels, names = tiles, np.arange(min(self.tiled.tiling.tiles, _SORTED_AT_A_TIME))
         if self.tiled.tiling.tiles > len(names):
@@ -68,29 +68,29 @@ class TileBuffer:
         self._rows[tile].append(rows)
         self._counts[tile] += rows.size
         self.held += rows.size
-        if self._counts[tile] > _FEW_NUMBERS and (
-            tile in self._sums or self._counts[tile] > self._crowd(tile).size
-        ):
+        count = self._counts[tile]
+        if count > _FEW_NUMBERS and (tile in self._sums or count > self._dense_sums(tile).size):
             self._sum_rows(tile)
 
     def add_sums(self, tile: int, sums: Floats) -> None:
         self._state(tile)[:] += sums
 
-    def _crowd(self, tile: int) -> GridSums:
-        if tile not in self._crowded:
-            own, _ = self.tiled.tiling.locate(tile)
-            groups = own.stop - own.start
-            self._crowded[tile] = self.tiled.sums(tile, np.full(groups, _CROWD // groups + 1))
-        return self._crowded[tile]
+    def _dense_sums(self, tile: int) -> GridSums:
+        """Return the reduction for a tile that has too many rows to keep."""
+        if tile not in self._dense:
+            members, _ = self.tiled.tiling.locate(tile)
+            groups = members.stop - members.start
+            self._dense[tile] = self.tiled.sums(tile, np.full(groups, _DENSE_ROWS // groups + 1))
+        return self._dense[tile]
 
     def _state(self, tile: int) -> Floats:
         if tile not in self._sums:
-            self._sums[tile] = aligned_zeros(self._crowd(tile).size)
-            self.held += self._crowd(tile).size
+            self._sums[tile] = aligned_zeros(self._dense_sums(tile).size)
+            self.held += self._dense_sums(tile).size
         return self._sums[tile]
 
     def _sum_rows(self, tile: int) -> None:
-        sums = self._crowd(tile)
+        sums = self._dense_sums(tile)
         sums.add(sums.state_in(self._state(tile)), self._take_points(tile))
 
     def _take_points(self, tile: int) -> Points:
@@ -104,15 +104,17 @@ class TileBuffer:
         points = Points.of(list(rows.T[:axes]), starts)
         return points.with_weights(rows[:, axes]) if self.weighted else points
 
-    def _tiles(self) -> list[int]:
+    def _tiles(self) -> Iterator[int]:
+        """Yield the tiles in order, each holding either rows or sums, but not both."""
         self._sort()
-        return sorted({*self._rows, *self._sums})
-
-    def drain(self) -> Iterator[tuple[int, bool, Floats]]:
-        """Each tile in order, whether it comes as sums, and its numbers."""
-        for tile in self._tiles():
+        for tile in sorted({*self._rows, *self._sums}):
             if tile in self._sums and tile in self._rows:
                 self._sum_rows(tile)
+            yield tile
+
+    def drain(self) -> Iterator[tuple[int, bool, Floats]]:
+        """Yield each tile in order, whether it comes as sums, and its numbers."""
+        for tile in self._tiles():
             summed = tile in self._sums
             numbers = self._sums.pop(tile) if summed else np.concatenate(self._rows.pop(tile))
             yield tile, summed, numbers.ravel()
@@ -122,9 +124,7 @@ class TileBuffer:
     def finish(self) -> Iterator[Block]:
         for tile in self._tiles():
             if tile in self._sums:
-                if tile in self._rows:
-                    self._sum_rows(tile)
-                sums = self._crowded.pop(tile)
+                sums = self._dense.pop(tile)
                 state = sums.state_in(self._sums.pop(tile))
             else:
                 points = self._take_points(tile)

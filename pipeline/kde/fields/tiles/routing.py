@@ -1,4 +1,4 @@
-"""Which tiles each row reaches."""
+"""Find which tiles each row reaches."""
 
 import numpy as np
 
@@ -20,9 +20,9 @@ def _locate(
     period: float,
     out: Ints,
 ) -> None:
-    """The first tile along one axis and how many follow, going on from the last to the first.
+    """Write the first tile that each span reaches on one axis and how many follow, wrapping round.
 
-    `length` is the grid's own, which may be less than that of its tiles.
+    `length` is that of the grid, which may be less than that of its tiles.
     """
     for i in range(len(low)):
         start, width = low[i] - origin, high[i] - low[i]
@@ -30,9 +30,8 @@ def _locate(
             start -= period * np.floor(start / period)
             start -= period * (start > length)
         first = min(max(np.floor(start / side), 0.0), count - 1)
-        last = (
-            min(max(np.floor((start + width) / side), -1.0), count - 1) if start <= length else -1
-        )
+        last = min(max(np.floor((start + width) / side), -1.0), count - 1)
+        last = last if start <= length else -1
         if period and start + width >= period:
             last = count + np.floor((start + width - period) / side)
         out[0, i], out[1, i] = first, min(max(last - first + 1, 0), count)
@@ -40,7 +39,7 @@ def _locate(
 
 @jit()
 def _pair_up(blocks: Ints, reached: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """`reached` always has three axes."""
+    """Return every pair of a tile and a row that reaches it. `reached` always has three axes."""
     total = 0
     for i in range(len(blocks)):
         total += reached[0, 1, i] * reached[1, 1, i] * reached[2, 1, i]
@@ -56,7 +55,7 @@ def _pair_up(blocks: Ints, reached: Ints, counts: Ints) -> tuple[Ints, Ints]:
 
 
 def route(points: Points, summand: Summand, tiling: Tiling) -> tuple[Ints, Ints]:
-    """Pairs of a tile and a row that reaches it."""
+    """Return every pair of a tile and a row that reaches it, as two arrays."""
     grid, rows = tiling.grid, int(points.starts[-1])
     places = tiling.groups.searchsorted(np.arange(len(points.starts) - 1))
     blocks = (places // tiling.block).repeat(np.diff(points.starts))
@@ -65,14 +64,8 @@ def route(points: Points, summand: Summand, tiling: Tiling) -> tuple[Ints, Ints]
     reached = np.zeros((3, 2, rows), np.int64)
     reached[:, 1] = 1
     for axis, (low, high) in enumerate(summand.spans(points)):
-        _locate(
-            np.ascontiguousarray(low),
-            np.ascontiguousarray(high),
-            grid.low[axis],
-            grid.cell[axis] * tiling.shape[axis],
-            tiling.counts[axis + 1],
-            grid.high[axis] - grid.low[axis],
-            grid.space.period(axis),
-            reached[axis],
-        )
+        low, high = np.ascontiguousarray(low), np.ascontiguousarray(high)
+        side, count = grid.cell[axis] * tiling.shape[axis], tiling.counts[axis + 1]
+        length, period = grid.high[axis] - grid.low[axis], grid.space.period(axis)
+        _locate(low, high, grid.low[axis], side, count, length, period, reached[axis])
     return _pair_up(blocks, reached, np.array([*tiling.counts[1:], 1, 1][:3]))

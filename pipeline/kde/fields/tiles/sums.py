@@ -1,8 +1,6 @@
-"""A grid cut into tiles, each of which is summed like a small grid, and the limits on that."""
+"""Sum each tile of a large grid like a small grid, within limits on their number."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -16,15 +14,10 @@ from pipeline.kde.limits import MAX_FILLED_CELLS
 MAX_TILES_PER_ROW = 1024
 
 
-@dataclass(frozen=True)
 class Tiled:
-    """What every worker needs to sum any tile."""
+    """This holds what every worker needs to sum any tile."""
 
-    tiling: Tiling
-    summand: Summand
-
-    @classmethod
-    def of(cls, fit: Fit, summand: Summand) -> Self:
+    def __init__(self, fit: Fit, summand: Summand) -> None:
         assert fit.grid is not None
         grid, reach = fit.grid, summand.reach_in_cells
         tiling = Tiling.of(grid, fit.moments.groups, len(fit.settings.adjust), reach.max())
@@ -35,7 +28,7 @@ class Tiled:
                 f"{per_row:,.0f} tiles; the limit is {MAX_TILES_PER_ROW:,} tiles. Cells so much "
                 "finer than the bandwidth add nothing. Use a larger grid.cell."
             )
-        return cls(tiling, summand)
+        self.tiling, self.summand = tiling, summand
 
     def sums(self, tile: int, rows: Ints) -> GridSums:
         """Return a tile's sums. The same `rows`, per group, always give the same layout."""
