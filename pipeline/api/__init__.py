@@ -1,1 +1,1 @@
-"""Estimates of data in memory, on the same code as the jobs."""
+"""Estimate densities of data in memory, with the same code as the jobs."""

@@ -1,4 +1,4 @@
-"""scikit-learn's estimator conventions, whether or not it is installed."""
+"""Follow scikit-learn's estimator conventions, whether or not it is installed."""
 
 import inspect
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,7 @@ from pipeline.sources.memory import as_numbers
 
 
 class _Parameters:
-    """The part of `BaseEstimator` that is of use without the rest of scikit-learn."""
+    """This replaces `BaseEstimator` where scikit-learn is not installed."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -43,7 +43,7 @@ def feature_names(table: Any) -> list[str] | None:
 
 
 def as_matrix(table: Any) -> Floats:
-    """A row per sample. The messages keep the phrases that scikit-learn's tools look for."""
+    """Return a row per sample. The errors keep the phrases that scikit-learn's tools look for."""
     if scipy.sparse.issparse(table):
         raise TypeError("Sparse data was passed, but dense data is required. Use X.toarray().")
     matrix = as_numbers(table, "X")
@@ -60,7 +60,6 @@ def as_matrix(table: Any) -> Floats:
             )
     if not np.isfinite(matrix).all():
         row = np.isfinite(matrix).all(axis=1).argmin()
-        raise DataError(
-            f"Input X contains NaN or infinity, first in row {row}. Drop or fill such rows."
-        )
+        message = f"Input X contains NaN or infinity, first in row {row}. Drop or fill such rows."
+        raise DataError(message)
     return matrix

@@ -1,4 +1,4 @@
-"""`KernelDensity`: scikit-learn's estimator of that name, on this package's sums."""
+"""Offer scikit-learn's `KernelDensity` estimator, computed with this package's sums."""
 
 import math
 import numbers
@@ -32,7 +32,7 @@ _METRICS = {
 
 
 class KernelDensity(Estimator):
-    """Kernel density estimation with scikit-learn's interface.
+    """Estimate a kernel density, with scikit-learn's interface.
 
     Parameters
     ----------
@@ -123,8 +123,11 @@ class KernelDensity(Estimator):
         return self
 
     def score_samples(self, X: Any) -> Floats:
-        """The log density at each row: finite however far out, or -inf beyond a compact kernel,
-        the support or the transform's domain."""
+        """Return the log density at each row.
+
+        It is finite however far out, or -inf beyond a compact kernel, the support or the
+        transform's domain.
+        """
         sphere, matrix = self._fitted().smoothing.space.geographic, as_matrix(X)
         names, fitted_names = feature_names(X), list(getattr(self, "feature_names_in_", ()))
         if names and fitted_names and names != fitted_names:
@@ -137,10 +140,8 @@ class KernelDensity(Estimator):
                 f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        columns, scores = (
-            self._table.check.folded(_columns(matrix, sphere)),
-            np.full(len(matrix), -np.inf),
-        )
+        columns = self._table.check.folded(_columns(matrix, sphere))
+        scores = np.full(len(matrix), -np.inf)
         (inside,) = self._table.check.in_domain(columns).nonzero()
         batches = [
             Points(tuple(column[rows] for column in columns), None, np.array([0, len(rows)]), 0)
@@ -152,7 +153,7 @@ class KernelDensity(Estimator):
         return scores + 2 * math.log(RADIUS_KM) if sphere else scores
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The total log-likelihood of the rows."""
+        """Return the total log-likelihood of the rows."""
         return float(self.score_samples(X).sum())
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Floats:
@@ -161,13 +162,10 @@ class KernelDensity(Estimator):
         if not isinstance(n_samples, numbers.Integral) or n_samples < 0:
             raise ConfigError(f"n_samples must be a whole number of 0 or more, not {n_samples!r}.")
         # With no state given, scikit-learn follows np.random.seed.
-        entropy = (
-            np.random.bytes(16)
-            if random_state is None
-            else np.random.default_rng(random_state).bytes(16)
-        )
+        generator = np.random if random_state is None else np.random.default_rng(random_state)
+        seed = int.from_bytes(generator.bytes(16))
         with scanning(self._table) as scanner:
-            (draws,) = sampling.draw(scanner, fit, int(n_samples), int.from_bytes(entropy))
+            (draws,) = sampling.draw(scanner, fit, int(n_samples), seed)
         return np.radians(draws[:, ::-1]) if fit.smoothing.space.geographic else draws
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -180,14 +178,12 @@ class KernelDensity(Estimator):
 
     def _metric(self) -> str:
         if self.metric not in _METRICS:
-            raise ConfigError(
-                f"Unknown metric {self.metric!r}. {suggest(self.metric, list(_METRICS))}"
-            )
+            advice = suggest(self.metric, list(_METRICS))
+            raise ConfigError(f"Unknown metric {self.metric!r}. {advice}")
         if not self.metric_params:
             return _METRICS[self.metric]
-        metric = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}.get(
-            self.metric_params.get("p", 0)
-        )
+        by_power = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
+        metric = by_power.get(self.metric_params.get("p", 0))
         if metric is None or len(self.metric_params) > 1 or self.metric not in ("minkowski", "p"):
             raise ConfigError("metric_params takes only p of 1, 2 or inf, for metric='minkowski'.")
         return metric
@@ -207,19 +203,14 @@ class KernelDensity(Estimator):
             "wrap": self.wrap,
             "tolerance": self.tolerance or min(self.rtol / 10, 1e-2),
         }
-        settings, estimate = settings_from(
-            keywords, names[::-1] if sphere else names, sphere, self.weight_kind, with_grid=False
-        )
+        axes = names[::-1] if sphere else names
+        settings, estimate = settings_from(keywords, axes, sphere, self.weight_kind, on_grid=False)
         if estimate.compares:
             raise ConfigError("adjust takes one number here. pipeline.density compares several.")
         if metric in ("euclidean", "haversine"):
             return settings, estimate
-        if (
-            self.product
-            or self.covariance == "full"
-            or settings.correlation is not None
-            or settings.kernel.profile.cube
-        ):
+        correlated = self.covariance == "full" or settings.correlation is not None
+        if self.product or correlated or settings.kernel.profile.cube:
             raise ConfigError(
                 f"The {metric} metric cannot be combined with product, boxcar or a full "
                 "covariance. Use the euclidean metric for those."

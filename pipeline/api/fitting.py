@@ -1,4 +1,4 @@
-"""The job's first stages, on arrays."""
+"""Run a job's first stages on arrays."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,19 +17,14 @@ from pipeline.progress import Silence
 from pipeline.sources.memory import Arrays, as_numbers
 from pipeline.sources.rows import RowCheck
 
-_THREADS = Cluster()
-
 
 def settings_from(
-    keywords: Mapping[str, Any],
-    names: Sequence[str],
-    sphere: bool,
-    weight_kind: str,
-    with_grid: bool,
+    keywords: Mapping[str, Any], names: Sequence[str], sphere: bool, weight_kind: str, on_grid: bool
 ) -> tuple[Settings, Estimate]:
+    """Validate a function's keywords as a config's `estimate` and `grid` keys."""
     if weight_kind not in ("importance", "count"):
         raise ConfigError(f"weight_kind is {weight_kind!r}; choose 'importance' or 'count'.")
-    estimate, grid = load_keywords(keywords, len(names), sphere, with_grid)
+    estimate, grid = load_keywords(keywords, len(names), sphere, on_grid)
     return estimate_settings(estimate, grid, names, sphere, weight_kind), estimate
 
 
@@ -49,5 +44,5 @@ def as_table(
 
 @contextlib.contextmanager
 def scanning(table: Arrays) -> Iterator[DaskScanner]:
-    with open_runner(_THREADS, Silence()) as runner:
+    with open_runner(Cluster(), Silence()) as runner:
         yield DaskScanner(table, runner)

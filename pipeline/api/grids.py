@@ -1,4 +1,4 @@
-"""`density` and `density_map`."""
+"""Estimate a density on a grid, from columns or from longitudes and latitudes."""
 
 import dataclasses
 import warnings
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Density:
-    """An estimate on a grid: `values[i, j]` is at `axes[0][i]`, `axes[1][j]`.
+    """A density is an estimate on a grid: `values[i, j]` is at `axes[0][i]`, `axes[1][j]`.
 
     A list under `adjust` adds a first axis to `values`, `axes`, `bandwidth` and `mass_in_grid`.
     """
@@ -31,7 +31,7 @@ class Density:
     names: tuple[str, ...]
     # One number for one column or the sphere (km); else one per column. A histogram's bin width.
     bandwidth: float | Floats | None
-    bandwidth_matrix: Floats | None = dataclasses.field(repr=False)  # Where the kernel slants.
+    bandwidth_matrix: Floats | None = dataclasses.field(repr=False)  # Only with correlations.
     method: str
     kernel: str | None
     transform: list[dict[str, Any] | None] | None  # Each column's, with its parameters.
@@ -45,9 +45,9 @@ class Density:
 
     @property
     def axes(self) -> tuple[Floats, ...]:
-        """Cell centres. Longitudes are in [-180, 180), as in a run's table."""
-        own = tuple(map(self.grid.coordinates, range(len(self.names))))
-        return (np.array(self.adjust), *own) if self.adjust else own
+        """The axes hold the cell centres. Longitudes are in [-180, 180), as in a run's table."""
+        centres = tuple(map(self.grid.coordinates, range(len(self.names))))
+        return (np.array(self.adjust), *centres) if self.adjust else centres
 
     def plot(self, figure: "Figure | None" = None, crop: bool = True) -> "Figure":
         """Draw the picture that a job would, on a new pyplot figure unless one is given.
@@ -56,20 +56,21 @@ class Density:
         """
         import matplotlib.pyplot as plt
 
-        from pipeline.outputs.plots.picture import Picture, draw_picture
+        from pipeline.outputs.plots.framing import Picture
+        from pipeline.outputs.plots.picture import draw_picture
 
-        slide = Picture(
+        picture = Picture(
             [(self.grid, values) for values in self.values.reshape(-1, *self.grid.size)],
             self.names,
             self.quantity,
             caption(self._fit, self.rows, self._fit.bandwidth),
             crop,
-            by="adjust" * bool(self.adjust),
+            by="adjust" if self.adjust else "",
             labels=[f"{factor:g}" for factor in self.adjust or ()] or [""],
             rows=[Sampled.of(self._fit.statistics, 0)] if len(self.names) == 1 else [],
             stepped=ESTIMATORS[self.method].stepped,
         )
-        return draw_picture(slide, figure=figure or plt.figure())
+        return draw_picture(picture, figure=figure or plt.figure())
 
 
 def density(
@@ -114,43 +115,38 @@ def _estimate(
     on_invalid: str,
     keywords: Mapping[str, Any],
 ) -> Density:
-    settings, estimate = settings_from(keywords, list(columns), sphere, weight_kind, with_grid=True)
+    settings, estimate = settings_from(keywords, list(columns), sphere, weight_kind, on_grid=True)
     with scanning(as_table(columns, weights, sphere, estimate, on_invalid)) as scanner:
         fit, take_early_sums = fit_rows(scanner, settings)
         field = evaluate(fit, scanner, take_early_sums)
     mass, given_bounds = field.mass_in_grid, settings.grid and settings.grid.bounds
-    if (
-        mass.min() < 0.97
-        and settings.tolerance
-        and estimator_of(settings).integrates
-        and not given_bounds
-    ):
-        warnings.warn(
-            f"The automatic grid holds {mass.min():.1%} of the mass. Give `bounds` to cover more.",
-            stacklevel=3,
-        )
+    should_hold_all = settings.tolerance and estimator_of(settings).integrates and not given_bounds
+    if should_hold_all and mass.min() < 0.97:
+        shortfall = f"The automatic grid holds {mass.min():.1%} of the mass."
+        warnings.warn(f"{shortfall} Give `bounds` to cover more.", stacklevel=3)
 
-    def each(values: Floats) -> Any:
+    def per_adjust(values: Floats) -> Any:
+        """Drop the first axis, unless several values of `adjust` are compared."""
         return values if estimate.compares else values[0] if values.ndim > 1 else float(values[0])
 
     one_bandwidth = len(columns) == 1 or (sphere and fit.smoothings)
-    slanted = fit.smoothings and fit.smoothing.correlation is not None
-    transform, rows = fit.statistics.transform, int(fit.moments.rows[0])
-    transforms = transform.describe() if transform else None
+    bandwidth = fit.bandwidth[:, 0] if one_bandwidth else fit.bandwidth
+    matrix = None
+    if fit.smoothings and fit.smoothing.correlation is not None:
+        matrix = per_adjust(np.array([smoothing.matrix[0] for smoothing in fit.smoothings]))
+    transform = fit.statistics.transform
     return Density(
-        values=each(field.values),
+        values=per_adjust(field.values),
         names=settings.names,
-        bandwidth=each(fit.bandwidth[:, 0] if one_bandwidth else fit.bandwidth)
-        if fit.source
-        else None,
-        bandwidth_matrix=each(np.array([s.matrix[0] for s in fit.smoothings])) if slanted else None,
+        bandwidth=per_adjust(bandwidth) if fit.source else None,
+        bandwidth_matrix=matrix,
         method=settings.estimator,
         kernel=estimate.kernel if fit.smoothings else None,
-        transform=transforms,
+        transform=transform.describe() if transform else None,
         quantity=estimate.quantity,
         value="mean" if field.cell_means else "center",
-        rows=rows,
-        mass_in_grid=each(mass),
+        rows=int(fit.moments.rows[0]),
+        mass_in_grid=per_adjust(mass),
         grid=field.grid,
         adjust=settings.adjust if estimate.compares else None,
         _fit=fit,

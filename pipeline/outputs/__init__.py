@@ -1,1 +1,1 @@
-"""Writing, publishing and reading runs."""
+"""Write, publish and read runs."""

@@ -1,4 +1,4 @@
-"""Everything that the writers are given."""
+"""Gather everything that the writers are given."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.config import Config
-from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.estimators.estimation import estimator_of
 from pipeline.kde.estimators.estimator import Estimator
 from pipeline.kde.fields.field import Field
@@ -19,7 +19,7 @@ from pipeline.sources.dataset import Dataset, RowsRead
 
 @dataclass(frozen=True)
 class Estimates:
-    """Arrays have an entry for each group and each `adjust`."""
+    """A job makes an estimate per group and `adjust`. The arrays here have an entry for each."""
 
     config: Config
     dataset: Dataset
@@ -30,37 +30,33 @@ class Estimates:
         return estimator_of(self.fit.settings)
 
     @cached_property
-    def keys(self) -> list[pa.Array]:
+    def keys(self) -> dict[str, pa.Array]:
+        """The key columns identify the estimates. A job with only one has none."""
         group_of = self.fit.group_of
-        keys = [own.take(group_of) for own in self.dataset.keys]
+        keys = [column.take(group_of) for column in self.dataset.keys]
         if self.config.estimate.compares:
             keys.append(pa.array(np.resize(self.fit.settings.adjust, len(group_of))))
-        return keys
+        return dict(zip(self.config.key_names, keys, strict=True))
 
     @cached_property
     def published(self) -> Ints:
-        """A group whose rows were all dropped is as if it had none."""
-        return np.flatnonzero(self.rows)
+        """An estimate is published unless its group has no rows, or all of them were dropped."""
+        return np.flatnonzero(self.fit.moments.rows[self.fit.group_of])
 
     @cached_property
     def heaviest(self) -> Ints:
-        """The published ones, by falling weight."""
-        return self.published[np.argsort(-self.weight[self.published], kind="stable")]
-
-    @cached_property
-    def rows(self) -> Ints:
-        return self.fit.moments.rows[self.fit.group_of]
-
-    @cached_property
-    def weight(self) -> Floats:
-        return self.fit.moments.weight[self.fit.group_of]
+        """This lists the published estimates in order of falling weight."""
+        weight = self.fit.moments.weight[self.fit.group_of]
+        return self.published[np.argsort(-weight[self.published], kind="stable")]
 
 
 @dataclass(frozen=True)
 class FinishedRun(Estimates):
+    """A finished run has been computed, and is ready to be written."""
+
     reading: RowsRead
     field: Field | None
-    scoring: Mapping[str, Any] | None  # The manifest's account of it.
+    scoring: Mapping[str, Any] | None  # The manifest's `score` entry.
     timings: Mapping[str, float]  # Seconds, by stage.
     written: Mapping[str, str]  # The checksums of the files that the workers wrote.
     remarks: list[str]  # The writers' warnings.

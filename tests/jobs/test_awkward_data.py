@@ -9,7 +9,7 @@ from reference import sphere_density_at
 
 import pipeline
 from pipeline.cli import main
-from pipeline.outputs.plots import picture as slide
+from pipeline.outputs.plots.picture import draw_picture
 from pipeline.outputs.text.closing import closing_summary
 
 CITIES = {
@@ -31,10 +31,10 @@ def masses(result):
 @pytest.fixture
 def frames(monkeypatch):
     """The limits of every panel that is drawn, by picture."""
-    drawn, draw = {}, slide.draw_picture
+    drawn = {}
 
     def recording(picture, path):
-        panels = [axes for axes in draw(picture, path).axes if axes.images or axes.lines]
+        panels = [axes for axes in draw_picture(picture, path).axes if axes.images or axes.lines]
         drawn[path.name] = np.array([[axes.get_xlim(), axes.get_ylim()] for axes in panels])
 
     monkeypatch.setattr("pipeline.outputs.formats.png.draw_picture", recording)

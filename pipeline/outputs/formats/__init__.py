@@ -1,1 +1,1 @@
-"""The files of a run. Each entry of `config.formats.FORMATS` has a module here, with a `write`."""
+"""Write a run's files. Each of `config.formats.FORMATS` has a module here, with a `write`."""

@@ -1,4 +1,4 @@
-"""What the workers write of a tiled grid. Writing a task's files again gives the same bytes."""
+"""Write a tiled grid's files on the workers. Repeating a task gives the same bytes."""
 
 import contextlib
 import hashlib
@@ -26,16 +26,16 @@ class BlockFiles:
     """Workers write the formats that come in pieces, and keep the blocks for any others."""
 
     tiling: Tiling
-    folder: Place  # The run's.
-    sign_of_life: Place  # Gone once the run has ended, after which a straggler must not write.
+    folder: Place  # The run's folder.
+    alive_marker: Place  # Gone once the run has ended, after which a straggler must not write.
     table: DensityTable | None
     array: "ZarrArray | None"
-    kept: Place | None
-    every_tile: bool  # Whether those that no row reaches are wanted too.
+    kept: Place | None  # Where blocks wait for the formats that are written afterwards.
+    every_tile: bool  # Whether tiles that no row reaches must be written too.
 
     @classmethod
     def of(
-        cls, run: Estimates, tiling: Tiling, folder: Place, sign_of_life: Place, scratch: Place
+        cls, run: Estimates, tiling: Tiling, folder: Place, alive_marker: Place, scratch: Place
     ) -> "BlockFiles":
         formats, array, table = run.config.output.formats, None, None
         if "zarr" in formats:
@@ -45,13 +45,10 @@ class BlockFiles:
         if "parquet" in formats and is_in_parts(run):
             table = DensityTable.of(run, tiling.grid)
         one_table = "parquet" in formats and not table
-        kept = (
-            scratch / "blocks"
-            if one_table or any(FORMATS[name].reads_blocks for name in formats)
-            else None
-        )
+        read_later = one_table or any(FORMATS[name].reads_blocks for name in formats)
+        kept = scratch / "blocks" if read_later else None
         every_tile = "parquet" in formats and not is_sparse(run, tiling.grid)
-        return cls(tiling, folder, sign_of_life, table, array, kept, every_tile)
+        return cls(tiling, folder, alive_marker, table, array, kept, every_tile)
 
     def write(self, number: int, blocks: Iterator[Block]) -> dict[str, str]:
         """Write one task's blocks, and return the checksums of its files by name."""
@@ -87,6 +84,6 @@ class BlockFiles:
     @contextlib.contextmanager
     def _while_alive(self) -> Iterator[None]:
         with self.folder.failing_as(PipelineError, "write the run to"):
-            if not self.sign_of_life.exists():
+            if not self.alive_marker.exists():
                 raise PipelineError("The run has ended, or another has cleared its files.")
             yield

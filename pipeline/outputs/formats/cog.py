@@ -1,4 +1,4 @@
-"""density.tif: a Cloud Optimized GeoTIFF, or with groups a folder of them."""
+"""Write density.tif, a Cloud Optimized GeoTIFF, or with groups a folder of them."""
 
 import json
 import tempfile
@@ -30,17 +30,11 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
         "crs": rasterio.CRS.from_user_input(reference_system(config)),
         "transform": rasterio.Affine.from_gdal(*geotransform(grid, north_up=True)),
     }
-    options = COG | {
-        "bigtiff": "if_safer",
-        "sparse_ok": not field.in_memory,
-        "num_threads": "all_cpus",
-    }
+    options = {"bigtiff": "if_safer", "sparse_ok": not field.in_memory, "num_threads": "all_cpus"}
     if run.keys:
         (folder / GROUP_RASTERS).mkdir(exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
-        rasterio.Env(GDAL_CACHEMAX=2**28),
-    ):
+    gdal_settings = rasterio.Env(GDAL_CACHEMAX=2**28)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, gdal_settings:
         for number, surface in enumerate(field.surfaces(), start=1):
             name = f"{GROUP_RASTERS}/{file_stem(run, surface.estimate, number)}.tif"
             with rasterio.open(Path(scratch, "plain.tif"), "w+", **profile) as raster:
@@ -52,4 +46,4 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
                 if run.keys:
                     raster.update_tags(group=json.dumps(keys_of(run, surface.estimate)))
                 path = folder / (name if run.keys else RASTER)
-                rasterio.shutil.copy(raster, path, driver="COG", **options)
+                rasterio.shutil.copy(raster, path, driver="COG", **COG, **options)

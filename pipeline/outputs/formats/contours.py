@@ -1,4 +1,4 @@
-"""contours.geojson: a feature for each group and level."""
+"""Write contours.geojson, which has a feature for each group and level."""
 
 import json
 from collections.abc import Iterator
@@ -25,21 +25,20 @@ _REMARKS = {
 
 def write(run: FinishedRun, field: Field, folder: Path) -> None:
     to_degrees = projection_of(run.config, inverse=True)
-    missed: dict[str, list[int]] = {
-        status: [] for status in _REMARKS
-    }  # An estimate for each level.
+    # For each status, this lists an estimate once for each level that has it.
+    missed: dict[str, list[int]] = {status: [] for status in _REMARKS}
     with (folder / CONTOURS).open("w") as file:
         file.write('{"type": "FeatureCollection", "features": [')
         comma = ""
         for surface in field.surfaces():
-            for own, shape in _regions(run, field, surface, to_degrees):
-                properties = json.dumps(keys_of(run, surface.estimate) | own, allow_nan=False)
+            for region, shape in _regions(run, field, surface, to_degrees):
+                properties = json.dumps(keys_of(run, surface.estimate) | region, allow_nan=False)
                 geometry = "null" if shape is None else shapely.to_geojson(shape)
                 file.write(f'{comma}\n{{"type": "Feature", "properties": {properties}, ')
                 file.write(f'"geometry": {geometry}}}')
                 comma = ","
-                if own["status"] in missed:
-                    missed[own["status"]].append(surface.estimate)
+                if region["status"] in missed:
+                    missed[region["status"]].append(surface.estimate)
         file.write("\n]}\n")
     for status, estimates in missed.items():
         if estimates:
@@ -50,20 +49,20 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
 def _regions(
     run: FinishedRun, field: Field, surface: Surface, to_degrees: Any
 ) -> Iterator[tuple[dict[str, Any], Any]]:
-    """The widest first, so that a GIS draws the others over it."""
+    """Yield each level's properties and shape, widest first so that a GIS draws it lowest."""
     held, levels = field.mass_in_grid[surface.estimate], sorted(set(run.config.output.levels))
     longest_edge = max(surface.grid.cell.min(), surface.grid.cell.max() / 100)
     possible = [level for level in levels if level <= held]
-    found = outlines(surface, possible, field.cell_means) if possible else []
+    regions = outlines(surface, possible, field.cell_means) if possible else []
     for level in reversed(levels[len(possible) :]):
         nothing = dict.fromkeys(("mass", "threshold", "area_km2"))
         yield {"level": level, **nothing, "status": "beyond_grid"}, None
-    for level, (polygons, threshold, mass) in zip(possible[::-1], found[::-1], strict=True):
+    for level, (polygons, threshold, mass) in zip(possible[::-1], regions[::-1], strict=True):
         if to_degrees:
             polygons = world_polygons.unprojected(polygons, to_degrees, longest_edge)
         else:
             polygons = world_polygons.cut_at_180(polygons)
-        shape, area = world_polygons.finished(polygons)
+        shape, area = world_polygons.geometry_and_area(polygons)
         status = "ok" if abs(mass - level) <= 0.01 else "coarse_grid"
         properties = {"mass": mass, "threshold": threshold, "area_km2": area, "status": status}
         yield {"level": level, **properties}, shape

@@ -1,4 +1,4 @@
-"""h3.parquet: the grid's mass inside each H3 cell."""
+"""Write h3.parquet, which holds the grid's mass inside each H3 cell."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,30 +23,29 @@ from pipeline.outputs.runs.layout import HEXAGONS
 from pipeline.outputs.text.labels import in_groups
 
 MAX_HEXAGONS = 1 << 25  # For one group.
-_NEGLIGIBLE = 1e-4  # Of the mean density. What is left out is at most twice this share of the mass.
+_NEGLIGIBLE = 1e-4  # A share of the mean density. At most twice this share of the mass is left out.
 _ROW_GROUP = 1 << 20
 
 
 def write(run: FinishedRun, field: Field, folder: Path) -> None:
-    config, keys = run.config, list(zip(run.config.key_names, run.keys, strict=True))
-    schema = pa.schema(
-        [(name, own.type) for name, own in keys]
-        + [("h3", pa.string()), ("mass", pa.float64()), (config.estimate.quantity, pa.float64())]
-    )
+    config = run.config
+    fields = [(name, keys.type) for name, keys in run.keys.items()]
+    fields += [("h3", pa.string()), ("mass", pa.float64())]
+    schema = pa.schema([*fields, (config.estimate.quantity, pa.float64())])
     to_plane, resolution = projection_of(config), config.output.h3_resolution
     off_the_earth = []
     with pq.ParquetWriter(folder / HEXAGONS, schema, use_dictionary=config.key_names) as writer:
         for surface in field.surfaces():
-            held = float(np.nan_to_num(field.mass_in_grid[surface.estimate], posinf=1.0))
-            cells, masses, areas = _measure(surface, held, resolution, to_plane)
-            if masses.sum() < held - 0.01:
+            mass = float(np.nan_to_num(field.mass_in_grid[surface.estimate], posinf=1.0))
+            cells, masses, areas = _measure(surface, mass, resolution, to_plane)
+            if masses.sum() < mass - 0.01:
                 off_the_earth.append(surface.estimate)
             for first in range(0, len(cells), _ROW_GROUP):
                 rows = slice(first, first + _ROW_GROUP)
                 count = len(cells[rows])
                 offsets = pa.py_buffer(np.arange(count + 1, dtype=np.int32) * 15)
                 text = pa.py_buffer(hexagons.names(cells[rows]))
-                columns = [pa.repeat(own[surface.estimate], count) for _, own in keys]
+                columns = [pa.repeat(keys[surface.estimate], count) for keys in run.keys.values()]
                 columns += [pa.StringArray.from_buffers(count, offsets, text), masses[rows]]
                 columns.append(masses[rows] / areas[rows] * surface.total)
                 writer.write_table(pa.table(columns, schema=schema))
@@ -57,26 +56,28 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
         )
 
 
-def _wanted(surface: Surface, held: float) -> Iterator[tuple[Grid, Floats, Flags]]:
-    floor = _NEGLIGIBLE * held / (len(surface.tiles) * np.prod(surface.shape) or 1)
+def _tiles_with_mass(surface: Surface, mass: float) -> Iterator[tuple[Grid, Floats, Flags]]:
+    """Yield each tile's grid, its cells' masses, and which of those are not negligible."""
+    floor = _NEGLIGIBLE * mass / (len(surface.tiles) * np.prod(surface.shape) or 1)
     for window, values in surface.parts():
         masses = surface.masses(window, values)
-        if (wanted := masses > floor).any():
-            yield surface.grid.part(window), masses, wanted
+        if (selected := masses > floor).any():
+            yield surface.grid.part(window), masses, selected
 
 
-def _in_degrees(grid: Grid, wanted: Flags, to_plane: Any) -> tuple[Grid, Flags, float]:
-    """Where to look for hexagons, and about how many km² they will cover."""
+def _in_degrees(grid: Grid, selected: Flags, to_plane: Any) -> tuple[Grid, Flags, float]:
+    """Return where to look for hexagons, and about how many km² they will cover."""
     if to_plane is None:
-        return grid, wanted, float(wanted.sum(axis=0) @ grid.cell_volumes())
-    part = grid.part([slice(own.min(), own.max() + 1) for own in wanted.nonzero()])
-    box = Grid(box_in_degrees(part.bounds, to_plane), (1, 1), SPHERE)
+        return grid, selected, float(selected.sum(axis=0) @ grid.cell_volumes())
+    occupied = grid.part([slice(cells.min(), cells.max() + 1) for cells in selected.nonzero()])
+    box = Grid(box_in_degrees(occupied.bounds, to_plane), (1, 1), SPHERE)
     return box, np.ones((1, 1), bool), float(box.cell_volumes()[0])
 
 
-def area_covered(surface: Surface, held: float, to_plane: Any) -> float:
+def area_covered(surface: Surface, mass: float, to_plane: Any) -> float:
     """Return about how many km² the hexagons of an estimate will cover."""
-    return sum(_in_degrees(grid, own, to_plane)[2] for grid, _, own in _wanted(surface, held))
+    tiles = _tiles_with_mass(surface, mass)
+    return sum(_in_degrees(grid, selected, to_plane)[2] for grid, _, selected in tiles)
 
 
 def checked_count(km2: float, resolution: int) -> float:
@@ -91,12 +92,13 @@ def checked_count(km2: float, resolution: int) -> float:
 
 
 def _measure(
-    surface: Surface, held: float, resolution: int, to_plane: Any
+    surface: Surface, mass: float, resolution: int, to_plane: Any
 ) -> tuple[Ints, Floats, Floats]:
-    count = checked_count(area_covered(surface, held, to_plane), resolution)
-    found = [(np.empty(0, np.int64), np.empty(0), np.empty(0))]
-    for grid, masses, wanted in _wanted(surface, held):
-        integral, (box, mask, _) = CellMasses(grid, masses), _in_degrees(grid, wanted, to_plane)
+    """Return the hexagons that hold any of an estimate's mass, with their masses and areas."""
+    count = checked_count(area_covered(surface, mass, to_plane), resolution)
+    batches = [(np.empty(0, np.int64), np.empty(0), np.empty(0))]
+    for grid, masses, selected in _tiles_with_mass(surface, mass):
+        integral, (box, mask, _) = CellMasses(grid, masses), _in_degrees(grid, selected, to_plane)
         for cells in hexagons.covering(box, mask, resolution):
             rings = hexagons.borders(cells)
             if to_plane is None:
@@ -105,8 +107,8 @@ def _measure(
                 inside = np.zeros(len(cells))
                 for outlines, numbers in hexagons.projected(rings, to_plane):
                     inside[numbers] += np.abs(integral.inside(outlines))
-            kept = inside > _NEGLIGIBLE * held / max(count, 100)
-            found.append((cells[kept], inside[kept], areas_km2(rings)[kept]))
-    cells, masses, areas = (np.concatenate(own) for own in zip(*found, strict=True))
+            kept = inside > _NEGLIGIBLE * mass / max(count, 100)
+            batches.append((cells[kept], inside[kept], areas_km2(rings)[kept]))
+    cells, masses, areas = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
     cells, first, place = np.unique(cells, return_index=True, return_inverse=True)
     return cells, np.asarray(np.bincount(place, masses), float), areas[first]

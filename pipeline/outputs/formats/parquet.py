@@ -1,4 +1,4 @@
-"""density.parquet: one file, or a folder of parts for a tiled grid whose cells the user gave."""
+"""Write density.parquet: one file, or a folder of parts for a tiled grid with given cells."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -39,28 +39,26 @@ def is_in_parts(run: Estimates) -> bool:
 
 @dataclass(frozen=True)
 class DensityTable:
+    """The density table has a row for each estimate and cell."""
+
     grid: Grid
     schema: pa.Schema
-    keys: list[pa.Array]
-    negligible: float | None  # Of a block's mean; what is left out is at most that share.
+    keys: dict[str, pa.Array]
+    negligible: float | None  # A share of a block's mean. At most that much mass is left out.
 
     @classmethod
     def of(cls, run: Estimates, grid: Grid) -> "DensityTable":
         config = run.config
         numbers = [*config.axis_names, config.estimate.quantity]
-        schema = pa.schema(
-            [pa.field(name, own.type) for name, own in zip(config.key_names, run.keys, strict=True)]
-            + [pa.field(name, pa.float64(), nullable=False) for name in numbers]
-        )
+        fields = [pa.field(name, keys.type) for name, keys in run.keys.items()]
+        fields += [pa.field(name, pa.float64(), nullable=False) for name in numbers]
         negligible = config.estimate.tolerance / 20 if run.estimator.has_kernel else 0.0
-        return cls(grid, schema, run.keys, negligible if is_sparse(run, grid) else None)
+        return cls(grid, pa.schema(fields), run.keys, negligible if is_sparse(run, grid) else None)
 
     def write(self, blocks: Iterable[Block], sink: Any) -> None:
         """Write the blocks as one Parquet file. Those with few rows share a row group."""
         waiting: list[pa.Table] = []
-        with pq.ParquetWriter(
-            sink, self.schema, use_dictionary=self.schema.names[: len(self.keys)]
-        ) as writer:
+        with pq.ParquetWriter(sink, self.schema, use_dictionary=list(self.keys)) as writer:
             for rows in itertools.chain.from_iterable(map(self._rows, blocks)):
                 waiting.append(rows)
                 if sum(map(len, waiting)) >= _ROW_GROUP // 2:
@@ -71,27 +69,27 @@ class DensityTable:
 
     def _rows(self, block: Block) -> Iterator[pa.Table]:
         """Yield a block's rows by estimate and then by the axes, a row group at a time."""
-        *leading, last = (self.grid.coordinates(axis, own) for axis, own in enumerate(block.window))
+        *leading, last = (self.grid.coordinates(k, cells) for k, cells in enumerate(block.window))
         line_shape = block.values.shape[:-1]
         lines, lines_at_a_time = int(np.prod(line_shape)), max(1, _ROW_GROUP // len(last))
         floor = None
         if self.negligible is not None:
-            part = self.grid.part(block.window)
-            mass = np.nan_to_num(part.integrals(block.values), posinf=0)
-            floor = self.negligible * mass / (part.cell_volumes().mean() * part.cells)
+            tile = self.grid.part(block.window)
+            mass = np.nan_to_num(tile.integrals(block.values), posinf=0)
+            floor = self.negligible * mass / (tile.cell_volumes().mean() * tile.cells)
         for first in range(0, lines, lines_at_a_time):
-            own, *places = np.unravel_index(
-                np.arange(first, min(first + lines_at_a_time, lines)), line_shape
-            )
-            values = block.values[(own, *places)]
+            batch = np.arange(first, min(first + lines_at_a_time, lines))
+            layer, *places = np.unravel_index(batch, line_shape)
+            values = block.values[(layer, *places)]
             if floor is None:
-                kept, inner = np.full(len(own), len(last)), np.tile(last, len(own))
+                kept, inner = np.full(len(layer), len(last)), np.tile(last, len(layer))
             else:
-                cells = np.flatnonzero(values > floor[own, None])
-                kept = np.diff(cells.searchsorted(np.arange(len(own) + 1) * len(last)))
-                inner = last[cells - (np.arange(len(own)) * len(last)).repeat(kept)]
+                cells = np.flatnonzero(values > floor[layer, None])
+                kept = np.diff(cells.searchsorted(np.arange(len(layer) + 1) * len(last)))
+                inner = last[cells - (np.arange(len(layer)) * len(last)).repeat(kept)]
                 values = values.ravel()[cells]
-            columns = [keys.take(block.estimates[own].repeat(kept)) for keys in self.keys]
+            estimates = block.estimates[layer]
+            columns = [keys.take(estimates.repeat(kept)) for keys in self.keys.values()]
             columns += [axis[at].repeat(kept) for axis, at in zip(leading, places, strict=True)]
             yield pa.table([*columns, inner, values.ravel()], schema=self.schema)
 

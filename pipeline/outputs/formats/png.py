@@ -1,4 +1,4 @@
-"""density.png: which pictures a run gets, and their words."""
+"""Write density.png, and a picture for each of the largest groups."""
 
 import warnings
 from pathlib import Path
@@ -12,7 +12,8 @@ from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.formats.writers import WARNING_FILTERS
 from pipeline.outputs.geo.georeference import projection_of
 from pipeline.outputs.plots.curves import NAMED_CURVES
-from pipeline.outputs.plots.picture import Picture, draw_picture
+from pipeline.outputs.plots.framing import Picture
+from pipeline.outputs.plots.picture import draw_picture
 from pipeline.outputs.runs.layout import GROUP_PICTURES, PICTURE
 from pipeline.outputs.text.labels import file_stem, label_of
 from pipeline.outputs.text.wording import caption
@@ -23,18 +24,15 @@ MAX_GROUP_PICTURES = 24
 
 
 def write(run: FinishedRun, field: Field, folder: Path) -> None:
-    heaviest = run.heaviest
     axes = len(run.config.axis_names)
-    shown = heaviest[: (MAX_CURVES, MAX_PANELS, MAX_PANELS // 3)[axes - 1]]
-    note = (
-        f" · the {len(shown)} largest of {len(heaviest):,} groups"
-        if len(shown) < len(heaviest)
-        else ""
-    )
+    shown = run.heaviest[: (MAX_CURVES, MAX_PANELS, MAX_PANELS // 3)[axes - 1]]
+    note = ""
+    if len(shown) < len(run.heaviest):
+        note = f" · the {len(shown)} largest of {len(run.heaviest):,} groups"
     _save(run, field, shown if axes == 1 else np.sort(shown), note, folder / PICTURE)
     if axes > 1 and run.keys:
         (folder / GROUP_PICTURES).mkdir(exist_ok=True)
-        for rank, group in enumerate(heaviest[:MAX_GROUP_PICTURES, None], start=1):
+        for rank, group in enumerate(run.heaviest[:MAX_GROUP_PICTURES, None], start=1):
             path = folder / GROUP_PICTURES / f"{file_stem(run, group[0], rank)}.png"
             _save(run, field, group, "", path)
 
@@ -43,15 +41,15 @@ def _save(run: FinishedRun, field: Field, groups: Ints, note: str, path: Path) -
     views, grid = [*map(field.view, groups.tolist())], field.grid
     averaged = any((shown.cell > 1.001 * grid.cell).any() for shown, _ in views)
     config, fit = run.config, run.fit
-    owners = list(dict.fromkeys(fit.group_of[groups].tolist()))
-    rows = int(fit.moments.rows[owners].sum())
+    distinct = list(dict.fromkeys(fit.group_of[groups].tolist()))
+    rows = int(fit.moments.rows[distinct].sum())
     words = caption(fit, rows, fit.bandwidth[groups])
-    shown = owners if len(owners) == 1 else fit.group_of[groups[:NAMED_CURVES]].tolist()
-    slide = Picture(
+    shown = distinct if len(distinct) == 1 else fit.group_of[groups[:NAMED_CURVES]].tolist()
+    picture = Picture(
         views,
         config.axis_names,
         config.estimate.quantity,
-        caption=words + note + " · cells averaged" * averaged,
+        caption=words + note + (" · cells averaged" if averaged else ""),
         crop=not (config.grid and config.grid.bounds),
         weight=config.input.weight,
         by=", ".join(config.key_names),
@@ -62,4 +60,4 @@ def _save(run: FinishedRun, field: Field, groups: Ints, note: str, path: Path) -
     )
     with WARNING_FILTERS, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        draw_picture(slide, path)
+        draw_picture(picture, path)

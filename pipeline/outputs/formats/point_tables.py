@@ -1,4 +1,4 @@
-"""scores.parquet and samples.parquet."""
+"""Write scores.parquet and samples.parquet."""
 
 from pathlib import Path
 
@@ -18,60 +18,49 @@ from pipeline.sources.queries import QueryBatch, QueryTable
 def write_scores(
     queries: QueryTable, scorer: Scores, config: Config, folder: Path
 ) -> dict[str, object]:
-    """Streams the table through the scorer, and returns the manifest's account of it."""
+    """Stream the table through the scorer, and return the manifest's `score` entry."""
     names = [config.output.rename.get(name, name) for name in queries.keep]
-    schema = pa.schema(
-        [*zip(names, queries.kept_types, strict=True), ("log_density", pa.float64())]
-    )
+    kept = zip(names, queries.kept_types, strict=True)
+    schema = pa.schema([*kept, ("log_density", pa.float64())])
     texts = [field.name for field in schema if pa.types.is_string(field.type)]
     # Compressing the scores would double the time to write them, and save next to nothing.
     compression = {**dict.fromkeys(names, "snappy"), "log_density": "none"}
     rows = unscored = 0
-    with pq.ParquetWriter(
-        folder / SCORES, schema, use_dictionary=texts, compression=compression
-    ) as writer:
-        for number, lot in enumerate(queries.lots()):
+    path = folder / SCORES
+    with pq.ParquetWriter(path, schema, use_dictionary=texts, compression=compression) as writer:
+        for number, chunk in enumerate(queries.lots()):
             if number == 1:
                 scorer.look_ahead(queries.points_after(1))
-            scores = iter(scorer.score([batch.points for batch in lot if batch.points]))
-            batches = [
-                pa.record_batch(
-                    [*batch.kept, _in_place(batch, next(scores) if batch.points else None)],
-                    schema=schema,
-                )
-                for batch in lot
-            ]
+            scores = iter(scorer.score([batch.points for batch in chunk if batch.points]))
+            batches = []
+            for batch in chunk:
+                column = _in_input_order(batch, next(scores) if batch.points else None)
+                batches.append(pa.record_batch([*batch.kept, column], schema=schema))
             table = pa.Table.from_batches(batches)
             rows, unscored = rows + len(table), unscored + table["log_density"].null_count
             writer.write_table(table)
     dropped = dict(sorted((+queries.dropped).items()))
-    if without := unscored - queries.dropped.total():
-        dropped["no_estimate"] = without
-    if without and rows == unscored:
-        raise _nothing_scored(config, without)
-    return {
-        "rows": rows,
-        "scored": rows - unscored,
-        "dropped": dropped,
-        **scorer.describe(),
-    }
+    if no_estimate := unscored - queries.dropped.total():
+        dropped["no_estimate"] = no_estimate
+    if no_estimate and rows == unscored:
+        raise _nothing_scored(config, no_estimate)
+    return {"rows": rows, "scored": rows - unscored, "dropped": dropped, **scorer.describe()}
 
 
 def _nothing_scored(config: Config, rows: int) -> DataError:
-    by_period = config.input.time and config.input.time.bucket
-    remedy = (
-        "Each period has an estimate of its own, so to score later rows, leave out "
-        "input.time.bucket."
-        if by_period
-        else "Check score.path and input.group_by."
-    )
+    remedy = "Check score.path and input.group_by."
+    if config.input.time and config.input.time.bucket:
+        remedy = (
+            "Each period has an estimate of its own, so to score later rows, leave out "
+            "input.time.bucket."
+        )
     return DataError(
         f"No row could be scored: all {rows:,} belong to groups ({', '.join(config.key_names)}) "
         f"that have no estimate. {remedy}"
     )
 
 
-def _in_place(batch: QueryBatch, scores: Floats | None) -> pa.Array:
+def _in_input_order(batch: QueryBatch, scores: Floats | None) -> pa.Array:
     if scores is None:
         return pa.nulls(batch.rows, pa.float64())
     if batch.places is not None:
@@ -82,9 +71,10 @@ def _in_place(batch: QueryBatch, scores: Floats | None) -> pa.Array:
 
 
 def write_samples(draws: Floats, estimates: Estimates, folder: Path) -> None:
-    """`draws` is by published estimate, draw and column."""
+    """Write the draws, which are indexed by published estimate, draw and column."""
     config = estimates.config
-    columns = [own.take(estimates.published.repeat(draws.shape[1])) for own in estimates.keys]
+    rows = estimates.published.repeat(draws.shape[1])
+    columns = [keys.take(rows) for keys in estimates.keys.values()]
     columns += [draws[:, :, axis].ravel() for axis in range(draws.shape[2])]
     table = pa.table(columns, names=config.key_names + config.axis_names)
     pq.write_table(table, folder / SAMPLES, use_dictionary=config.key_names)

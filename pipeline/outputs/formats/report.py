@@ -1,4 +1,4 @@
-"""report.html: what the page shows, as JSON inside it. Its script sets text, and never markup."""
+"""Write report.html, with its contents as JSON inside. Its script sets text, and never markup."""
 
 import base64
 import hashlib
@@ -22,7 +22,7 @@ from pipeline.outputs.geo.georeference import projection_of
 from pipeline.outputs.plots.coastlines import coastlines
 from pipeline.outputs.plots.colours import COLOURS, colour_scale
 from pipeline.outputs.plots.curves import visible_cells
-from pipeline.outputs.plots.framing import finite, occupied, planes, turned
+from pipeline.outputs.plots.framing import finite, occupied, planes, recentred
 from pipeline.outputs.report.facts import group_facts, run_facts, summary_rows
 from pipeline.outputs.report.packing import FAINTEST, STEPS, packed
 from pipeline.outputs.runs.layout import REPORT
@@ -32,7 +32,7 @@ from pipeline.outputs.text.labels import label_of
 from pipeline.outputs.text.run_warnings import warnings
 from pipeline.outputs.text.wording import title, unit
 
-MAX_GROUPS = 1000  # The heaviest.
+MAX_GROUPS = 1000  # The page keeps those with the most weight.
 _DENSITY_BYTES, _CONFIG_LETTERS = 5_000_000, 50_000
 _SCRIPTS = ("drawing.js", "image.js", "curve.js", "main.js")
 
@@ -40,15 +40,14 @@ _SCRIPTS = ("drawing.js", "image.js", "curve.js", "main.js")
 def write(run: FinishedRun, field: Field, folder: Path) -> None:
     files = resources.files("pipeline.outputs.report")
     script = "".join((files / name).read_text("utf-8") for name in _SCRIPTS)
-    parts = {
+    contents = json.dumps(_contents(run, field), separators=(",", ":"), allow_nan=False)
+    substitutions = {
         "hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "script": script,
-        "data": json.dumps(_contents(run, field), separators=(",", ":"), allow_nan=False).replace(
-            "<", "\\u003c"
-        ),
+        "data": contents.replace("<", "\\u003c"),
     }
     page = (files / "page.html").read_text("utf-8")
-    for name, text in parts.items():  # The users' own text goes in last.
+    for name, text in substitutions.items():  # The users' own text goes in last.
         page = page.replace(f"{{{{{name}}}}}", text, 1)
     (folder / REPORT).write_text(page, "utf-8")
 
@@ -59,10 +58,10 @@ def _contents(run: FinishedRun, field: Field) -> dict[str, Any]:
     columns, by_estimate = summary_rows(run, summary_table(run), shown)
     groups = []
     for estimate, rows in zip(shown.tolist(), by_estimate, strict=True):
-        own, values = field.view(estimate)
-        views = _views(run, estimate, own, finite(values), _DENSITY_BYTES // len(shown))
+        view_grid, values = field.view(estimate)
+        views = _views(run, estimate, view_grid, finite(values), _DENSITY_BYTES // len(shown))
         for view in views:
-            view["averaged"] |= bool((own.cell > 1.001 * grid.cell).any())
+            view["averaged"] |= bool((view_grid.cell > 1.001 * grid.cell).any())
         label = label_of(run, estimate, 100) if run.keys else ""
         groups.append({"label": label, "views": views, **group_facts(run, estimate, rows)})
     return {
@@ -91,31 +90,31 @@ def _views(
     names, crop = run.config.axis_names, not (run.config.grid and run.config.grid.bounds)
     if len(names) == 1:
         cells = visible_cells(values[None]) if crop else grid.whole[0]
-        # The page has no use for a tail that is off its axis.
-        view, _ = packed(grid.part([cells]), values[cells], min(most_bytes // 2, 8000))
+        cropped = grid.part([cells])  # The page has no use for a tail that is off its axis.
+        view, _ = packed(cropped, values[cells], min(most_bytes // 2, 8000))
         rows = Sampled.of(run.fit.statistics, int(run.fit.group_of[estimate]))
-        home = grid.part([cells]).bounds
+        home = cropped.bounds
         bars = None if run.estimator.stepped else rows.histogram(*home[0])
         view["bars"] = bars and {
-            "heights": [float(f"{own:.3g}") for own in bars[0]],
+            "heights": [float(f"{height:.3g}") for height in bars[0]],
             "ends": bars[1][[0, -1]].tolist(),
         }
         return [view | {"names": names, "home": home, "quartiles": rows.quartiles_drawn.tolist()}]
     if crop:
-        grid, (values,) = turned(grid, values[None])
+        grid, (values,) = recentred(grid, values[None])
     views, pairs = [], list(planes(grid, values))
     for x, y, image in pairs:
         plane = Grid((grid.bounds[x], grid.bounds[y]), image.shape, grid.space)
         view, means = packed(plane, image, most_bytes // len(pairs))
         mass = [occupied(image.sum(axis=1 - axis), 0.002) for axis in range(2)]
         view["home"] = plane.part(mass).bounds if crop else plane.bounds
-        low = colour_scale([means], run.config.is_map).low
+        low, _ = colour_scale([means], run.config.is_map)
         views.append(view | {"names": [names[x], names[y]], "low": low})
     return views
 
 
 def _coast(run: FinishedRun, grid: Grid) -> dict[str, Any] | None:
-    """As whole steps from point to point."""
+    """Return a map's coastlines, encoded as whole steps from point to point."""
     if not run.config.is_map:
         return None
     to_plane = projection_of(run.config)
@@ -138,7 +137,6 @@ def _config_text(run: FinishedRun) -> str:
     text, yaml = io.StringIO(), YAML(typ="safe")
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(run.config.model_dump(mode="json", exclude_none=True), text)
-    whole = text.getvalue()
-    return whole[:_CONFIG_LETTERS] + "…\n(manifest.json has the rest)" * (
-        len(whole) > _CONFIG_LETTERS
-    )
+    if len(whole := text.getvalue()) > _CONFIG_LETTERS:
+        return whole[:_CONFIG_LETTERS] + "…\n(manifest.json has the rest)"
+    return whole

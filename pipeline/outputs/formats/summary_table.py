@@ -1,4 +1,4 @@
-"""summary.parquet."""
+"""Write summary.parquet, which has a row for each estimate and column."""
 
 from pathlib import Path
 from typing import Any
@@ -19,36 +19,39 @@ def write_summary(run: FinishedRun, folder: Path) -> None:
 
 
 def summary_table(run: FinishedRun) -> pa.Table:
-    config, fit, moments = run.config, run.fit, run.fit.moments
+    config, fit, moments, field = run.config, run.fit, run.fit.moments, run.field
     axes = len(config.axis_names)
     row, axis = run.published.repeat(axes), np.tile(np.arange(axes), len(run.published))
     group, adjust = np.divmod(row, len(fit.settings.adjust))
     sources = pa.array([fit.source, "all groups"], pa.string())
     columns: dict[str, Any] = {
-        **{name: keys.take(row) for name, keys in zip(config.key_names, run.keys, strict=True)},
+        **{name: keys.take(row) for name, keys in run.keys.items()},
         "column": pa.array(config.axis_names).take(axis),
         "rows": moments.rows[group],
         "effective_rows": moments.effective_rows[group],
         "bandwidth": _or_null(fit.bandwidth[row, axis]),
         "bandwidth_from": sources.take(fit.borrowed[group, axis].astype(int)),
-        "mass_in_grid": run.field.mass_in_grid[row]
-        if run.field
-        else pa.nulls(len(row), pa.float64()),
+        "mass_in_grid": field.mass_in_grid[row] if field else pa.nulls(len(row), pa.float64()),
     }
     if fit.smoothings and fit.smoothing.correlation is not None:
-        matrices = np.array([each.matrix for each in fit.smoothings])
+        matrices = np.array([smoothing.matrix for smoothing in fit.smoothings])
         columns["bandwidth_matrix"] = matrices[adjust, group, axis].tolist()
     if fit.validated:
         chosen = fit.bandwidth[row, axis] / np.array(fit.settings.adjust)[adjust]
-        curves = (fit.validated[own].curve for own in group.tolist())
-        points = [
-            list(zip(h * c[0], c[1], strict=True)) for h, c in zip(chosen, curves, strict=True)
-        ]
+        curves = zip(chosen, (fit.validated[g].curve for g in group.tolist()), strict=True)
+        points = [list(zip(h * curve[0], curve[1], strict=True)) for h, curve in curves]
         columns["cv_curve"] = pa.array(points, _CURVE)
-    if config.estimate.transform:
-        columns |= _transform_columns(run, group, axis)
+    if config.estimate.transform and (transform := fit.statistics.transform):
+        parameters = [column.parameters() for column in transform.columns]
+        entries = [
+            [(key, values[min(g, len(values) - 1)]) for key, values in parameters[k].items()]
+            for g, k in zip(group.tolist(), axis.tolist(), strict=True)
+        ]
+        names = pa.array([column.name for column in transform.columns], pa.string())
+        columns["transform"] = names.take(axis)
+        columns["transform_parameters"] = pa.array(entries, pa.map_(pa.string(), pa.float64()))
     if fit.statistics.quartiles is not None:
-        columns |= _shape_columns(run, row, group, axis)
+        columns |= _shape_columns(run, group, axis)
     return pa.table(columns)
 
 
@@ -56,28 +59,12 @@ def _or_null(values: Floats) -> pa.Array:
     return pa.array(values, mask=~np.isfinite(values))
 
 
-def _transform_columns(run: FinishedRun, group: Ints, axis: Ints) -> dict[str, Any]:
-    transform = run.fit.statistics.transform
-    if transform is None:
-        return {}
-    parameters = [each.parameters() for each in transform.columns]
-    return {
-        "transform": pa.array([each.name for each in transform.columns], pa.string()).take(axis),
-        "transform_parameters": pa.array(
-            [
-                [(key, own[min(g, len(own) - 1)]) for key, own in parameters[k].items()]
-                for g, k in zip(group.tolist(), axis.tolist(), strict=True)
-            ],
-            pa.map_(pa.string(), pa.float64()),
-        ),
-    }
-
-
-def _shape_columns(run: FinishedRun, row: Ints, group: Ints, axis: Ints) -> dict[str, Any]:
+def _shape_columns(run: FinishedRun, group: Ints, axis: Ints) -> dict[str, Any]:
     statistics = run.fit.statistics
     assert statistics.quartiles is not None and statistics.outliers is not None
     moments, (q1, median, q3) = statistics.frame_moments, statistics.quartiles[group, axis].T
     modes = run.field and run.field.modes
+    no_modes = pa.nulls(len(group), pa.list_(pa.float64()))
     return {
         "mean": moments.mean[group, axis],
         "std": pa.array(moments.std[group, axis], mask=~moments.several[group]),
@@ -89,7 +76,5 @@ def _shape_columns(run: FinishedRun, row: Ints, group: Ints, axis: Ints) -> dict
         "iqr": q3 - q1,
         "skewness": _or_null(moments.skewness[group, axis]),
         "outliers": statistics.outliers[group, axis],
-        "modes": pa.ListArray.from_arrays(*modes)
-        if modes
-        else pa.nulls(len(row), pa.list_(pa.float64())),
+        "modes": pa.ListArray.from_arrays(*modes) if modes else no_modes,
     }

@@ -1,4 +1,4 @@
-"""Loading a format's writer when it is used, and checking beforehand that it will work."""
+"""Load a format's writer when it is used, and check beforehand that it will work."""
 
 import importlib
 import importlib.util
@@ -17,12 +17,9 @@ MAX_RASTER_CELLS = 1 << 34  # Its overviews cost every cell, empty or not.
 # `catch_warnings` is not thread-safe: two jobs at once could leave each other's filters in place.
 WARNING_FILTERS = threading.Lock()
 
-Writer = Callable[[FinishedRun, Field, Path], None]
 
-
-def writer_of(name: str) -> Writer:
-    writer: Writer = importlib.import_module(f"pipeline.outputs.formats.{name}").write
-    return writer
+def writer_of(name: str) -> Callable[[FinishedRun, Field, Path], None]:
+    return importlib.import_module(f"pipeline.outputs.formats.{name}").write
 
 
 def check_installed(names: Iterable[str]) -> None:

@@ -1,5 +1,7 @@
-"""density.zarr, with a chunk for each tile. Zarr encodes in memory, and we store the bytes, so that
-each chunk lands whole and has its checksum."""
+"""Write density.zarr, with a chunk for each tile.
+
+Zarr encodes in memory, and we store the bytes, so that each chunk lands whole and has its checksum.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -23,7 +25,7 @@ from pipeline.storage import Place
 
 @dataclass(frozen=True)
 class ZarrArray:
-    """Two axes are stored with y before x, as rasters are."""
+    """The array has an axis of estimates if there are keys. Rasters are stored y before x."""
 
     name: str
     tiling: Tiling
@@ -34,7 +36,8 @@ class ZarrArray:
         return cls(run.config.estimate.quantity, tiling, bool(run.keys))
 
     def stored_order(self, estimates: Any, axes: Any) -> tuple[Any, ...]:
-        return (*[estimates] * self.keyed, *(axes[::-1] if len(axes) == 2 else axes))
+        ordered = axes[::-1] if len(axes) == 2 else axes
+        return (estimates, *ordered) if self.keyed else tuple(ordered)
 
     def create(self, store: dict[str, Any], **described: Any) -> Any:
         tiling = self.tiling
@@ -50,23 +53,20 @@ class ZarrArray:
         )
 
     def chunk(self, block: Block) -> dict[str, bytes]:
-        """By its path in the run; nothing, if it is all 0."""
+        """Return a block's encoded chunk by its path in the run, or nothing if it is all 0."""
         store: dict[str, Any] = {}
         values = block.values.swapaxes(1, 2) if len(block.window) == 2 else block.values
         region = self.stored_order(slice(block.first, block.first + len(values)), block.window)
         self.create(store)[region] = values if self.keyed else values[0]
-        return {f"{ZARR}/{key}": own.to_bytes() for key, own in store.items() if "/c/" in key}
+        return {f"{ZARR}/{key}": data.to_bytes() for key, data in store.items() if "/c/" in key}
 
 
 def _labels(keys: pa.Array) -> tuple[Any, dict[str, Any]]:
-    """A key's values as a type that Zarr has, and the attributes that xarray decodes them by."""
+    """Return a key's values as a type that Zarr has, and the attributes that xarray reads."""
     if pa.types.is_timestamp(keys.type) or pa.types.is_date(keys.type):
-        ticks = keys.cast(pa.timestamp("us", getattr(keys.type, "tz", None)), safe=False).cast(
-            pa.int64()
-        )
-        return ticks.fill_null(np.iinfo(np.int64).min).to_numpy(), {
-            "units": "microseconds since 1970-01-01"
-        }
+        times = keys.cast(pa.timestamp("us", getattr(keys.type, "tz", None)), safe=False)
+        ticks = times.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)
+        return ticks.to_numpy(), {"units": "microseconds since 1970-01-01"}
     plain = pa.types.is_integer(keys.type) or pa.types.is_boolean(keys.type)
     if pa.types.is_floating(keys.type) or (plain and not keys.null_count):
         return keys.to_numpy(zero_copy_only=False), {}
@@ -75,7 +75,7 @@ def _labels(keys: pa.Array) -> tuple[Any, dict[str, Any]]:
 
 
 def write(run: FinishedRun, field: Field, folder: Path) -> None:
-    """A tiled grid's chunks are there already."""
+    """Write the metadata, and the chunks unless the workers have written them as tiles."""
     config, grid, keys = run.config, field.grid, run.config.key_names
     tiling = field.tiling
     if field.in_memory:
@@ -95,36 +95,32 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
         n: n.replace("/", "_").replace("\\", "_").lstrip(".").removeprefix("__") or "_"
         for n in (*keys, *config.axis_names)
     }
-    along = names[keys[0]] if len(keys) == 1 else "group" + "_" * ("group" in names)
+    along = "group_" if "group" in names else "group"
+    if len(keys) == 1:
+        along = names[keys[0]]
 
     def add(name: str, values: Any, dimensions: list[str], attributes: dict[str, Any]) -> None:
         root.create_array(name, data=values, dimension_names=dimensions, attributes=attributes)
 
-    for key, own in zip(keys, run.keys, strict=True):
-        labels, attributes = _labels(own.take(run.published))
+    for key, column in run.keys.items():
+        labels, attributes = _labels(column.take(run.published))
         add(names[key], labels, [along], attributes)
-    axes = {own.get("axis"): own for own in crs.cs_to_cf()} if crs else {}
+    axes = {axis.get("axis"): axis for axis in crs.cs_to_cf()} if crs else {}
     for k, name in enumerate(config.axis_names):
         add(names[name], grid.coordinates(k), [names[name]], axes.get("XYZ"[k], {}))
-    others = [names[key] for key in keys if names[key] != along] + ["spatial_ref"] * bool(crs)
-    described = {
-        "units": units_of(config),
-        "cell_value": "mean" if field.cell_means else "center",
-    }
-    described |= {"coordinates": " ".join(others)} if others else {}
+    others = [names[key] for key in keys if names[key] != along]
+    described = {"units": units_of(config), "cell_value": "mean" if field.cell_means else "center"}
+    if others or crs:
+        described["coordinates"] = " ".join([*others, "spatial_ref"] if crs else others)
     if crs:
         transform = " ".join(map(repr, geotransform(grid, north_up=False)))
-        add(
-            "spatial_ref",
-            np.array(0),
-            [],
-            crs.to_cf() | {"spatial_ref": crs.to_wkt(), "GeoTransform": transform},
-        )
+        attributes = crs.to_cf() | {"spatial_ref": crs.to_wkt(), "GeoTransform": transform}
+        add("spatial_ref", np.array(0), [], attributes)
         described["grid_mapping"] = "spatial_ref"
     dimensions = array.stored_order(along, [names[name] for name in config.axis_names])
     array.create(store, dimension_names=dimensions, attributes=described)
     with WARNING_FILTERS, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata")  # That it is no standard yet.
+        warnings.filterwarnings("ignore", "Consolidated metadata")  # It is not yet standard.
         zarr.consolidate_metadata(store)  # Without it xarray warns, and lists every chunk.
     for key, content in store.items():
         (place / ZARR / key).write(content.to_bytes())

@@ -1,1 +1,1 @@
-"""Placing a field on the Earth, as rasters, polygons and hexagons."""
+"""Place a density on the Earth, as rasters, polygons and hexagons."""

@@ -1,4 +1,4 @@
-"""Where a grid lies on the Earth, and what its values are counted in."""
+"""Say where a grid lies on the Earth, and what units its values have."""
 
 import math
 from typing import Any
@@ -13,35 +13,35 @@ from pipeline.sources.crs import WGS84, parsed_crs, transformer
 
 
 def reference_system(config: Config) -> Any:
-    """pyproj's, or None if the columns are not places."""
+    """Return the columns' pyproj CRS, or None if they are not places."""
     text = WGS84 if config.input.sphere else config.input.flat_crs
     return parsed_crs(text) if text else None
 
 
 def projection_of(config: Config, inverse: bool = False) -> Any:
-    """From longitude and latitude to the flat columns, if they have a CRS."""
+    """Return the transformer from longitude and latitude to flat columns that have a CRS."""
     if config.input.sphere or not config.input.flat_crs:
         return None
-    ends = WGS84, config.input.flat_crs
-    return transformer(ends[inverse], ends[not inverse], unwrapped=True)
+    ends = (config.input.flat_crs, WGS84) if inverse else (WGS84, config.input.flat_crs)
+    return transformer(*ends, unwrapped=True)
 
 
 def _are_places(lon: Floats, lat: Floats) -> Flags:
-    """A longitude may run on past the edge of a world map, but not round and round."""
+    """Flag the real places. A longitude may run past a map's edge, but not round and round."""
     return (np.abs(lon) <= 720) & (np.abs(lat) <= 90)
 
 
 def box_in_degrees(bounds: Bounds, to_plane: Any) -> Bounds:
-    """Round a box in a projection. Its east may lie past 180."""
+    """Return the bounds in degrees of a box in a projection. The east may lie past 180."""
     low, high = np.array(bounds).T
     lines = np.linspace(low, high, 65).T
     places = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, 2)
     lon, lat = to_plane.transform(*places.T, direction="INVERSE")
-    if not _are_places(lon, lat).all():  # Method of the box lies off a world map.
+    if not _are_places(lon, lat).all():  # Some of the box lies off a world map.
         return (-180.0, 180.0), (-90.0, 90.0)
     west, south, east, north = to_plane.transform_bounds(*low, *high, direction="INVERSE")
     south, north = max(min(south, lat.min()), -90.0), min(max(north, lat.max()), 90.0)
-    east += 360 * (east <= west)
+    east += 360 if east <= west else 0
     south = min(south, north - 1e-9)  # Far enough out, a whole box may be one pole.
     if east - west >= 360 or ((lon - west + 1e-3) % 360 > east - west + 1).any():
         return (-180.0, 180.0), (south, north)
@@ -70,7 +70,7 @@ def onto_the_earth(points: Floats, to_degrees: Any) -> Floats:
 
 
 def units_of(config: Config) -> str:
-    """In UDUNITS' spelling where the columns' own are known. An intensity is of rows or weight."""
+    """Return the units, as UDUNITS spells them if known. An intensity counts rows or weight."""
     if config.input.sphere:
         return "km-2"
     if crs := reference_system(config):
@@ -80,13 +80,7 @@ def units_of(config: Config) -> str:
 
 
 def geotransform(grid: Grid, north_up: bool) -> tuple[float, ...]:
-    """In GDAL's order."""
+    """Return the grid's affine transform, in GDAL's order."""
     ((west, _), (south, north)), (width, height) = grid.bounds, grid.cell.tolist()
-    return (
-        float(west),
-        width,
-        0.0,
-        float(north if north_up else south),
-        0.0,
-        -height if north_up else height,
-    )
+    origin, step = (north, -height) if north_up else (south, height)
+    return float(west), width, 0.0, float(origin), 0.0, step

@@ -1,4 +1,4 @@
-"""Finding the H3 cells over part of a map, and their borders."""
+"""Find the H3 cells over a region of a map, and their borders."""
 
 import itertools
 from collections.abc import Iterator
@@ -20,11 +20,13 @@ def _points(pairs: Iterator[tuple[float, float]]) -> Floats:
     return np.fromiter(itertools.chain.from_iterable(pairs), float).reshape(-1, 2)[:, ::-1]
 
 
-def covering(grid: Grid, wanted: Flags, resolution: int) -> Iterator[Ints]:
-    """Lots of hexagons, among them all that touch a wanted cell. Only the children of those that
-    come near one are looked at."""
-    counts = np.zeros(np.add(wanted.shape, 1), np.int32)
-    counts[1:, 1:] = wanted.cumsum(0, np.int32).cumsum(1, np.int32)
+def covering(grid: Grid, selected: Flags, resolution: int) -> Iterator[Ints]:
+    """Yield batches of hexagons, which include all that touch a selected grid cell.
+
+    Only the children of hexagons near one are tried, by a summed-area table (Crow, 1984).
+    """
+    counts = np.zeros(np.add(selected.shape, 1), np.int32)
+    counts[1:, 1:] = selected.cumsum(0, np.int32).cumsum(1, np.int32)
 
     def near(cells: Ints, level: int) -> Flags:
         lon, lat = _points(map(h3.cell_to_latlng, cells.tolist())).T
@@ -35,26 +37,26 @@ def covering(grid: Grid, wanted: Flags, resolution: int) -> Iterator[Ints]:
             first, last = ((middle + s * half - grid.low[axis]) / grid.cell[axis] for s in (-1, 1))
             return np.clip([np.floor(first), np.ceil(last)], 0, grid.size[axis]).astype(np.int64)
 
-        (c, d), found = span(1, lat, reach), np.zeros(len(cells), bool)
+        (c, d), is_near = span(1, lat, reach), np.zeros(len(cells), bool)
         for turn in (-360, 0, 360, 720):
             a, b = span(0, lon + turn, sideways)
-            found |= counts[b, d] - counts[a, d] - counts[b, c] + counts[a, c] > 0
-        return found
+            is_near |= counts[b, d] - counts[a, d] - counts[b, c] + counts[a, c] > 0
+        return is_near
 
     def descend(cells: Ints, level: int) -> Iterator[Ints]:
         for first in range(0, len(cells), _AT_A_TIME):
-            some = cells[first : first + _AT_A_TIME]
+            batch = cells[first : first + _AT_A_TIME]
             if level == resolution:
-                yield some
+                yield batch
             else:
-                children = map(h3.cell_to_children, some[near(some, level)].tolist())
+                children = map(h3.cell_to_children, batch[near(batch, level)].tolist())
                 yield from descend(np.fromiter(itertools.chain(*children), np.int64), level + 1)
 
     return descend(np.array(sorted(h3.get_res0_cells())), 0)
 
 
 def borders(cells: Ints) -> Rings:
-    """In longitude and latitude, with points added where a straight edge would leave its arc."""
+    """Return the borders in degrees, with points added where a straight edge leaves its arc."""
     corners = list(map(h3.cell_to_boundary, cells.tolist()))
     starts = np.append(0, np.fromiter(map(len, corners), np.int64).cumsum())
     points, following = _points(itertools.chain(*corners)), np.arange(1, starts[-1] + 1)
@@ -67,7 +69,8 @@ def borders(cells: Ints) -> Rings:
     firsts, edge = np.append(0, pieces.cumsum()), np.arange(len(points)).repeat(pieces)
     along = (np.arange(len(edge)) - firsts[edge]) / pieces[edge]
     added, divided = np.flatnonzero(along), points[edge]
-    start, end = (unit_vectors(*points[own].T) for own in (edge[added], following[edge[added]]))
+    start = unit_vectors(*points[edge[added]].T)
+    end = unit_vectors(*points[following[edge[added]]].T)
     x, y, z = start + along[added] * (end - start)
     divided[added] = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).T
     return Rings(divided, firsts[starts])
@@ -106,6 +109,6 @@ def projected(rings: Rings, to_plane: Any) -> Iterator[tuple[Rings, Ints]]:
 
 
 def names(cells: Ints) -> bytes:
-    """Fifteen hexadecimal digits each, end to end."""
+    """Return the cells' indexes as fifteen hexadecimal digits each, end to end."""
     digits = np.frombuffer(cells.astype(">i8").tobytes().hex().encode(), np.uint8)
     return digits.reshape(-1, 16)[:, 1:].tobytes()

@@ -1,4 +1,7 @@
-"""The smallest region that holds a share of an estimate's mass, in the grid's own coordinates."""
+"""Outline highest-density regions (Hyndman, 1996), in the grid's own coordinates.
+
+Each is the smallest region that holds a given share of an estimate's mass.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -23,27 +26,32 @@ _ROUGH, _FINER, _SIDE_WHEN_FINER = 0.22, 3, 128
 
 
 class Outline(NamedTuple):
-    polygons: Any  # An array.
+    """An outline holds the polygons where the density is above a threshold, and their mass."""
+
+    polygons: Any  # An array of Shapely polygons.
     threshold: float
     mass: float
 
 
 def outlines(surface: Surface, levels: list[float], cell_means: bool) -> list[Outline]:
-    """Means say nothing of where in a cell its mass lies, so their regions are whole cells. So are
-    those that end on a plateau, which no line of equal density divides."""
+    """Return the region of each level.
+
+    Means say nothing of where in a cell its mass lies, so their regions are whole cells. So are
+    those that end on a plateau, which no line of equal density divides.
+    """
     scale = float(surface.grid.cell_volumes().max()) / surface.total
-    ranking = Ranking(scale, ((own, surface.masses(at, own)) for at, own in surface.parts()))
+    ranking = Ranking(scale, ((z, surface.masses(window, z)) for window, z in surface.parts()))
     smooth = {} if cell_means else _smooth(surface, ranking, levels)
     return [smooth.get(level) or _whole_cells(surface, ranking, level) for level in levels]
 
 
 class _Search:
-    """For one level's threshold. The cells give a first one, and the polygons' mass corrects it."""
+    """A search starts from the cells' threshold for a level, and corrects it by polygon mass."""
 
     def __init__(self, ranking: Ranking, level: float) -> None:
         self.ranking, self.level, self.aim = ranking, level, level
         self.threshold = ranking.threshold(level)
-        self.sides: dict[bool, tuple[float, float]] = {}  # By whether it held too much.
+        self.sides: dict[bool, tuple[float, float]] = {}  # Keyed by whether it held too much.
 
     def missed(self, mass: float) -> None:
         self.sides[mass > self.level] = self.threshold, mass
@@ -58,7 +66,7 @@ class _Search:
 
 def _smooth(surface: Surface, ranking: Ranking, levels: list[float]) -> dict[float, Outline]:
     searches, best, tracer = [_Search(ranking, level) for level in levels], {}, None
-    finer = _FINER if sum(_roughness(surface, *part) for part in surface.parts()) > _ROUGH else 1
+    finer = _FINER if sum(_roughness(surface, *tile) for tile in surface.parts()) > _ROUGH else 1
     windows = list(_windows(surface, ranking.threshold(max(levels)) / 4, finer))
     for _ in range(_ATTEMPTS):
         pieces: dict[_Search, list[tuple[Any, float]]] = {search: [] for search in searches}
@@ -67,37 +75,36 @@ def _smooth(surface: Surface, ranking: Ranking, levels: list[float]) -> dict[flo
                 tracer = _Tracer(surface, window, finer)
             for search in searches:
                 pieces[search].append(tracer.above(search.threshold))
-        for search, own in pieces.items():
-            level, mass = search.level, sum(mass for _, mass in own)
+        for search, traced in pieces.items():
+            level, mass = search.level, sum(mass for _, mass in traced)
             if abs(mass - level) < _GOOD_ENOUGH:
-                best[level] = [polygons for polygons, _ in own], search.threshold, mass
+                best[level] = [polygons for polygons, _ in traced], search.threshold, mass
             if abs(mass - level) > _AIM * min(1, 10 * level, 10 * (1 - level)):
                 search.missed(mass)
             else:
                 searches.remove(search)
-    return {level: Outline(_together(own), t, mass) for level, (own, t, mass) in best.items()}
+    return {level: Outline(_union(shapes), t, mass) for level, (shapes, t, mass) in best.items()}
 
 
-def _together(parts: list[Any]) -> Any:
-    return parts[0] if len(parts) == 1 else joined(np.concatenate(parts))
+def _union(pieces: list[Any]) -> Any:
+    return pieces[0] if len(pieces) == 1 else joined(np.concatenate(pieces))
 
 
 def _roughness(surface: Surface, window: Window, values: Floats) -> float:
-    """Along the rougher axis. For one Gaussian it is about (cell / deviation)²."""
+    """Return the roughness along the rougher axis: about (cell / deviation)² for a Gaussian."""
     masses = surface.masses(window, values)
     return max(float(np.abs(np.diff(masses, 2, axis)).sum()) for axis in range(2))
 
 
 def _windows(surface: Surface, floor: float, finer: int) -> Iterator[Window]:
-    """Those that a line may pass through."""
+    """Yield the windows that a contour line may pass through."""
     for window, values in surface.parts():
         side = _SIDE_WHEN_FINER if finer > 1 else max(values.shape)
-        for corner in itertools.product(*(range(own.start, own.stop, side) for own in window)):
-            part = tuple(
-                slice(a, min(a + side, w.stop)) for a, w in zip(corner, window, strict=True)
-            )
-            if side >= max(values.shape) or surface.with_border(part).max() > floor:
-                yield part
+        starts = (range(cells.start, cells.stop, side) for cells in window)
+        for x, y in itertools.product(*starts):
+            box = slice(x, min(x + side, window[0].stop)), slice(y, min(y + side, window[1].stop))
+            if side >= max(values.shape) or surface.with_border(box).max() > floor:
+                yield box
 
 
 def _interpolated(bordered: Floats, finer: int) -> Floats:
@@ -108,7 +115,7 @@ def _interpolated(bordered: Floats, finer: int) -> Floats:
 
 
 class _Tracer:
-    """Lines run between cell centres, and on to the window's edges, where its neighbours' meet."""
+    """A tracer draws contours between cell centres, and on to the edges that windows share."""
 
     def __init__(self, surface: Surface, window: Window, finer: int) -> None:
         self.window, grid, z = window, surface.grid, surface.with_border(window)
@@ -116,7 +123,7 @@ class _Tracer:
         if finer > 1:
             grid = replace(grid, size=tuple(n * finer for n in grid.size))
             z = _interpolated(z, finer)
-            window = tuple(slice(own.start * finer, own.stop * finer) for own in window)
+            window = tuple(slice(cells.start * finer, cells.stop * finer) for cells in window)
             surface = replace(surface, grid=grid)
         # Spreading a centre's value over its cell blurs it by a 24th of the Laplacian.
         sharp = z[1:-1, 1:-1] * 28
@@ -125,14 +132,13 @@ class _Tracer:
         self.masses = CellMasses(grid.part(window, wrap=False), surface.masses(window, sharp / 24))
         for along in (z, z.T):
             along[0], along[-1] = (along[0] + along[1]) / 2, (along[-1] + along[-2]) / 2
-        x, y = (
-            _coordinates(grid, k, np.r_[own.start, np.arange(own.start, own.stop) + 0.5, own.stop])
-            for k, own in enumerate(window)
-        )
+        nodes = (np.r_[w.start, np.arange(w.start, w.stop) + 0.5, w.stop] for w in window)
+        x, y = (_coordinates(grid, axis, cells) for axis, cells in enumerate(nodes))
         # With the axes swapped nothing is copied.
         self.lines = contourpy.contour_generator(y, x, z, fill_type="ChunkCombinedOffsetOffset")
 
     def above(self, threshold: float) -> tuple[Any, float]:
+        """Return the polygons in which the density is above the threshold, and their mass."""
         filled: Any = self.lines.filled(threshold, np.inf)
         (points,), (starts,), (outers,) = filled
         if points is None:
@@ -149,20 +155,20 @@ def _coordinates(grid: Grid, axis: int, cells: Floats) -> Floats:
 
 
 def _whole_cells(surface: Surface, ranking: Ranking, level: float) -> Outline:
-    last, wanted = ranking.last_rank(level)
+    last, remaining = ranking.last_rank(level)
     polygons, threshold, mass = [], np.inf, 0.0
     for window, values in surface.parts():
         masses, ranks = surface.masses(window, values), ranking.ranks(values)
         chosen, tied = ranks > last, np.flatnonzero(ranks == last)
-        own = masses.ravel()[tied]
-        taken = own.cumsum() - own / 2 <= wanted
+        tied_masses = masses.ravel()[tied]
+        taken = tied_masses.cumsum() - tied_masses / 2 <= remaining
         taken[:1] |= last == ranking.occupied[0] and not mass  # A region is never empty.
         chosen.flat[tied[taken]] = True
-        wanted -= own[taken].sum()
+        remaining -= tied_masses[taken].sum()
         mass += float(masses[chosen].sum())
         threshold = min(threshold, float(values[chosen].min(initial=np.inf)))
         polygons.append(_joined_cells(surface.grid, window, chosen))
-    return Outline(_together(polygons), threshold, mass)
+    return Outline(_union(polygons), threshold, mass)
 
 
 def _joined_cells(grid: Grid, window: Window, chosen: Flags) -> Any:

@@ -1,4 +1,4 @@
-"""Polygons as RFC 7946 wants them: valid, in longitude and latitude, and cut at 180°."""
+"""Make polygons as RFC 7946 wants them: valid, in longitude and latitude, and cut at 180°."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _DECIMALS = 9  # A tenth of a millimetre. It also makes the two sides of a seam 
 
 
 def _mended(polygons: Any) -> Any:
-    """A line that passes exactly through a cell's centre may touch itself."""
+    """Return valid polygons. A line exactly through a cell's centre may touch itself."""
     broken = ~shapely.is_valid(polygons)
     mended = shapely.make_valid(polygons[broken], method="structure", keep_collapsed=False)
     return _only_polygons(np.concatenate([polygons[~broken], mended]))
@@ -28,13 +28,12 @@ def joined(polygons: Any) -> Any:
 
 
 def _shifted(shapes: Any, degrees: float) -> Any:
-    return shapely.transform(
-        shapes, lambda points: (points + np.array([degrees, 0])).round(_DECIMALS)
-    )
+    shift = np.array([degrees, 0])
+    return shapely.transform(shapes, lambda points: (points + shift).round(_DECIMALS))
 
 
 def cut_at_180(polygons: Any) -> Any:
-    """From longitudes that run on past 180."""
+    """Cut polygons whose longitudes run on past 180, and bring the pieces back into range."""
     polygons = _mended(_shifted(polygons, 0))
     west, _, east, _ = shapely.total_bounds(polygons) if len(polygons) else np.zeros(4)
     if west >= -180 and east <= 180:
@@ -46,6 +45,7 @@ def cut_at_180(polygons: Any) -> Any:
 
 
 def unprojected(polygons: Any, to_degrees: Any, longest_edge: float) -> Any:
+    """Convert polygons from a projection to longitude and latitude."""
     flat = shapely.segmentize(polygons, longest_edge)
     polygons = shapely.transform(flat, lambda points: onto_the_earth(points, to_degrees))
     poles = {lat: to_degrees.transform(0, lat, direction="INVERSE") for lat in (90, -90)}
@@ -53,23 +53,19 @@ def unprojected(polygons: Any, to_degrees: Any, longest_edge: float) -> Any:
     wide = east - west >= 180
     pieces = list(polygons[~wide])
     for polygon, in_plane in zip(polygons[wide], flat[wide], strict=True):
+        areas = shapely.polygons(shapely.get_rings(in_plane))
         outer, *holes = (
             _enclosed(ring, [lat for lat, at in poles.items() if shapely.contains_xy(area, *at)])
-            for ring, area in zip(
-                shapely.get_rings(polygon),
-                shapely.polygons(shapely.get_rings(in_plane)),
-                strict=True,
-            )
+            for ring, area in zip(shapely.get_rings(polygon), areas, strict=True)
         )
-        pieces += list(
-            _only_polygons(outer.difference(shapely.union_all(holes)) if holes else outer)
-        )
+        shape = outer.difference(shapely.union_all(holes)) if holes else outer
+        pieces.extend(_only_polygons(shape))
     cut = cut_at_180(np.array(pieces, object))
     return joined(cut) if wide.any() else cut  # Both ends of a world map may hold the same place.
 
 
 def _enclosed(ring: Any, poles: list[int]) -> Any:
-    """By a ring that may cross 180°, or go round a pole: the one of `poles`, if that has any."""
+    """Return the inside of a ring that may cross 180°, or circle a pole (first of `poles`)."""
     points = shapely.get_coordinates(ring)
     points[:, 0] = np.unwrap(points[:, 0], period=360)
     if abs(points[-1, 0] - points[0, 0]) > 180:
@@ -81,9 +77,9 @@ def _enclosed(ring: Any, poles: list[int]) -> Any:
     return shapely.multipolygons(cut_at_180(np.array([shapely.Polygon(points)], object)))
 
 
-def finished(polygons: Any) -> tuple[Any, float]:
-    """One geometry with its outer rings counterclockwise, and its area in km². Long edges are
-    divided, for readers that join points by great circles."""
+def geometry_and_area(polygons: Any) -> tuple[Any, float]:
+    """Return one geometry with its outer rings counterclockwise, and its area in km²."""
+    # Long edges are divided, for readers that join points by great circles.
     whole = shapely.multipolygons(shapely.segmentize(shapely.orient_polygons(polygons), 2.0))
     _, points, (starts, *_) = shapely.to_ragged_array([whole])
     return whole, float(areas_km2(Rings(points, starts.astype(np.int64))).sum())

@@ -1,1 +1,1 @@
-"""Pictures of a field."""
+"""Draw pictures of a density."""

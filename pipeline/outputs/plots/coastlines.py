@@ -1,4 +1,4 @@
-"""The world's coasts, from Natural Earth at 1:50 million."""
+"""Load the world's coastlines, from Natural Earth at 1:50 million."""
 
 from functools import cache
 from importlib import resources
@@ -15,14 +15,14 @@ _NARROWEST = 1.5  # Degrees. In a smaller map these lines would be visibly off.
 
 @cache
 def _world() -> Floats:
-    """Longitudes and latitudes, with NaN between lines. They are stored in hundredths."""
+    """Return longitudes and latitudes, with NaN between lines. The file holds hundredths."""
     with (resources.files(__package__) / "data" / "coastlines.npz").open("rb") as file:
         stored = np.load(file)
         return np.insert(stored["steps"].cumsum(axis=0) / 100, stored["starts"], np.nan, axis=0)
 
 
-def coastlines(bounds: Bounds, to_plane: Any = None) -> Floats:
-    """Those in a map, in its coordinates: degrees, or a projection's."""
+def coastlines(bounds: Bounds, to_plane: Any) -> Floats:
+    """Return the coastlines within the bounds, in degrees or in a projection's coordinates."""
     low, high = np.array(bounds).T
     box = np.array(box_in_degrees(bounds, to_plane) if to_plane else bounds).T
     if not np.isfinite(box).all() or np.ptp(box, axis=0).max() < _NARROWEST:
@@ -34,7 +34,7 @@ def coastlines(bounds: Bounds, to_plane: Any = None) -> Floats:
     points = points[inside | np.roll(inside, 1)]
     if to_plane:
         points = np.column_stack(to_plane.transform(*points.T))
-        # Where a line leaves one side of the projection and comes in at the other.
+        # Break a line where it leaves one side of the projection and comes in at the other.
         leaps = np.abs(np.diff(np.nan_to_num(points, nan=np.nan, posinf=np.nan), axis=0))
         points[1:][(leaps > (high - low) / 2).any(axis=1)] = np.nan
     return np.where(np.isfinite(points), points, np.nan)

@@ -1,4 +1,4 @@
-"""Drawing one column: its curves, over the rows that they came from."""
+"""Draw the curves of one column, over the rows that they came from."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.summary.sampled_column import Sampled
-from pipeline.outputs.plots.framing import SLIDE, occupied
+from pipeline.outputs.plots.framing import FIGURE_SIZE, Picture, occupied
 
 NAMED_CURVES = 20
 RUG_ROWS = 500
 
 
 def visible_cells(curves: Floats) -> slice:
-    """A long tail that lies flat on the axis would only squash the peak."""
+    """Return the cells to show. A long tail that lies flat would only squash the peak."""
     total = curves.sum(axis=0)
     cells, bulk = occupied(total, 0.01 if len(curves) > 1 else 0.005), occupied(total, 0.05)
     (visible,) = (curves >= 0.002 * curves.max(axis=1, keepdims=True)).any(axis=0).nonzero()
@@ -26,42 +26,36 @@ def visible_cells(curves: Floats) -> slice:
     return slice(first, max(min(cells.stop, visible[-1] + spare), bulk.stop))
 
 
-def draw_curves(
-    figure: Figure,
-    edges: Floats,
-    curves: Floats,
-    labels: Sequence[str],
-    legend: str,
-    rows: Sequence[Sampled],
-    stepped: bool,
-    crop: bool,
-) -> Axes:
-    """`rows` has one group's, or those of each named curve."""
-    figure.set_size_inches(SLIDE)
+def draw_curves(figure: Figure, picture: Picture) -> Axes:
+    """Draw a curve for each group, with its quartiles, and return the axes."""
+    figure.set_size_inches(FIGURE_SIZE)
     axes = figure.subplots()
-    if crop:
+    edges = picture.views[0][0].edges(0)
+    curves = np.array([values for _, values in picture.views])
+    rows, stepped, legend = picture.rows, picture.stepped, picture.by
+    if picture.crop:
         cells = visible_cells(curves)
         edges, curves = edges[cells.start : cells.stop + 1], curves[:, cells]
     x = edges.repeat(2)[1:-1] if stepped else (edges[1:] + edges[:-1]) / 2
     curves = curves.repeat(2, axis=1) if stepped else curves
-    paired = mpl.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
+    colours = mpl.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
     named = len(curves) if len(curves) <= NAMED_CURVES else 10
     axes.plot(x, curves[named:].T, color="0.8", linewidth=0.6)
     handles: list[Any] = [
         axes.plot(x, curve, color=colour, linewidth=2 if rank < 10 else 1.3, zorder=30 - rank)[0]
-        for rank, (curve, colour) in enumerate(zip(curves[:named], paired, strict=False))
+        for rank, (curve, colour) in enumerate(zip(curves[:named], colours, strict=False))
     ]
     if len(curves) == 1:
-        axes.fill_between(x, curves[0], color=paired[0], alpha=0.15, linewidth=0)
-    labels, top = labels[:named], float(curves.max()) or 1.0
+        axes.fill_between(x, curves[0], color=colours[0], alpha=0.15, linewidth=0)
+    labels, top = picture.labels[:named], float(curves.max()) or 1.0
     if not labels[0]:
         handles, labels = [], []
     if len(rows) == 1:
-        keyed, tallest = _draw_rows(axes, rows[0], edges[0], edges[-1], with_bars=not stepped)
-        handles, labels = handles + list(keyed.values()), [*labels, *keyed]
+        entries, tallest = _draw_rows(axes, rows[0], edges[0], edges[-1], with_bars=not stepped)
+        handles, labels = handles + list(entries.values()), [*labels, *entries]
         axes.set_ylim(0, 1.05 * min(max(top, tallest), 1.6 * top))
     else:
-        axes.set_ylim(-_draw_quartile_bars(axes, rows[:named], paired, top), 1.05 * top)
+        axes.set_ylim(-_draw_quartile_bars(axes, rows[:named], colours, top), 1.05 * top)
     if handles:
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if legend else {"loc": "best"}
         axes.legend(handles, labels, title=legend or None, frameon=False, **beside)
@@ -74,24 +68,23 @@ def draw_curves(
 def _draw_rows(
     axes: Axes, rows: Sampled, low: float, high: float, with_bars: bool
 ) -> tuple[dict[str, Any], float]:
-    """Returns what needs a key, by its label, and the tallest bar."""
-    keyed: dict[str, Any] = {}
+    """Draw a histogram, quartiles and a rug. Return the legend's entries and the tallest bar."""
+    entries: dict[str, Any] = {}
     tallest = 0.0
     if with_bars and (bars := rows.histogram(low, high)):
         label = "histogram" if rows.whole else f"histogram of {len(rows.values):,} sampled rows"
-        keyed[label] = axes.stairs(*bars, fill=True, color="0.85", zorder=0.9)
+        entries[label] = axes.stairs(*bars, fill=True, color="0.85", zorder=0.9)
         tallest = float(bars[0].max())
     upright = axes.get_xaxis_transform()
-    keyed["quartiles"] = axes.vlines(
-        rows.quartiles_drawn, 0, 1, "0.35", "dotted", transform=upright, linewidth=1
-    )
+    style: dict[str, Any] = {"colors": "0.35", "linestyles": "dotted", "linewidth": 1}
+    entries["quartiles"] = axes.vlines(rows.quartiles_drawn, 0, 1, transform=upright, **style)
     if rows.whole and len(rows.values) <= RUG_ROWS:
         axes.vlines(rows.values, 0, 0.025, "0.15", transform=upright, linewidth=0.7, zorder=40)
-    return keyed, tallest
+    return entries, tallest
 
 
 def _draw_quartile_bars(axes: Axes, rows: Sequence[Sampled], colours: Any, top: float) -> float:
-    """Under the axis, a bar from q1 to q3 for each curve. Returns the depth that they take."""
+    """Draw a bar from q1 to q3 under the axis for each curve, and return the depth they take."""
     if not rows:
         return 0.0
     depths = top * min(0.03, 0.25 / len(rows)) * np.arange(1, len(rows) + 2)
@@ -104,10 +97,6 @@ def _draw_quartile_bars(axes: Axes, rows: Sequence[Sampled], colours: Any, top: 
     axes.axhline(0, color="0.2", linewidth=0.8)
     ticks = axes.yaxis.get_major_locator().tick_values(0, top)
     axes.set_yticks([tick for tick in ticks if 0 <= tick <= 1.05 * top])
-    beside: dict[str, Any] = {
-        "transform": axes.get_yaxis_transform(),
-        "ha": "right",
-        "va": "center",
-    }
-    axes.text(-0.008, -depths[-1] / 2, "quartiles", color="0.35", size=10, **beside)
+    style: dict[str, Any] = {"color": "0.35", "size": 10, "ha": "right", "va": "center"}
+    axes.text(-0.008, -depths[-1] / 2, "quartiles", transform=axes.get_yaxis_transform(), **style)
     return float(depths[-1])

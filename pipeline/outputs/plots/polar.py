@@ -1,4 +1,4 @@
-"""A map that goes round a pole, seen from above it."""
+"""Show a map that goes round a pole from above, in the azimuthal equidistant projection."""
 
 from typing import Any
 
@@ -31,15 +31,13 @@ class PolarView:
         return distance * np.sin(angle), -self.sign * distance * np.cos(angle)
 
     def image(self, values: Floats) -> Floats:
-        """By x and then y, like the values."""
+        """Resample values by longitude and latitude into an image indexed by x and then y."""
         x, y = np.meshgrid(*[np.linspace(-self.radius, self.radius, _PIXELS)] * 2, indexing="ij")
         (west, east), (south, north) = self.bounds
         across = (np.degrees(np.arctan2(x, -self.sign * y)) - west) % 360 / (east - west)
         up = (self.sign * (90 - np.hypot(x, y)) - south) / (north - south)
-        i, j = (
-            (share * size).astype(int).clip(0, size - 1)
-            for share, size in zip((across, up), values.shape, strict=True)
-        )
+        i = (across * values.shape[0]).astype(int).clip(0, values.shape[0] - 1)
+        j = (up * values.shape[1]).astype(int).clip(0, values.shape[1] - 1)
         return np.where((across <= 1) & (up >= 0) & (up <= 1), values[i, j], np.nan)
 
     def label(self, axes: Axes) -> None:

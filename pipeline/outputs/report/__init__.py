@@ -1,1 +1,1 @@
-"""report.html: one page that needs no network."""
+"""Build the contents of report.html, one page that needs no network."""

@@ -1,4 +1,4 @@
-"""The report's words and its table."""
+"""Write the report's words and its table."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +32,7 @@ Row = dict[str, Any]
 def summary_rows(
     run: FinishedRun, summary: pa.Table, shown: Ints
 ) -> tuple[list[str], Iterator[list[Row]]]:
-    """The columns that the page's table has, and each shown estimate's rows."""
+    """Return the columns of the page's table, and the rows of each estimate that is shown."""
     axes = len(run.config.axis_names)
     places = run.published.searchsorted(shown)[:, None] * axes + np.arange(axes)
     rows = summary.drop_columns(run.config.key_names).take(places.ravel()).to_pylist()
@@ -42,7 +42,7 @@ def summary_rows(
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_cell, value[:5])) + ", …" * (len(value) > 5)
+        return ", ".join(map(_cell, value[:5])) + (", …" if len(value) > 5 else "")
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.5g}"
     return "" if value is None else f"{value:,}" if isinstance(value, int) else value[:60]
@@ -53,10 +53,11 @@ def group_facts(run: FinishedRun, estimate: int, rows: list[Row]) -> dict[str, A
     if name := run.estimator.width_name:
         widths = run.fit.bandwidth[estimate, :, None].tolist()
         sources = [row["bandwidth_from"] for row in rows]
-        how = " and ".join(dict.fromkeys(_HOW.get(own, f"by the rule {own}") for own in sources))
+        phrases = (_HOW.get(source, f"by the rule {source}") for source in sources)
+        how = " and ".join(dict.fromkeys(phrases))
         factor = run.fit.settings.adjust[estimate % len(run.fit.settings.adjust)]
         text = f"{bandwidth_text(widths, config.axis_names, config.input.sphere)}, {how}"
-        facts.append((name, text + f", times {factor:g}" * (factor != 1)))
+        facts.append((name, text if factor == 1 else f"{text}, times {factor:g}"))
         facts.append(("Mass outside the grid", f"{max(1 - rows[0]['mass_in_grid'], 0):.2%}"))
     curve = [p for p in rows[0].get("cv_curve") or () if np.isfinite(p["log_likelihood"])]
     return {
@@ -69,16 +70,16 @@ def group_facts(run: FinishedRun, estimate: int, rows: list[Row]) -> dict[str, A
 
 def run_facts(run: FinishedRun, field: Field, shown: int) -> list[tuple[str, str]]:
     used = int(run.fit.moments.rows.sum())
-    size, values = " x ".join(f"{n:,}" for n in field.grid.size), field.cell_means
+    size, means = " x ".join(f"{n:,}" for n in field.grid.size), field.cell_means
     facts = [
         ("Method", method_text(run.fit)),
-        ("Grid", f"{size} cells, {'means over them' if values else 'values at their centres'}"),
+        ("Grid", f"{size} cells, {'means over them' if means else 'values at their centres'}"),
         ("All rows", f"{used:,} used, {dropped_text(run.reading.dropped)}"),
     ]
     if window := run.dataset.reader.wanted.window:
         ends = window.describe(run.dataset.reader.wanted.zone)
         facts.append(("Window", f"{ends['start']} to {ends['as_of']}"))
     if run.keys:
-        left_out = f"; this page has the {shown:,} largest" * (shown < len(run.published))
+        left_out = f"; this page has the {shown:,} largest" if shown < len(run.published) else ""
         facts.append(("Groups", f"{len(run.published):,}{left_out}"))
     return facts

@@ -1,1 +1,1 @@
-"""Publishing runs, keeping them, and opening them again."""
+"""Publish runs, keep them, and open them again."""

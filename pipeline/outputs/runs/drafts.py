@@ -1,4 +1,4 @@
-"""Naming runs in the making, and clearing what dead ones left."""
+"""Name runs that are being written, and clear what dead ones left."""
 
 import contextlib
 import hashlib
@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from pipeline.outputs.runs.layout import MANIFEST, RUNS
+from pipeline.outputs.runs.ranking import started_at
 from pipeline.storage import Place
 
 RUN_ID = r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6,}"
@@ -20,20 +21,17 @@ _ABANDONED = timedelta(days=3)  # For a draft from another machine, whose proces
 
 
 def new_run_id(fingerprint: str) -> str:
-    """It ends with the fingerprint's start, so that a like run is found without opening them
-    all."""
+    """Return a new id. It ends with the fingerprint's start, so a like run is found by name."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(3)}{fingerprint[:8]}"
 
 
 @cache
 def _machine() -> str:
-    """The same for two processes only if they see the same process ids."""
+    """Return an id that two processes share only if they see the same process ids."""
     clues = [socket.gethostname()]
     with contextlib.suppress(OSError):
-        clues += [
-            Path("/proc/sys/kernel/random/boot_id").read_text(),
-            os.readlink("/proc/self/ns/pid"),
-        ]
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
+        clues += [boot_id, os.readlink("/proc/self/ns/pid")]
     return hashlib.sha256(" ".join(clues).encode()).hexdigest()[:10]
 
 
@@ -46,8 +44,8 @@ def scratch_name(run_id: str) -> str:
 
 
 def drafts_in(folder: Place) -> dict[str, re.Match[str]]:
-    """By run id."""
-    return {found[1]: found for found in map(_DRAFT.fullmatch, folder.names()) if found}
+    """Return the parsed name of each draft in the folder, by run id."""
+    return {match[1]: match for match in map(_DRAFT.fullmatch, folder.names()) if match}
 
 
 def _is_dead(draft: re.Match[str]) -> bool:
@@ -58,12 +56,11 @@ def _is_dead(draft: re.Match[str]) -> bool:
             return bool(psutil.Process(int(draft[3])).status() == psutil.STATUS_ZOMBIE)
         except psutil.Error as error:
             return isinstance(error, psutil.NoSuchProcess)
-    started = datetime.strptime(draft[1][:15], "%Y%m%dT%H%M%S").replace(tzinfo=UTC)
-    return datetime.now(UTC) - started > _ABANDONED
+    return datetime.now(UTC) - started_at(draft[1]) > _ABANDONED
 
 
 def clear_dead_drafts(folder: Place) -> None:
-    """On object storage a draft is a marker, and its files are already under `runs/`."""
+    """Remove dead drafts. On object storage a draft is a marker, with its files in `runs/`."""
     for run_id, draft in drafts_in(folder).items():
         if _is_dead(draft):
             if folder.remote and not (folder / RUNS / run_id / MANIFEST).exists():

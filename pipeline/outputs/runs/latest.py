@@ -1,4 +1,4 @@
-"""`latest.json` and `latest/`: which run they name, and moving them safely."""
+"""Read which run `latest.json` and `latest/` name, and move them safely."""
 
 import contextlib
 import errno
@@ -12,15 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import ConfigError, TransientError
+from pipeline.outputs.runs import layout
 from pipeline.outputs.runs.drafts import RUN_ID
-from pipeline.outputs.runs.layout import (
-    FORMAT_VERSION,
-    LATEST_LINK,
-    LATEST_POINTER,
-    MANIFEST,
-    RUNS,
-    TABLES,
-)
 from pipeline.outputs.runs.ranking import Standing
 from pipeline.storage import Place
 
@@ -33,17 +26,15 @@ def check_destination(output: Place) -> None:
         raise ConfigError("output.path: a run cannot be written over HTTP. Give a folder, or S3.")
     if not output.remote:
         folder = Path(output.url)
-        existing = next(
-            path for path in (folder / RUNS, folder, *folder.parents) if os.path.lexists(path)
-        )
+        existing = next(filter(os.path.lexists, (folder / layout.RUNS, folder, *folder.parents)))
         if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
             raise ConfigError(f"output.path: {existing} is not a folder that can be written to.")
-    link, pointer = output / LATEST_LINK, output / LATEST_POINTER
+    link, pointer = output / layout.LATEST_LINK, output / layout.LATEST_POINTER
     if output.remote:
         in_the_way = not pointer.exists() and bool(link.files())
     else:
-        names = {name for name in link.names() if not name.endswith(".tmp")}
-        copies = pointer.exists() and os.path.isdir(link.url) and names <= {*TABLES, MANIFEST}
+        names = {name for name in link.names() if not name.endswith(".tmp")} - {layout.MANIFEST}
+        copies = pointer.exists() and os.path.isdir(link.url) and names <= set(layout.TABLES)
         in_the_way = link.exists() and not (os.path.islink(link.url) or copies)
     if in_the_way:
         raise ConfigError(
@@ -59,7 +50,7 @@ def check_destination(output: Place) -> None:
 def read_pointer(output: Place) -> Standing | None:
     """Return the run that `latest.json` names, or None if there is none to go by."""
     with contextlib.suppress(FileNotFoundError, ValueError, TypeError, KeyError):
-        pointer = json.loads((output / LATEST_POINTER).read())
+        pointer = json.loads((output / layout.LATEST_POINTER).read())
         if re.fullmatch(RUN_ID, pointer["run_id"]):
             as_of = pointer.get("as_of")
             return Standing(pointer["run_id"], as_of and datetime.fromisoformat(as_of).isoformat())
@@ -71,12 +62,12 @@ def is_outranked(output: Place, run: Standing) -> bool:
     current = read_pointer(output)
     if current is None or current.run_id == run.run_id or not current.outranks(run):
         return False
-    return (output / RUNS / current.run_id / MANIFEST).exists()
+    return (output / layout.RUNS / current.run_id / layout.MANIFEST).exists()
 
 
 @contextlib.contextmanager
 def exclusively(output: Place) -> Iterator[None]:
-    """Against other runs on this machine, and on any mount that shares its locks."""
+    """Lock out other runs on this machine, and on any mount that shares its locks."""
     if output.remote:
         yield
         return
@@ -90,19 +81,20 @@ def exclusively(output: Place) -> Iterator[None]:
 
 
 def point_at(output: Place, run: Standing, scratch: Path) -> None:
-    """Unless the run is outranked. `scratch` is on the output's disk, if it has one."""
+    """Point `latest.json` at the run, unless outranked. `scratch` is on a local output's disk."""
     run_id, as_of = run
-    pointer = {"format_version": FORMAT_VERSION, "run_id": run_id, "path": f"{RUNS}/{run_id}"}
+    path = f"{layout.RUNS}/{run_id}"
+    pointer = {"format_version": layout.FORMAT_VERSION, "run_id": run_id, "path": path}
     content = (json.dumps(pointer | ({"as_of": as_of} if as_of else {}), indent=2) + "\n").encode()
-    target: Any = output / LATEST_POINTER
+    target: Any = output / layout.LATEST_POINTER
     for _ in range(20):
         version = target.version() if output.remote else None
         if is_outranked(output, run):
             return
         if not output.remote:
-            (scratch / LATEST_POINTER).write_bytes(content)
-            flush(scratch / LATEST_POINTER)
-            (scratch / LATEST_POINTER).replace(target.url)
+            (scratch / layout.LATEST_POINTER).write_bytes(content)
+            flush(scratch / layout.LATEST_POINTER)
+            (scratch / layout.LATEST_POINTER).replace(target.url)
             return
         if target.swap(version, content):
             return
@@ -113,7 +105,8 @@ def follow_pointer(output: Place, scratch: Path) -> None:
     """Bring `latest/` in line with `latest.json`, which a crash or another run may have moved."""
     followed = None
     while (current := read_pointer(output)) and current != followed:
-        followed, link, path = current, output / LATEST_LINK, f"{RUNS}/{current.run_id}"
+        followed = current
+        link, path = output / layout.LATEST_LINK, f"{layout.RUNS}/{current.run_id}"
         if output.remote or not _linked(link, path, scratch):
             with contextlib.suppress(FileNotFoundError):  # A newer run has just pruned it.
                 _copy_tables(output / path, link)
@@ -126,28 +119,28 @@ def _linked(link: Place, target: str, scratch: Path) -> bool:
             return True
     elif link.exists():
         return False
-    (scratch / LATEST_LINK).unlink(missing_ok=True)
+    (scratch / layout.LATEST_LINK).unlink(missing_ok=True)
     try:
-        (scratch / LATEST_LINK).symlink_to(target, target_is_directory=True)
+        (scratch / layout.LATEST_LINK).symlink_to(target, target_is_directory=True)
     except OSError as error:
         if error.errno not in _NO_LINKS:
             raise
         if os.path.islink(link.url):  # Copies must not go through it, into another run.
             os.unlink(link.url)
         return False
-    (scratch / LATEST_LINK).replace(link.url)
+    (scratch / layout.LATEST_LINK).replace(link.url)
     flush(Path(link.url).parent)
     return True
 
 
 def _copy_tables(run: Place, latest: Place) -> None:
-    """The manifest goes last, so that it is the run's own only once the tables are."""
+    """Copy a run's tables. The manifest goes last, so it matches only once the tables do."""
     with contextlib.suppress(FileNotFoundError):
-        if (latest / MANIFEST).read() == (run / MANIFEST).read():
+        if (latest / layout.MANIFEST).read() == (run / layout.MANIFEST).read():
             return
     files, copies = run.files(), latest.files()
-    (latest / MANIFEST).remove()
-    for name in (*TABLES, MANIFEST):
+    (latest / layout.MANIFEST).remove()
+    for name in (*layout.TABLES, layout.MANIFEST):
         if name in files:
             (latest / name).copy_from(run / name)
         elif name in copies:

@@ -1,4 +1,4 @@
-"""The names under an output path. Users' SQL and stored runs depend on them."""
+"""Name the files under an output path. Users' SQL and stored runs depend on these names."""
 
 FORMAT_VERSION = 1
 

@@ -1,4 +1,4 @@
-"""manifest.json: what a run read, chose and wrote."""
+"""Record in manifest.json what a run read, chose and wrote."""
 
 import platform
 from collections.abc import Sequence
@@ -24,11 +24,11 @@ from pipeline.storage import Place
 def describe_run(
     run: FinishedRun, run_id: str, fingerprint: str, folder: Path, seconds_writing: float
 ) -> dict[str, Any]:
-    """The manifest of a folder that holds all of the run's other files."""
+    """Return the manifest of a folder that holds all of the run's other files."""
     dataset, config, field = run.dataset, run.config, run.field
     transform, window = run.fit.statistics.transform, dataset.reader.wanted.window
     names = set(Place(str(folder)).files()) - set(run.written)
-    own = {name: checksum(Place(str(folder / name))) for name in names}
+    checksums = {name: checksum(Place(str(folder / name))) for name in names}
     timings = {**run.timings, "publish": seconds_writing}
     return {
         "format_version": FORMAT_VERSION,
@@ -62,7 +62,7 @@ def describe_run(
         "timings": {name: round(seconds, 4) for name, seconds in timings.items()},
         "warnings": list(warnings(run)),
         "hints": list(hints(run)),
-        "checksums": dict(sorted({**own, **run.written}.items())),
+        "checksums": dict(sorted({**checksums, **run.written}.items())),
     }
 
 
@@ -88,19 +88,17 @@ def _describe_grid(run: FinishedRun, field: Field) -> dict[str, object]:
 def _describe_bandwidth(fit: Fit) -> dict[str, object]:
     basis = "all rows" if fit.source not in (None, "given", "grid") else None
     described: dict[str, object] = {"from": fit.source, "basis": basis}
-    if sizes := [each.subsample for each in fit.validated.values() if each.subsample]:
+    if sizes := [search.subsample for search in fit.validated.values() if search.subsample]:
         described["basis"] = "a seeded subsample, rescaled"
         described["subsample"] = {"groups": len(sizes), "rows": max(sizes)}
     if fit.validated:
-        described["groups_with_ties_left_out"] = sum(
-            v.ties_left_out for v in fit.validated.values()
-        )
+        with_ties = sum(search.ties_left_out for search in fit.validated.values())
+        described["groups_with_ties_left_out"] = with_ties
     return described
 
 
 @cache
 def versions() -> dict[str, str]:
-    libraries = {
-        name: metadata.version(name) for name in ("numpy", "scipy", "numba", "pyarrow", "dask")
-    }
+    names = "numpy", "scipy", "numba", "pyarrow", "dask"
+    libraries = {name: metadata.version(name) for name in names}
     return {"kde-pipeline": __version__, "python": platform.python_version(), **libraries}

@@ -1,4 +1,4 @@
-"""Publishing a run whole: write it aside, move it into place, then point at it."""
+"""Publish a run atomically: write it aside, move it into place, then point at it."""
 
 import contextlib
 import json
@@ -17,8 +17,7 @@ from pipeline.errors import PipelineError
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.formats.summary_table import write_summary
 from pipeline.outputs.formats.writers import writer_of
-from pipeline.outputs.runs import drafts, latest
-from pipeline.outputs.runs import retention as history
+from pipeline.outputs.runs import drafts, latest, retention
 from pipeline.outputs.runs.layout import MANIFEST, RUNS
 from pipeline.outputs.runs.manifest import describe_run
 from pipeline.outputs.runs.ranking import Standing
@@ -30,7 +29,7 @@ Value = TypeVar("Value")
 
 
 class Draft:
-    """A run being written. Unless it is published, it leaves nothing behind."""
+    """A draft is a run that is being written. Unless it is published, it leaves nothing."""
 
     def __init__(self, output: Output) -> None:
         self.output, self._keep = place_at(output.path, output.storage_options), output.keep_runs
@@ -49,10 +48,8 @@ class Draft:
             return
         shutil.rmtree(self._staging, ignore_errors=True)
         if self.output.remote:
-            with (
-                contextlib.suppress(PipelineError),
-                self._writing(),
-            ):  # Else the next run clears it.
+            # If this fails, the next run clears what is left.
+            with contextlib.suppress(PipelineError), self._writing():
                 self.scratch.remove_tree()
                 if not (self._final / MANIFEST).exists():
                     self._final.remove_tree()
@@ -64,18 +61,18 @@ class Draft:
 
     @property
     def scratch(self) -> Place:
-        """A folder that the workers share, and that goes when the run ends."""
+        """The workers share this folder, which is removed when the run ends."""
         assert self._staging is not None
         remote = self.output / drafts.scratch_name(self.run_id)
         return remote if self.output.remote else Place(str(self._staging / "scratch"))
 
     @property
     def shared_folder(self) -> Place:
-        """Where the workers write their files of the run."""
+        """The workers write their files of the run here."""
         return self._final if self.output.remote else Place(f"{self._staging}/run")
 
     def sign_of_life(self) -> Place:
-        """A file in the scratch folder, for the workers to find."""
+        """Write a marker file in the scratch folder, which tells workers that the run is alive."""
         self.write(lambda _: (self.scratch / "alive").write(b"1"))
         return self.scratch / "alive"
 
@@ -87,14 +84,15 @@ class Draft:
             latest.check_destination(self.output)
 
     def begin(self, fingerprint: str, as_of: str | None, force: bool) -> Result | None:
-        """Returns an earlier run, if that makes this one needless."""
+        """Start the draft, or return an earlier run that makes this one needless."""
         self.fingerprint, self.run_id = fingerprint, self.run_id or drafts.new_run_id(fingerprint)
         self._staging = Path(self._scratch.url, drafts.draft_name(self.run_id))
         standing = Standing(self.run_id, as_of)
         with self._writing():
             for folder in {self.output, self._scratch}:
                 drafts.clear_dead_drafts(folder)
-            if not force and (earlier := history.earlier_run(self.output, fingerprint, standing)):
+            earlier = None if force else retention.earlier_run(self.output, fingerprint, standing)
+            if earlier:
                 self._staging.mkdir(exist_ok=True)
                 with latest.exclusively(self.output):
                     return self._tidy(earlier)  # In case a crash cut that short.
@@ -114,6 +112,7 @@ class Draft:
             return writer(*arguments, self._staging / "run")
 
     def publish(self, run: FinishedRun, progress: Progress) -> Result:
+        """Write the remaining files, move the run into place, and update `latest`."""
         assert self._staging is not None
         with self._writing():
             if not (self._final / MANIFEST).exists():  # It may, if this is a second attempt.
@@ -132,14 +131,14 @@ class Draft:
         assert self._staging is not None
         latest.follow_pointer(self.output, self._staging)
         if self._keep:
-            result.deleted_runs = history.prune(self.output, self._keep, result.standing.run_id)
+            result.deleted_runs = retention.prune(self.output, self._keep, result.standing.run_id)
         result.superseded = latest.is_outranked(self.output, result.standing)
         return result
 
     def _finish(self, run: FinishedRun, progress: Progress, folder: Path) -> None:
         started = time.perf_counter()
-        for litter in folder.rglob(".*.tmp"):  # Of a worker that died as it wrote.
-            litter.unlink(missing_ok=True)
+        for leftover in folder.rglob(".*.tmp"):  # A worker died as it wrote this.
+            leftover.unlink(missing_ok=True)
         run.remarks.clear()
         writers = [partial(write_summary, run)]
         if run.field:
@@ -153,12 +152,13 @@ class Draft:
         seconds = time.perf_counter() - started
         on_disk = not self.output.remote
         with ThreadPoolExecutor(2) as pool:  # The disk catches up while the checksums are taken.
-            flushed = pool.map(latest.flush, list(folder.rglob("*")) * on_disk)
+            flushed = pool.map(latest.flush, list(folder.rglob("*")) if on_disk else [])
             manifest = describe_run(run, self.run_id, self.fingerprint, folder, seconds)
             list(flushed)
         (folder / MANIFEST).write_text(_as_json(manifest))
-        for path in (folder / MANIFEST, folder) * on_disk:
-            latest.flush(path)
+        if on_disk:
+            latest.flush(folder / MANIFEST)
+            latest.flush(folder)
 
     def _move(self, folder: Path) -> None:
         final = Path(self._final.url)
@@ -167,16 +167,16 @@ class Draft:
         latest.flush(final.parent)
 
     def _upload(self, folder: Path) -> None:
-        """A folder with no manifest is no run, so that goes last."""
+        """Upload the folder. One with no manifest is no run, so the manifest goes last."""
         final: Any = self._final
-        for name in sorted(Place(str(folder)).files(), key=MANIFEST.__eq__):
+        for name in sorted(Place(str(folder)).files(), key=lambda name: name == MANIFEST):
             if name == MANIFEST and not (self.output / folder.parent.name).exists():
                 raise PipelineError("Another run took this one for dead, and cleared its files.")
             (final / name).upload(str(folder / name))
 
 
 def _as_json(manifest: dict[str, Any]) -> str:
-    """An input to a line: there may be very many, and indenting is slow."""
+    """Return the manifest with one input to a line: there may be many, and indenting is slow."""
     inputs = json.dumps(manifest["inputs"]).replace('}, {"path"', '},\n    {"path"')
     head, mark, tail = json.dumps(manifest | {"inputs": 0}, indent=2).partition('\n  "inputs": ')
     return f"{head}{mark}[\n    {inputs[1:-1]}\n  ]{tail[1:]}\n"

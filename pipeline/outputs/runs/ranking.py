@@ -1,4 +1,4 @@
-"""Which of two runs is the newer one. `latest` and `keep_runs` both go by this."""
+"""Decide which of two runs is the newer one. `latest` and `keep_runs` both go by this."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -7,17 +7,21 @@ from typing import NamedTuple
 _CLOCK_SKEW = timedelta(minutes=5)  # Between this machine and the scheduler that gave the as-of.
 
 
+def started_at(run_id: str) -> datetime:
+    return datetime.strptime(run_id[:15], "%Y%m%dT%H%M%S").replace(tzinfo=UTC)
+
+
 class Standing(NamedTuple):
-    """What a run's rank follows from."""
+    """A run's rank follows from when it was made and when its window ends."""
 
     run_id: str  # It starts with the time at which the run was made.
     as_of: str | None
 
     @property
     def is_premature(self) -> bool:
-        """Whether it was made before its as-of, and so cannot have seen all of its window."""
-        made = datetime.strptime(self.run_id[:15], "%Y%m%dT%H%M%S").replace(tzinfo=UTC)
-        return bool(self.as_of and datetime.fromisoformat(self.as_of) > made + _CLOCK_SKEW)
+        """A run made before its as-of is premature: it cannot have seen all of its window."""
+        latest_known = started_at(self.run_id) + _CLOCK_SKEW
+        return bool(self.as_of and datetime.fromisoformat(self.as_of) > latest_known)
 
     def outranks(self, later: "Standing") -> bool:
         """Return whether this run stays ahead of one that is made after it."""

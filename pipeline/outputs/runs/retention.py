@@ -1,4 +1,4 @@
-"""The runs under an output path: finding one that need not be repeated, and deleting old ones."""
+"""Find an earlier run that need not be repeated, and delete old runs."""
 
 import contextlib
 import hashlib
@@ -24,23 +24,23 @@ _REREAD_BYTES = 1 << 28  # A larger run is trusted if its files are all there.
 
 
 def fingerprint_of(config: Config, window: Window | None, files: Sequence[DataFile]) -> str:
-    """Of everything that a run's result follows from."""
-    parts = [
+    """Return a hash of everything that a run's result follows from."""
+    causes = [
         config.model_dump(mode="json"),
         window and [window.start, window.end],
         [list(file.fingerprint().values()) for file in files],
         versions(),
     ]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(causes).encode()).hexdigest()
 
 
 def _run_ids(output: Place) -> list[str]:
-    """Newest first."""
+    """Return the ids of the runs under an output path, newest first."""
     return [name for name in (output / RUNS).names()[::-1] if re.fullmatch(RUN_ID, name)]
 
 
 def earlier_run(output: Place, fingerprint: str, new: Standing) -> Result | None:
-    """A whole run with this fingerprint, if a `new` one would not move `latest.json` either."""
+    """Return an intact run with this fingerprint, unless `new` would move `latest.json`."""
     if is_outranked(output, new):
         names = _run_ids(output)
     else:
@@ -49,15 +49,13 @@ def earlier_run(output: Place, fingerprint: str, new: Standing) -> Result | None
         names = [current.run_id] if current and current.is_premature == new.is_premature else []
     for name in (name for name in names if name.endswith(fingerprint[:8])):
         with contextlib.suppress(DataError):
-            found = Result(output / RUNS / name, reused=True)
-            if found.manifest.get("fingerprint") == fingerprint and not found.damaged(
-                _REREAD_BYTES
-            ):
-                return found
+            run = Result(output / RUNS / name, reused=True)
+            if run.manifest.get("fingerprint") == fingerprint and not run.damaged(_REREAD_BYTES):
+                return run
     return None
 
 
-def prune(output: Place, keep: int, own: str) -> list[str]:
+def prune(output: Place, keep: int, this_run: str) -> list[str]:
     """Delete all but the `keep` newest runs, and return the ids of those that went.
 
     This run stays too, as do the latest and any that is still being published. Only files that a
@@ -65,7 +63,7 @@ def prune(output: Place, keep: int, own: str) -> list[str]:
     """
     names = _run_ids(output)
     # In this order: a run that drops its draft has already moved the pointer, if it will.
-    publishing = set(drafts_in(output)) - {own}
+    publishing = set(drafts_in(output)) - {this_run}
     current, runs = read_pointer(output), {}
     for name in (name for name in names if name not in publishing):
         if not output.remote and not os.path.islink((output / RUNS / name).url):
@@ -75,14 +73,16 @@ def prune(output: Place, keep: int, own: str) -> list[str]:
             run = Result(output / RUNS / name)
             if run.manifest.get("run_id") == name and not os.path.islink(run.place.url):
                 runs[name] = run
-    latest = current.run_id if current else own
+    latest = current.run_id if current else this_run
     ranked = newest_first(run.standing for name, run in runs.items() if name != latest)
-    deleted = [run_id for run_id, _ in ranked[keep - 1 :] if run_id != own]
+    deleted = [run_id for run_id, _ in ranked[keep - 1 :] if run_id != this_run]
     for run in map(runs.__getitem__, deleted):
         paths = [PurePosixPath(name) for name in run.manifest["checksums"]]
         paths = [path for path in paths if not path.is_absolute() and ".." not in path.parts]
-        folders = {folder for path in paths for folder in path.parents[:-1]}
-        for path in (*paths, *sorted(folders, reverse=True) * (not output.remote), MANIFEST):
+        if not output.remote:
+            folders = {folder for path in paths for folder in path.parents[:-1]}
+            paths += sorted(folders, reverse=True)
+        for path in (*paths, MANIFEST):
             (run.place / str(path)).remove()
         run.place.remove()
     return deleted

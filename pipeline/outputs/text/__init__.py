@@ -1,1 +1,1 @@
-"""What a run says in words: its labels, warnings, hints and closing summary."""
+"""Put a run into words: its labels, warnings, hints and closing summary."""

@@ -1,30 +1,23 @@
-"""The few lines that close a run."""
+"""Write the few lines that close a run."""
 
 from pipeline.outputs.runs.layout import MANIFEST
 from pipeline.outputs.runs.result import Result
-from pipeline.outputs.text.wording import (
-    bandwidth_text,
-    dropped_text,
-    listed,
-    transform_text,
-    value_range,
-)
+from pipeline.outputs.text import wording
 
 
 def closing_summary(result: Result) -> str:
     manifest, table = result.manifest, result.summary
-    # Not the keys, which may be dates that Python cannot hold.
+    # Leave out the keys, which may be dates that Python cannot hold.
     summary = table.drop_columns(manifest["groups"]["keys"]).to_pydict()
-    rows = manifest["rows"]
     config = manifest["config"]
     axes = list(dict.fromkeys(summary["column"]))
     groups = f" in {manifest['groups']['count']:,} groups" if manifest["groups"]["keys"] else ""
-    lines = [("Rows", f"{rows['used']:,} used{groups}, {dropped_text(rows['dropped'])}")]
+    lines = []
     if result.reused:
-        lines.insert(
-            0,
-            ("Unchanged", "Same inputs, config and version: nothing to do. --force runs it again."),
-        )
+        advice = "Same inputs, config and version: nothing to do. --force runs it again."
+        lines.append(("Unchanged", advice))
+    dropped = wording.dropped_text(manifest["rows"]["dropped"])
+    lines.append(("Rows", f"{manifest['rows']['used']:,} used{groups}, {dropped}"))
     if window := manifest.get("window"):
         lines.append(("Window", f"{window['start']} to {window['as_of']}"))
     if config.get("incremental"):
@@ -33,24 +26,24 @@ def closing_summary(result: Result) -> str:
         lines.append(("Neighbours", f"{config['estimate']['neighbors']:,}"))
     else:
         per_axis = [summary["bandwidth"][k :: len(axes)] for k in range(len(axes))]
-        text = bandwidth_text(
-            per_axis, axes, sphere=manifest.get("sphere", bool(config["input"]["lon"]))
-        )
+        sphere = manifest.get("sphere", bool(config["input"]["lon"]))
+        text = wording.bandwidth_text(per_axis, axes, sphere)
         sources = ", ".join(dict.fromkeys(summary["bandwidth_from"]))
         lines.append(("Bandwidth" if method == "kde" else "Bin width", f"{text} ({sources})"))
     if transforms := manifest.get("transform"):
-        lines.append(("Transform", ", ".join(map(transform_text, transforms))))
+        lines.append(("Transform", ", ".join(map(wording.transform_text, transforms))))
     if grid := manifest["grid"]:
         text = f"{' x '.join(map(str, grid['size']))} cells, {grid['value']} values"
         if grid.get("sparse"):
             text += "; sparse, so the table leaves out negligible cells (output.sparse)"
         lines.append(("Grid", text))
     if grid and method != "knn":
-        lines.append(("Mass in grid", value_range(summary["mass_in_grid"], ".2%")))
+        lines.append(("Mass in grid", wording.value_range(summary["mass_in_grid"], ".2%")))
     if score := manifest["score"]:
-        lines.append(("Scores", f"{score['scored']:,} rows, {dropped_text(score['dropped'])}"))
+        dropped = wording.dropped_text(score["dropped"])
+        lines.append(("Scores", f"{score['scored']:,} rows, {dropped}"))
     if sample := config["sample"]:
-        lines.append(("Samples", f"{sample['rows']:,} rows" + " for each group" * bool(groups)))
+        lines.append(("Samples", f"{sample['rows']:,} rows{' for each group' if groups else ''}"))
     files = dict.fromkeys(name.split("/")[0] for name in (*manifest["checksums"], MANIFEST))
     lines += [("Output", str(result.path)), ("", ", ".join(files))]
     if result.superseded and result.standing.is_premature:
@@ -58,7 +51,8 @@ def closing_summary(result: Result) -> str:
     elif result.superseded:
         lines.append(("", "latest.json stays on a run of a later window."))
     if deleted := result.deleted_runs:
-        lines.append(("Deleted", f"{len(deleted):,} older run(s), by keep_runs: {listed(deleted)}"))
+        text = f"{len(deleted):,} older run(s), by keep_runs: {wording.listed(deleted)}"
+        lines.append(("Deleted", text))
     lines += [("Warning", warning) for warning in manifest["warnings"]]
     lines += [("Hint", hint) for hint in manifest.get("hints", ())]
-    return "\n".join(f"{label:<14}{text}" for label, text in lines)
+    return wording.labelled_lines(lines)

@@ -1,4 +1,4 @@
-"""A group's keys as JSON, as a label, in a message, and as part of a file's name."""
+"""Write a group's keys as JSON, as a label, in a message, and in a file's name."""
 
 import math
 import re
@@ -20,8 +20,7 @@ def python_value(key: pa.Scalar) -> Any:
         return key.value
 
 
-def plain(value: Any) -> Any:
-    """As JSON can hold it."""
+def _json_value(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if value is None or isinstance(value, bool | int | float | str):
@@ -30,13 +29,13 @@ def plain(value: Any) -> Any:
 
 
 def keys_of(run: Estimates, estimate: int) -> dict[str, Any]:
-    pairs = zip(run.config.key_names, run.keys, strict=True)
-    return {name: plain(python_value(keys[estimate])) for name, keys in pairs}
+    """Return an estimate's keys by name, as values that JSON can hold."""
+    return {name: _json_value(python_value(keys[estimate])) for name, keys in run.keys.items()}
 
 
 def label_of(run: Estimates, estimate: int, longest: int = 40) -> str:
-    parts = (python_value(keys[int(estimate)]) for keys in run.keys)
-    text = ", ".join("(null)" if part is None else str(part) for part in parts) or "(empty)"
+    values = (python_value(keys[int(estimate)]) for keys in run.keys.values())
+    text = ", ".join("(null)" if value is None else str(value) for value in values) or "(empty)"
     text = "".join(letter if letter.isprintable() else " " for letter in text[: longest + 1])
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
@@ -53,5 +52,5 @@ def in_groups(run: Estimates, estimates: Sequence[int] | Ints) -> str:
 
 
 def file_stem(run: Estimates, estimate: int, number: int) -> str:
-    """The number keeps apart labels that differ only in what a name cannot hold."""
+    """Return a name for an estimate's file. The number keeps similar labels apart."""
     return f"{number:02d}-{re.sub(r'[^A-Za-z0-9]+', '_', label_of(run, estimate))}"

@@ -1,4 +1,4 @@
-"""Naming piles of placeholders, such as 9999 or a position of 0, 0, and the filter for them."""
+"""Warn of placeholder values, such as 9999 or a position of 0, 0, and suggest a filter."""
 
 import json
 from collections import defaultdict
@@ -13,12 +13,12 @@ from pipeline.outputs.text.labels import in_groups
 
 _MOST_GROUPS, _MOST_COLUMNS, _MOST_WARNINGS = 200, 3, 3
 
-# The axes on which a pile has its value, and that value.
+# The axes on which many rows repeat a value, and that value.
 Placeholder = tuple[tuple[int, ...], float]
 
 
 def placeholder_warnings(run: FinishedRun) -> Iterator[str]:
-    """Judged by the sample, in a run that has drawn one."""
+    """Yield a warning for each of the commonest placeholders, if the run has drawn a sample."""
     moments = run.fit.moments
     if run.fit.statistics.sample is None or len(run.config.axis_names) > _MOST_COLUMNS:
         return
@@ -48,20 +48,18 @@ def placeholders_in(run: FinishedRun, group: int) -> Iterator[tuple[Placeholder,
     if not len(columns[0]):
         return
     # The sample counts longitudes from the group's own centre, so 0 may have become 360.
-    if run.config.input.sphere and (turned := np.abs(columns[0]) == 360).any():
-        columns[0] = np.sort(np.where(turned, 0, columns[0]))
+    if run.config.input.sphere and (shifted := np.abs(columns[0]) == 360).any():
+        columns[0] = np.sort(np.where(shifted, 0, columns[0]))
     piles = {(axis, *pile) for axis, values in enumerate(columns) for pile in far_piles(values)}
     if run.config.is_map:  # A place that is repeated may be real, unless it is 0, 0 or the like.
         values = {value for _, value, _ in piles} | ({0.0} if _has_null_island(columns) else set())
         for value in values:
-            if share := min(np.mean(column == value) for column in columns):
-                yield ((0, 1), value), float(share)
+            if share := min(float(np.mean(column == value)) for column in columns):
+                yield ((0, 1), value), share
     else:
-        yield from (
-            (((axis,), value), share)
-            for axis, value, share in sorted(piles)
-            if not run.fit.settings.space.period(axis)
-        )
+        for axis, value, share in sorted(piles):
+            if not run.fit.settings.space.period(axis):
+                yield ((axis,), value), share
 
 
 def _has_null_island(columns: list[Floats]) -> bool:
@@ -78,17 +76,15 @@ def _warning(run: FinishedRun, placeholder: Placeholder, rows: dict[int, float])
     (axes, value), source = placeholder, run.config.input
     names = [source.coordinates[axis] for axis in axes]
     number = int(value) if value.is_integer() and abs(value) < 2**53 else value
-    place = ", ".join([str(number)] * len(axes))
-    place = place if len(axes) > 1 else f"{names[0]} = {place}"
+    place = ", ".join([str(number)] * len(axes)) if len(axes) > 1 else f"{names[0]} = {number}"
     count, adjusts = round(sum(rows.values())), len(run.fit.settings.adjust)
     where = in_groups(run, [group * adjusts for group in sorted(rows, key=lambda g: -rows[g])])
     about = "" if run.fit.statistics.sample_is_whole else "About "
     conditions = [[[name, "!=", number]] for name in names]  # A row stays if any of them holds.
-    remedy = (
-        "write nulls in its place"
-        if source.geometry
-        else f"drop it with input.filter: {json.dumps(conditions if names[1:] else conditions[0])}"
-    )
+    row_filter = json.dumps(conditions if len(names) > 1 else conditions[0])
+    remedy = f"drop it with input.filter: {row_filter}"
+    if source.geometry:
+        remedy = "write nulls in its place"
     return (
         f"{about}{count:,} row(s){where} lie at exactly {place}, apart from the others. If that "
         f"is a placeholder, {remedy}"

@@ -1,4 +1,4 @@
-"""The warnings about a run's result. Each counts and names the groups that it is about."""
+"""Warn about a run's result. Each warning counts and names the groups that it is about."""
 
 from collections.abc import Iterator
 
@@ -23,10 +23,10 @@ def warnings(run: FinishedRun) -> Iterator[str]:
             f"{named_groups(run, borrowers)} are too small or too constant for the rule, and took "
             "the bandwidth of all groups together."
         )
-    if (shortfall := run.estimator.shortfall(fit)) and len(
-        small := _estimates_of(run, shortfall[0])
-    ):
-        yield f"{named_groups(run, small)} {shortfall[1]}."
+    if shortfall := run.estimator.shortfall(fit):
+        groups, complaint = shortfall
+        if len(small := _estimates_of(run, groups)):
+            yield f"{named_groups(run, small)} {complaint}."
     if run.scoring and (unscored := run.scoring["dropped"].get("no_estimate")):
         yield f"{unscored:,} row(s) have no score, since their groups have no estimate."
     yield from _about_the_mass(run)
@@ -34,7 +34,7 @@ def warnings(run: FinishedRun) -> Iterator[str]:
 
 
 def _estimates_of(run: FinishedRun, groups: Flags) -> Ints:
-    """Return the published estimates of the marked groups, with the heaviest first."""
+    """Return the published estimates of the flagged groups, with the heaviest first."""
     return run.heaviest[groups[run.fit.group_of[run.heaviest]]]
 
 
@@ -43,16 +43,13 @@ def _about_the_mass(run: FinishedRun) -> Iterator[str]:
         return
     fit, cell_means, estimates = run.fit, run.field.cell_means, run.heaviest
     mass = run.field.mass_in_grid[estimates]
+    off = abs(mass - 1) > 0.01
     if (infinite := np.isinf(mass)).any():
         where, cause = in_groups(run, estimates[infinite]), run.estimator.why_infinite
         yield f"The density is infinite at a cell's centre{where}, where {cause}."
     elif not run.estimator.integrates:
         return
-    elif (
-        (off := abs(mass - 1) > 0.01).any()
-        and not cell_means
-        and any(problem.centres_misstate_mass() for problem in fit.problems)
-    ):
+    elif off.any() and not cell_means and any(p.centres_misstate_mass() for p in fit.problems):
         yield (
             f"Cells are too wide for centre values to add up to the mass"
             f"{in_groups(run, estimates[off])}; with grid.value: mean they would."

@@ -1,7 +1,7 @@
-"""Numbers and choices in words, for captions and the closing summary."""
+"""Put numbers and choices into words, for captions and the closing summary."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,21 +14,24 @@ NAMED = 5  # How many things a message names.
 
 
 def value_range(values: Sequence[float], spec: str) -> str:
-    """One value, or "least to greatest" if they differ as written."""
+    """Return one value, or "least to greatest" if the two differ as written."""
     return " to ".join(dict.fromkeys(format(value, spec) for value in (min(values), max(values))))
 
 
 def listed(names: Sequence[str], count: int | None = None) -> str:
-    """Name the first few, and count the rest. `count` is of them all, if `names` has only some."""
+    """Name the first few, and count the rest. Give the total `count` if `names` has only some."""
     more = (len(names) if count is None else count) - NAMED
     return "; ".join(names[:NAMED]) + (f"; and {more:,} more" if more > 0 else "")
 
 
+def labelled_lines(lines: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"{label:<14}{text}" for label, text in lines)
+
+
 def bytes_text(count: float) -> str:
     power = min(int(math.log10(max(count, 1)) // 3), 5)
-    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}".replace(
-        "1e+03", "1000"
-    )
+    number = f"{count / 1000**power:.3g}".replace("1e+03", "1000")
+    return f"{number} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
 
 
 def dropped_text(reasons: Mapping[str, int]) -> str:
@@ -39,7 +42,7 @@ def dropped_text(reasons: Mapping[str, int]) -> str:
 def title(names: Sequence[str], quantity: str, sphere: bool, weight: str | None, by: str) -> str:
     subject = weight or "points" if sphere else ", ".join(names)
     weighted = f" (weight: {weight})" if weight and not sphere else ""
-    return f"{quantity.capitalize()} of {subject}{weighted}" + f" by {by}" * bool(by)
+    return f"{quantity.capitalize()} of {subject}{weighted}" + (f" by {by}" if by else "")
 
 
 def unit(names: Sequence[str], quantity: str, sphere: bool, weight: str | None) -> str:
@@ -49,7 +52,7 @@ def unit(names: Sequence[str], quantity: str, sphere: bool, weight: str | None) 
 
 
 def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], sphere: bool) -> str:
-    """From each axis's bandwidths over the groups."""
+    """Return the range of each axis's bandwidths over the groups."""
     if len(axes) > 3:
         return value_range([value for values in bandwidths for value in values], ".4g")
     ranges = [value_range(values, ",.5g" if max(values) >= 1e4 else ".4g") for values in bandwidths]
@@ -59,13 +62,11 @@ def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], s
 
 
 def transform_text(transform: Mapping[str, Any] | None) -> str:
-    """From the manifest's account of one column's."""
+    """Describe a column's transform, given its entry in the manifest."""
     if transform is None:
         return "none"
-    parameters = ", ".join(
-        f"{key} {value:.4g}" for key, value in transform.items() if key != "name"
-    )
-    return transform["name"] + f" ({parameters})" * bool(parameters)
+    parameters = [f"{key} {value:.4g}" for key, value in transform.items() if key != "name"]
+    return transform["name"] + (f" ({', '.join(parameters)})" if parameters else "")
 
 
 def method_text(fit: Fit, widths: str = "") -> str:
@@ -85,8 +86,7 @@ def method_text(fit: Fit, widths: str = "") -> str:
 
 
 def caption(fit: Fit, rows: int, bandwidths: Floats) -> str:
-    """Return the line under a picture. `bandwidths` goes by estimate and axis."""
-    widths = bandwidth_text(
-        bandwidths.T.tolist(), fit.settings.names, fit.settings.space.geographic
-    )
+    """Return the line under a picture. `bandwidths` is indexed by estimate and axis."""
+    settings = fit.settings
+    widths = bandwidth_text(bandwidths.T.tolist(), settings.names, settings.space.geographic)
     return f"{rows:,} rows · {method_text(fit, widths)}"
