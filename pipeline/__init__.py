@@ -1,4 +1,4 @@
-"""Kernel density estimation at warehouse scale.
+"""Estimate kernel densities at warehouse scale.
 
 Importing this package loads nothing heavy; each function brings in what it needs.
 """
@@ -32,20 +32,12 @@ __all__ = [
 ]
 __version__ = "0.4.0"
 
-_HOMES = {
-    "Density": "grids",
-    "density": "grids",
-    "density_map": "grids",
-    "KernelDensity": "estimator",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(
-        name, getattr(importlib.import_module(f"pipeline.api.{_HOMES[name]}"), name)
-    )
+    module = "estimator" if name == "KernelDensity" else "grids"
+    return getattr(importlib.import_module(f"pipeline.api.{module}"), name)
 
 
 def run(config: ConfigSource, *, as_of: date | str | None = None, force: bool = False) -> Result:

@@ -1,4 +1,4 @@
-"""The `kde-pipeline` command. Each subcommand imports what it needs, so that help comes at once."""
+"""Run the `kde-pipeline` command. Subcommands import what they need, so help comes at once."""
 
 import argparse
 import atexit
@@ -34,11 +34,12 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(
-        name: str, does: str, command: Callable[[argparse.Namespace], str]
+        name: str, summary: str, command: Callable[[argparse.Namespace], str]
     ) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
-        own.set_defaults(command=command)
-        return own
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        subparser = commands.add_parser(name, help=summary, description=sentence)
+        subparser.set_defaults(command=command)
+        return subparser
 
     run = add("run", "run a job and publish it", _run)
     plan = add("plan", "say what a job would read, hold and write", _plan)
@@ -73,11 +74,9 @@ def _parser() -> argparse.ArgumentParser:
 def _progress() -> "Progress":
     from pipeline.progress import Progress, ProgressBar
 
-    return (
-        ProgressBar()
-        if sys.stderr.isatty()
-        else Progress(lambda line: print(line, file=sys.stderr))
-    )
+    if sys.stderr.isatty():
+        return ProgressBar()
+    return Progress(lambda line: print(line, file=sys.stderr))
 
 
 def _run(arguments: argparse.Namespace) -> str:
@@ -95,9 +94,8 @@ def _run(arguments: argparse.Namespace) -> str:
         from pipeline.flows.density import run_as_flow
 
         return closing_summary(run_as_flow(config, arguments.as_of, arguments.force))
-    return closing_summary(
-        run_job(config, _progress(), as_of=arguments.as_of, force=arguments.force)
-    )
+    result = run_job(config, _progress(), as_of=arguments.as_of, force=arguments.force)
+    return closing_summary(result)
 
 
 def _plan(arguments: argparse.Namespace) -> str:
@@ -136,8 +134,9 @@ def _schema(_: argparse.Namespace) -> str:
 
 
 def _stop(number: int, _frame: object) -> None:
-    """As an exception, a signal stops the workers and the embedded server, and clears the half-made
-    run. That exception can land anywhere, even where a library holds a lock, so it has a deadline.
+    """Raise a signal as an exception, which stops the workers and clears the half-written run.
+
+    It stops the embedded server too. It may land while a library holds a lock, hence the deadline.
     """
     signal.signal(signal.SIGALRM, lambda *_: _give_up(128 + number))
     # Dask would log a traceback for each connection that the stop cuts.
@@ -171,8 +170,7 @@ def _unexpected(error: Exception) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    # Looking for cycles among the libraries' objects, as they load and at exit, outlasts a small
-    # job.
+    # Collecting cycles among the libraries' objects, at import and at exit, outlasts a small job.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _stop)

@@ -1,8 +1,8 @@
-"""The failures a user can act on, each with the command's exit status."""
+"""Define the failures that a user can act on, each with the command's exit status."""
 
 
 class PipelineError(Exception):
-    """A failure whose message says what is wrong, where, and what to do."""
+    """The message of such a failure says what is wrong, where, and what to do."""
 
     exit_status = 1
 
@@ -20,4 +20,4 @@ class DataError(PipelineError, ValueError):
 
 
 class TransientError(PipelineError):
-    """A fault that may pass, such as a lost connection. Only these are worth a retry."""
+    """The fault may pass, as a lost connection does. Only these are worth a retry."""

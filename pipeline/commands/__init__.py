@@ -1,1 +1,1 @@
-"""The commands that do not run a job. Each returns the text to print."""
+"""Carry out the commands that do not run a job. Each gives the text to print."""

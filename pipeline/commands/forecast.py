@@ -1,4 +1,4 @@
-"""`plan`: what a job would do, from its footers and a pilot run on a few batches."""
+"""Say for `plan` what a job would do, from its footers and a pilot run on a few batches."""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ from pipeline.kde.settings import Settings
 from pipeline.kde.summary.scan_plan import GRID_SUMS, plan_scans
 from pipeline.outputs.formats.writers import check_installed, check_raster_size
 from pipeline.outputs.geo.georeference import projection_of
-from pipeline.outputs.text.wording import bandwidth_text, bytes_text
+from pipeline.outputs.text.wording import bandwidth_text, bytes_text, labelled_lines
 from pipeline.progress import Silence
 from pipeline.sources.dataset import Dataset, split
 from pipeline.sources.reader import Piece
@@ -34,23 +34,23 @@ _PILOT_PIECES = 16
 
 @dataclass(frozen=True)
 class Forecast:
+    """A forecast holds the lines that `plan` prints, by label."""
+
     lines: dict[str, str]
     projection: Projection | None = None
 
     def as_text(self) -> str:
-        return "\n".join(f"{label:<14}{text}" for label, text in self.lines.items())
+        return labelled_lines(self.lines.items())
 
 
 class _Pilot(Dataset):
-    """The first rows of some row groups, evenly spread over the input."""
+    """A pilot reads the first rows of some row groups, evenly spread over the input."""
 
     @cached_property
     def blocks(self) -> list[list[Piece]]:
         pieces = [piece for block in split(self.partitions, 1) for piece in block]
-        count = max(
-            _PILOT_PIECES,
-            min(len(pieces) * _PILOT_PIECES * BATCH_ROWS // 4 // sum(p.rows for p in pieces), 400),
-        )
+        enough = len(pieces) * _PILOT_PIECES * BATCH_ROWS // 4 // sum(p.rows for p in pieces)
+        count = max(_PILOT_PIECES, min(enough, 400))
         chosen = np.unique(np.linspace(0, len(pieces) - 1, count).round().astype(int))
         return [[replace(pieces[k], rows=min(pieces[k].rows, BATCH_ROWS))] for k in chosen]
 
@@ -75,7 +75,8 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
         try:
             find_groups(pilot, runner)
             scanner = DaskScanner(pilot, runner)
-            fit = _pilot_fit(scanner, settings, dataset.rows / pilot.rows)
+            growth = dataset.rows / pilot.rows
+            fit = _pilot_fit(scanner, settings, growth)
             _check_outputs(config, fit, scanner)
         except DataError as error:
             if pilot.rows == dataset.rows:
@@ -84,7 +85,8 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
             return Forecast(lines)
         if pilot.rows < dataset.rows:
             lines["Pilot"] = f"{pilot.rows:,} rows; what follows is projected from them"
-        return _describe(config, dataset, fit, scanner, dataset.rows / pilot.rows, lines)
+        projection = project(config, dataset, fit, scanner, growth)
+    return Forecast(lines | _describe(config, fit, projection, growth), projection)
 
 
 def _pilot_fit(scanner: DaskScanner, settings: Settings, growth: float) -> Fit:
@@ -110,9 +112,8 @@ def _check_outputs(config: Config, fit: Fit, scanner: DaskScanner) -> None:
         km2 = max(area_covered(surface, 1.0, projection_of(config)) for surface in surfaces)
         if fit.tiled and fit.smoothings:  # Coarse cells overstate what a few narrow kernels cover.
             kernel = np.prod(8 * fit.bandwidth.max(axis=0) * fit.settings.kernel.deviation)
-            km2 = min(
-                km2, fit.moments.rows.max() * kernel / (1 if fit.settings.space.geographic else 1e6)
-            )
+            units_per_km2 = 1 if fit.settings.space.geographic else 1e6
+            km2 = min(km2, fit.moments.rows.max() * kernel / units_per_km2)
         checked_count(km2, config.output.h3_resolution)
 
 
@@ -141,37 +142,24 @@ def _passes(config: Config, tiled: bool) -> list[str]:
     return [*passes, "rows to draw from"] if config.sample else passes
 
 
-def _describe(
-    config: Config,
-    dataset: Dataset,
-    fit: Fit,
-    scanner: DaskScanner,
-    growth: float,
-    lines: dict[str, str],
-) -> Forecast:
-    settings, estimates = fit.settings, len(fit.bandwidth)
+def _describe(config: Config, fit: Fit, projection: Projection, growth: float) -> dict[str, str]:
+    """Return the lines that follow from the pilot run, by label."""
+    lines = {}
     if config.key_names:
-        lines["Groups"] = "at least " * (growth > 1) + f"{estimates:,}"
-    passes, scope = (
-        _passes(config, fit.tiled),
-        ", over new files only" if config.incremental else "",
-    )
+        lines["Groups"] = f"{'at least ' if growth > 1 else ''}{len(fit.bandwidth):,}"
+    passes = _passes(config, fit.tiled)
+    scope = ", over new files only" if config.incremental else ""
     steps = (f"{'':14}{number}. {finds}" for number, finds in enumerate(passes, start=1))
     lines["Passes"] = "\n".join([f"{len(passes)}, as a rule{scope}", *steps])
-    projection = project(config, dataset, fit, scanner, growth)
     lines["Method"] = projection.method
     if fit.source:
-        lines["Bandwidth"] = bandwidth_text(
-            fit.bandwidth.T.tolist(), config.axis_names, settings.space.geographic
-        )
+        sphere = fit.settings.space.geographic
+        lines["Bandwidth"] = bandwidth_text(fit.bandwidth.T.tolist(), config.axis_names, sphere)
     if fit.grid:
         lines["Grid"] = f"{' x '.join(map(str, fit.grid.size))} cells"
-    process = (
-        "worker, and for this process" if config.cluster.distributed else "run, in one process"
-    )
+    holder = "worker, and for this process" if config.cluster.distributed else "run, in one process"
     threads = threads_per_process(config.cluster)
-    lines["Memory"] = (
-        f"up to {bytes_text(projection.memory)} for each {process} ({threads} thread(s))"
-    )
+    memory = bytes_text(projection.memory)
+    lines["Memory"] = f"up to {memory} for each {holder} ({threads} thread(s))"
     lines["Output size"] = f"up to {bytes_text(projection.output)}"
-    return Forecast(lines, projection)
+    return lines

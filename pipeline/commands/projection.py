@@ -1,4 +1,4 @@
-"""The memory and the output that a job would take, from a pilot's fit."""
+"""Project the memory and the output that a job would take, from a pilot run's fit."""
 
 import math
 from dataclasses import replace
@@ -27,13 +27,15 @@ _LIBRARIES, _EACH_THREAD = 650e6, 40e6
 
 
 class Projection(NamedTuple):
+    """A projection names a job's method, and bounds its memory and output."""
+
     method: str
-    memory: float  # Bytes in one process, at most.
-    output: float
+    memory: float  # Bytes in one process.
+    output: float  # Bytes.
 
 
 class TilesReached(Reduction[list[np.ndarray]]):
-    """The reduction that counts the pilot's rows in each tile."""
+    """This reduction lists the tiles that the pilot's rows reach."""
 
     def __init__(self, tiled: Tiled) -> None:
         self.tiled = tiled
@@ -43,8 +45,8 @@ class TilesReached(Reduction[list[np.ndarray]]):
 
     def add(self, state: list[np.ndarray], points: Points) -> None:
         for first in range(0, points.starts[-1], 8192):
-            some = points.between(first, min(first + 8192, points.starts[-1]))
-            state.append(np.unique(route(some, self.tiled.summand, self.tiled.tiling)[0]))
+            batch = points.between(first, min(first + 8192, points.starts[-1]))
+            state.append(np.unique(route(batch, self.tiled.summand, self.tiled.tiling)[0]))
 
     def merge(self, first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
         return first + second
@@ -53,7 +55,7 @@ class TilesReached(Reduction[list[np.ndarray]]):
 def project(
     config: Config, dataset: Dataset, fit: Fit, scanner: Scanner, growth: float
 ) -> Projection:
-    """`growth` is how many rows there are for each of the pilot's."""
+    """Scale the pilot up to the whole job, which has `growth` rows for each of the pilot's."""
     settings, axes = fit.settings, len(config.axis_names)
     threads = threads_per_process(config.cluster)
     cells: float = fit.grid.cells * len(fit.bandwidth) if fit.grid else 0
@@ -64,12 +66,11 @@ def project(
         tiling = tiled.tiling
         reached = len(np.unique(np.concatenate(scanner.scan("", TilesReached(tiled)))))
         tiled.check_filled(reached)
-        method += f", in {'at least ' * (growth > 1)}{reached:,} of {tiling.tiles:,} tiles"
+        method += f", in {'at least ' if growth > 1 else ''}{reached:,} of {tiling.tiles:,} tiles"
         cells = min(cells, reached * growth * tiling.cells)
-        # Sorting a task's rows; or its tiles' sums, one tile's work and the encoded part.
-        numbers: float = (
-            threads * max(4 * HELD_BY_A_TASK, 6 * CELLS_PER_TASK + 12 * tiling.cells) + 2**25
-        )
+        # A task holds its rows to sort, or its tiles' sums, one tile's work and the encoded file.
+        per_task = max(4 * HELD_BY_A_TASK, 6 * CELLS_PER_TASK + 12 * tiling.cells)
+        numbers: float = threads * per_task + 2**25
     else:
         held = cells * estimator.numbers_per_cell(settings)
         if fit.problems:
@@ -79,7 +80,7 @@ def project(
         tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, int(held)))
         if fit.problems:
             tasks = max(tasks, tasks_for(plans, dataset.rows))
-        # A plan that rides with the quartiles allows for a range of bandwidths, and is larger.
+        # Sums made in the quartiles' scan allow for a range of bandwidths, and are larger.
         states = (min(threads, tasks) + math.log2(tasks) + 2) * (2 if settings.rule else 1)
         numbers = held * states + 5 * cells
     columns = settings.frame_columns
@@ -89,22 +90,19 @@ def project(
     if dataset.read.remembered is not None and not config.cluster.distributed:
         numbers += 1.5 * dataset.rows * len(dataset.reader.check.ranges)
     drawn = axes * len(fit.bandwidth) * config.sample.rows if config.sample else 0
-    numbers += 6 * drawn + min(10 * dataset.rows * axes, 1e8) * bool(config.score)
+    numbers += 6 * drawn + (min(10 * dataset.rows * axes, 1e8) if config.score else 0)
     formats = config.output.formats
     hexagons = 0.0
     if "h3" in formats and fit.grid:
         km2 = cells * fit.grid.cell_volumes().mean() / (1 if fit.grid.space.geographic else 1e6)
         hexagons = km2 / (4 * math.pi * RADIUS_KM**2) * 120 * 7**config.output.h3_resolution
     # GDAL's cache and buffers, the tiles that are read back, and one group's hexagons.
-    numbers += 1e8 * (fit.tiled and any(FORMATS[name].for_maps for name in formats))
+    if fit.tiled and any(FORMATS[name].for_maps for name in formats):
+        numbers += 1e8
     numbers += 14 * hexagons / len(fit.bandwidth)
-    per_cell = 8 * (
-        (axes + 1) * ("parquet" in formats) + sum(own in formats for own in ("zarr", "cog"))
-    )
-    output = (
-        cells * per_cell
-        + 8 * (dataset.rows * bool(config.score) + drawn)
-        + 1e6 * (1 + len(formats) + 7 * ("report" in formats))
-        + 32 * hexagons
-    )
+    numbers_per_cell = {"parquet": axes + 1, "zarr": 1, "cog": 1}
+    per_cell = 8 * sum(n for name, n in numbers_per_cell.items() if name in formats)
+    point_bytes = 8 * ((dataset.rows if config.score else 0) + drawn)
+    overhead = 1e6 * (1 + len(formats) + (7 if "report" in formats else 0))
+    output = cells * per_cell + point_bytes + overhead + 32 * hexagons
     return Projection(method, _LIBRARIES + _EACH_THREAD * threads + 8 * numbers, output)

@@ -1,4 +1,4 @@
-"""`init`: a first config, from the input's columns."""
+"""Write a first config for `init`, from the input's columns."""
 
 import json
 import os
@@ -31,13 +31,11 @@ def starter_config(path: str, overrides: Sequence[str] = ()) -> str:
     for override in overrides:
         apply_override(override, given)
     reading = {key: _section(given, "input").get(key) for key in ("csv", "storage_options")}
-    source = load_config(
-        {"input": {"path": path, "columns": "x", **reading}, "output": {"path": os.devnull}}
-    ).input
+    minimal = {"input": {"path": path, "columns": "x", **reading}, "output": {"path": os.devnull}}
+    source = load_config(minimal).input
     files = list_files([path], os.devnull, source.storage_options, key="the path").files
-    columns = dict.fromkeys(files[0].partition_values, pa.string()) | list_columns(
-        files[0], source.csv
-    )
+    columns = dict.fromkeys(files[0].partition_values, pa.string())
+    columns |= list_columns(files[0], source.csv)
 
     name = re.sub(r"\W+", "_", os.path.basename(re.sub(r"/[^/]*[*?].*", "", path)).split(".")[0])
     config: dict[str, Any] = {
@@ -96,7 +94,7 @@ def _coordinates(columns: Columns, file: DataFile) -> dict[str, Any]:
 
 
 def _as_yaml(value: Any) -> str:
-    """JSON's strings are YAML's too, so no name can end a comment or start a key."""
+    """Return a value as YAML, with JSON's quoting, so no name can end a comment or start a key."""
     if isinstance(value, list):
         return f"[{', '.join(map(_as_yaml, value))}]"
     if isinstance(value, dict):
@@ -128,9 +126,8 @@ def _with_comments(config: Mapping[str, Any], columns: Columns) -> list[str]:
     time = times[0] if times else _named(others, "date", "time", "datetime", "timestamp", "day")
     texts = [n for n in others if "string" in str(columns[n]) and not columns[n].num_fields]
     key = _as_yaml(next((name for name in texts if name != time), "group"))
-    unused = [
-        name for name in measures if [name] not in source.values() and name not in source.values()
-    ]
+    used = source.values()
+    unused = [name for name in measures if [name] not in used and name not in used]
     time = _as_yaml(time or "time")
     rules = 'cv, or a length such as "50km"' if on_map else "sheather_jones, cv or a number"
     remarks = {
@@ -139,6 +136,7 @@ def _with_comments(config: Mapping[str, Any], columns: Columns) -> list[str]:
         "estimate.bandwidth": f"Or {rules}.",
         "output.path": "Relative to this file.",
     }
+    for_columns = {"transform": "log  # For a long tail.", "support": "[0, null]  # Hard limits."}
     suggestions = {
         "input": {
             "weight": _as_yaml(unused[0] if unused else "weight"),
@@ -146,9 +144,7 @@ def _with_comments(config: Mapping[str, Any], columns: Columns) -> list[str]:
             "filter": f'[[{key}, "==", value]]',
             "time": f"{{column: {time}, bucket: day, window: 7d, timezone: UTC}}",
         },
-        "estimate": {}
-        if on_map
-        else {"transform": "log  # For a long tail.", "support": "[0, null]  # Hard limits."},
+        "estimate": {} if on_map else for_columns,
         "output": {"keep_runs": "30"},
     }
     if "decimal" not in _section(source, "csv"):
@@ -156,12 +152,11 @@ def _with_comments(config: Mapping[str, Any], columns: Columns) -> list[str]:
     lines = []
     for section, suggested in suggestions.items():
         lines.append(f"{section}:")
-        for name, value in _section(config, section).items():
+        given = _section(config, section)
+        for name, value in given.items():
             remark = remarks.get(f"{section}.{name}")
             lines.append(f"  {name}: {_as_yaml(value)}" + (f"  # {remark}" if remark else ""))
-        lines += [
-            f"  # {k}: {v}" for k, v in suggested.items() if k not in _section(config, section)
-        ]
+        lines += [f"  # {name}: {value}" for name, value in suggested.items() if name not in given]
     lines += [f"{k}: {_as_yaml(v)}" for k, v in config.items() if k not in suggestions]
     last = {"incremental": "true", "schedule": '{cron: "0 3 * * *", timezone: UTC}'}
     return lines + [f"# {name}: {value}" for name, value in last.items() if name not in config]

@@ -1,4 +1,4 @@
-"""`verify`: is a run still what it was, and was it right?"""
+"""Check for `verify` that a run is still what it was, and that it was right."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +20,7 @@ from pipeline.kde.settings import GridSettings
 from pipeline.outputs.finished import Estimates
 from pipeline.outputs.runs.layout import DENSITY
 from pipeline.outputs.runs.result import Result, load_run
+from pipeline.outputs.text.wording import labelled_lines
 from pipeline.progress import Progress
 from pipeline.sources.time.clock import Window, instant_of
 
@@ -27,43 +28,38 @@ _NAMED = 10
 
 
 def verify(path: str, progress: Progress) -> str:
-    """Raises `DataError` with whatever is wrong."""
+    """Return a report of the checks, or raise `DataError` with whatever is wrong."""
     result = load_run(path)
     manifest = result.manifest
     config = load_config(manifest["config"])
     window = None
     if recorded := manifest.get("window"):
-        window = Window(
-            *(instant_of(datetime.fromisoformat(recorded[k]), "UTC") for k in ("start", "as_of"))
-        )
+        ends = (datetime.fromisoformat(recorded[key]) for key in ("start", "as_of"))
+        window = Window(*(instant_of(end, "UTC") for end in ends))
     problems = [f"{name} is missing, or not as it was written." for name in result.damaged()]
     entries = manifest["inputs"] + (manifest["score"]["inputs"] if manifest["score"] else [])
-    lines = [
-        f"Run           {result.path}",
-        f"Checksums     {len(manifest['checksums']):,} file(s) match",
-    ]
+    lines = {"Run": str(result.path), "Checksums": f"{len(manifest['checksums']):,} file(s) match"}
     try:
         inputs = Inputs.listed(config, window)
         problems += _changed(entries, {file.path: file.fingerprint() for file in inputs.files})
     except DataError as error:
         problems.append(str(error))
     if not problems:
-        own = {entry["path"] for entry in manifest["inputs"]}
-        files = [file for file in inputs.table.files if file.path in own]
+        paths = {entry["path"] for entry in manifest["inputs"]}
+        files = [file for file in inputs.table.files if file.path in paths]
         added = len(inputs.table.files) - len(files)
         unversioned = any(not file.entry.version for file in files)
         state = "of the same size; their store gives no version" if unversioned else "unchanged"
-        lines.append(
-            f"Inputs        {len(own):,} file(s) {state}" + f"; {added:,} added since" * bool(added)
-        )
+        since = f"; {added:,} added since" if added else ""
+        lines["Inputs"] = f"{len(paths):,} file(s) {state}{since}"
         if result.parts(DENSITY):
             inputs = replace(inputs, table=replace(inputs.table, files=files))
             with open_runner(Cluster(), progress, config.input.path) as runner:
-                lines.append(_check_cells(result, inputs.open(runner)))
+                lines["Cells"] = _check_cells(result, inputs.open(runner))
     if problems:
-        more = [f"And {len(problems) - _NAMED:,} more."] * (len(problems) > _NAMED)
+        more = [f"And {len(problems) - _NAMED:,} more."] if len(problems) > _NAMED else []
         raise DataError("\n  ".join([f"{result.path} fails:", *problems[:_NAMED], *more]))
-    return "\n".join(lines)
+    return labelled_lines(lines.items())
 
 
 def _changed(entries: list[dict[str, Any]], now: dict[str, dict[str, object]]) -> Iterator[str]:
@@ -75,7 +71,7 @@ def _changed(entries: list[dict[str, Any]], now: dict[str, dict[str, object]]) -
 
 
 def _some_cells(result: Result) -> tuple[Ints, Ints, Floats]:
-    """Of a table in parts: the peak and a typical cell of a few, as estimate, cell and value."""
+    """Return the estimate, cell and value of the peak and a typical cell of a few table files."""
     parts, rows = result.parts(DENSITY), []
     for table in filter(len, map(result.read_part, parts[:: len(parts) // 6 + 1])):
         order = np.argsort(table[-1].to_numpy())
@@ -87,7 +83,7 @@ def _some_cells(result: Result) -> tuple[Ints, Ints, Floats]:
 
 
 def _check_cells(result: Result, opened: Opened) -> str:
-    """Every cell against a second run, with the recorded bandwidths; some against direct sums."""
+    """Check all cells by a second run at the recorded bandwidths, and some by direct sums."""
     grid, recorded = result.grid, result.manifest["grid"]
     cells = GridSettings(grid.bounds, grid.size, value=recorded["value"])
     settings = replace(job_settings(opened.config), grid=cells, statistics=False, described=False)
@@ -99,24 +95,20 @@ def _check_cells(result: Result, opened: Opened) -> str:
     bandwidths = summary["bandwidth"].to_numpy().reshape(count, -1)
     fit = spot_checks.with_bandwidths(fit, published, bandwidths)
     if fit.tiled:
-        fault, checked = spot_checks.fault_among(
-            fit, opened.scanner, published, *_some_cells(result)
-        )
+        chosen = _some_cells(result)
+        fault, checked = spot_checks.fault_among(fit, opened.scanner, published, *chosen)
         verdict = f"{checked} agree with direct sums over every row"
     else:
-        fault, checked = spot_checks.first_fault(
-            fit, opened.scanner, published, result.grid_values()
-        )
-        sums = f", and {checked} with direct sums over every row" * bool(checked)
+        values = result.grid_values()
+        fault, checked = spot_checks.first_fault(fit, opened.scanner, published, values)
+        sums = f", and {checked} with direct sums over every row" if checked else ""
         verdict = f"all {grid.cells * count:,} agree with a second run{sums}"
     if fault is None:
-        return f"Cells         {verdict}"
+        return verdict
     row = summary.slice(fault.estimate * len(grid.size), 1).to_pylist()[0]
     where = {key: row[key] for key in result.manifest["groups"]["keys"]}
-    where |= {
-        name: float(grid.coordinates(k)[at])
-        for k, (name, at) in enumerate(zip(recorded["axes"], fault.cell, strict=True))
-    }
+    for axis, name in enumerate(recorded["axes"]):
+        where[name] = float(grid.coordinates(axis)[fault.cell[axis]])
     place = ", ".join(f"{key} = {value}" for key, value in where.items())
     raise DataError(
         f"{result.path} fails: the cell at {place} holds {fault.found:.9g} in {DENSITY}, but the "
