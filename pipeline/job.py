@@ -1,4 +1,4 @@
-"""The stages of a job and their order, for the flow and the direct run alike."""
+"""Run the stages of a job in order, for the flow and the direct run alike."""
 
 import time
 from collections.abc import Callable
@@ -32,7 +32,7 @@ from pipeline.sources.time.clock import Window
 
 Value = TypeVar("Value")
 
-# Runs one named stage. A stage may be run again after a `TransientError`.
+# This runs one named stage. A stage may be run again after a `TransientError`.
 StageRunner = Callable[[str, Callable[[], Any]], Any]
 
 
@@ -43,6 +43,7 @@ def run_job(
     as_of: date | str | None = None,
     force: bool = False,
 ) -> Result:
+    """Run a job and return its published run, or an earlier run if nothing has changed."""
     progress, window = progress or Progress(), Window.of(config.input.time, as_of)
     if not config.input.geometry:
         check_requested(job_settings(config), groups=1)
@@ -63,7 +64,8 @@ def run_job(
         if isinstance(opened, Result):
             return opened
         config, settings = opened.config, job_settings(opened.config)
-        estimator, source = estimator_of(settings), opened.source
+        source, dataset = opened.source, opened.dataset
+        estimator = estimator_of(settings)
         summariser = Summariser(source, settings, None if opened.cache else estimator)
         for scan in summariser.plan:
             if scan.skips_few_rows and summariser.statistics.sample_is_whole:
@@ -79,12 +81,11 @@ def run_job(
             stage("sample", lambda: draft.write(_sample, opened, fit))
 
         def publish() -> Result:
-            run = FinishedRun(
-                config, opened.dataset, fit, opened.finish(), field, scoring, timings, written, []
-            )
+            read = opened.finish()
+            run = FinishedRun(config, dataset, fit, read, field, scoring, timings, written, [])
             result = draft.publish(run, progress)
             for run_id in result.deleted_runs:
-                progress.note(f"Deleted the run {run_id}, as keep_runs asks")
+                progress.log(f"Deleted the run {run_id}, as keep_runs asks")
             return result
 
         return stage("publish", publish)
@@ -98,8 +99,7 @@ def _open(
     as_of = window.describe(inputs.wanted.zone)["as_of"] if window else None
     # With no version to go by, a file may have been rewritten at the same size.
     force = force or not all(file.entry.version for file in inputs.files)
-    earlier = draft.begin(fingerprint_of(config, window, inputs.files), as_of, force)
-    if earlier:
+    if earlier := draft.begin(fingerprint_of(config, window, inputs.files), as_of, force):
         return earlier
     settings = None if config.input.geometry else job_settings(config)
     tiled = settings and (grid := settings.given_grid) and is_tiled(grid, 1, settings)
@@ -128,13 +128,10 @@ def _evaluate(
 def _score(opened: Opened, fit: Fit, folder: Path) -> dict[str, object]:
     config, queries = opened.config, opened.queries
     assert config.score is not None and queries is not None
-    scorer = estimator_of(fit.settings).scorer(
-        fit, opened.scanner, queries.rows, config.score.leave_one_out
-    )
-    return {
-        "inputs": fingerprints(queries.partitions),
-        **write_scores(queries, scorer, config, folder),
-    }
+    estimator = estimator_of(fit.settings)
+    scorer = estimator.scorer(fit, opened.scanner, queries.rows, config.score.leave_one_out)
+    inputs = fingerprints(queries.partitions)
+    return {"inputs": inputs, **write_scores(queries, scorer, config, folder)}
 
 
 def _sample(opened: Opened, fit: Fit, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Telling the user how far a run has come."""
+"""Tell the user how far a run has come."""
 
 import contextlib
 import logging
@@ -11,17 +11,14 @@ _LOGGER = logging.getLogger("pipeline")
 
 
 class Progress:
-    """Plain log lines: one as each step ends, and one now and then while it lasts."""
+    """Log a plain line as each step ends, and one now and then while it lasts."""
 
     def __init__(self, log: Callable[[str], None] = _LOGGER.info) -> None:
-        self._log = log
-
-    def note(self, text: str) -> None:
-        self._log(text)
+        self.log = log
 
     @contextlib.contextmanager
     def step(self, label: str, total: int) -> Iterator[Callable[[], None]]:
-        """Yields the function to call as each of `total` pieces of work ends."""
+        """Yield the function to call as each of `total` pieces of work ends."""
         started = reported = time.monotonic()
         done = 0
 
@@ -30,10 +27,10 @@ class Progress:
             done += 1
             if time.monotonic() - reported > _HEARTBEAT_SECONDS:
                 reported = time.monotonic()
-                self._log(f"{label}: {done} of {total}")
+                self.log(f"{label}: {done} of {total}")
 
         yield advance
-        self._log(f"{label}: done in {time.monotonic() - started:.2f} s")
+        self.log(f"{label}: done in {time.monotonic() - started:.2f} s")
 
 
 class Silence(Progress):
@@ -42,15 +39,14 @@ class Silence(Progress):
 
 
 class ProgressBar(Progress):
-    """For a terminal. The bar clears itself, leaving the closing summary alone on the screen."""
+    """Draw a bar in a terminal. It clears itself, so that only the closing summary remains."""
 
     @contextlib.contextmanager
     def step(self, label: str, total: int) -> Iterator[Callable[[], None]]:
         import rich.console
         import rich.progress
 
-        with rich.progress.Progress(
-            console=rich.console.Console(stderr=True), transient=True
-        ) as bar:
+        console = rich.console.Console(stderr=True)
+        with rich.progress.Progress(console=console, transient=True) as bar:
             task = bar.add_task(label, total=total)
             yield lambda: bar.advance(task)

@@ -1,1 +1,1 @@
-"""Running scans on Dask."""
+"""Run scans on Dask."""

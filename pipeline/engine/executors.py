@@ -1,6 +1,6 @@
-"""Where Dask graphs run: on threads here, on local worker processes, or on a running cluster."""
+"""Run Dask graphs on threads here, on local worker processes, or on a running cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import cache
 from typing import Any, Protocol
 
@@ -19,41 +19,35 @@ Graph = dict[str, Task]
 
 
 class Executor(Protocol):
-    def compute(
-        self, graph: Graph, root: str, leaves: Sequence[str], advance: Callable[[], None]
-    ) -> Any:
-        """The root's value. `advance` is called as each leaf finishes."""
+    def run(self, graph: Graph, root: str, leaves: Set[str], advance: Callable[[], None]) -> Any:
+        """Return the root's value, and call `advance` as each leaf finishes."""
 
     def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
-        """That every worker can read the files, and read and write a shared one."""
+        """Check that every worker can read the files, and can read and write a shared one."""
 
 
 _native_pools = cache(ThreadpoolController)
 
 
 class Threads:
-    """Dask's threaded scheduler: no port, no start-up, and one memory."""
+    """Run graphs on Dask's local scheduler, which needs no port or start-up and shares memory."""
 
     def __init__(self, pool: ThreadPool) -> None:
-        self.pool, self.threads = pool, pool.size
+        self.pool = pool
 
     def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
-        """They see what this process sees."""
+        """Check nothing, since threads see what this process sees."""
 
-    def compute(
-        self, graph: Graph, root: str, leaves: Sequence[str], advance: Callable[[], None]
-    ) -> Any:
-        counted = set(leaves)
-
+    def run(self, graph: Graph, root: str, leaves: Set[str], advance: Callable[[], None]) -> Any:
         def finished(key: str, *_: object) -> None:
-            if key in counted:
+            if key in leaves:
                 advance()
 
         callbacks = [(None, None, None, finished, None)]
         # Dask already fills the cores; BLAS threads on top of it halve the speed.
         with _native_pools().limit(limits=1, user_api="blas"):
             # A task waits in the pool's queue, so that no thread has to wait for the scheduler.
-            running = self.threads + 1
+            running = self.pool.size + 1
             return dask.local.get_async(self.pool.submit, running, graph, root, callbacks=callbacks)
 
 

@@ -1,4 +1,4 @@
-"""A job's rows, from the listing of its files to the sums over them, fresh or from the cache."""
+"""List and open a job's input, and supply its rows from the files or from the cache."""
 
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from pipeline.kde.summation.coreset import cached_coreset, on_coreset
 from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import Dataset, RowsRead, check_partitions
 from pipeline.sources.groups import with_text_alike
-from pipeline.sources.memory import Held
+from pipeline.sources.memory import CheckedPoints
 from pipeline.sources.queries import QueryTable
 from pipeline.sources.selection.pruning import prune
 from pipeline.sources.selection.selection import Selection
@@ -32,7 +32,7 @@ from pipeline.storage import Place
 
 @dataclass(frozen=True)
 class Inputs:
-    """The files that a job may read, before any is opened."""
+    """The inputs are the files that a job may read, before any is opened."""
 
     config: Config
     wanted: Selection
@@ -42,13 +42,13 @@ class Inputs:
     @classmethod
     def listed(cls, config: Config, window: Window | None) -> "Inputs":
         source, score, output = config.input, config.score, config.output.path
-        wanted, options = Selection(source, window), source.storage_options
+        selection, options = Selection(source, window), source.storage_options
         table = list_files(source.path, output, options)
-        table = replace(table, files=prune(table.files, wanted))
-        to_score = (
-            list_files(score.path, output, options, "score.path") if score and score.path else None
-        )
-        return cls(config, wanted, table, to_score)
+        table = replace(table, files=prune(table.files, selection))
+        to_score = None
+        if score and score.path:
+            to_score = list_files(score.path, output, options, "score.path")
+        return cls(config, selection, table, to_score)
 
     @property
     def files(self) -> list[DataFile]:
@@ -57,20 +57,17 @@ class Inputs:
     def open(
         self, runner: TaskRunner, cache_path: Place | None = None, backfill: bool = False
     ) -> "Opened":
-        """The table to score is opened too, so that a mistake in it costs no wait."""
+        """Open the input, and the table to score too, so that a mistake in it shows early."""
+        files, index = self.table.files, None
         # A search looks at the rows in ways that follow from all of them together.
-        files, searching = self.table.files, job_settings(self.config).searches
-        index = (
-            Index(cache_path, self.config, files, backfill)
-            if cache_path and not searching
-            else None
-        )
-        wanted = replace(self.wanted, exact_spans=bool(index and self.wanted.window))
-        partitions = inspect_files(files, wanted, runner, index.known(files) if index else {})
+        if cache_path and not job_settings(self.config).searches:
+            index = Index(cache_path, self.config, files, backfill)
+        selection = replace(self.wanted, exact_spans=bool(index and self.wanted.window))
+        partitions = inspect_files(files, selection, runner, index.known(files) if index else {})
         dataset, config = open_dataset(self.table, partitions, self.config, self.wanted)
         cache = None
         if index:
-            index.learn(partitions)
+            index.add(partitions)
             cache = open_cache(index, dataset, runner)
         else:
             find_groups(dataset, runner)
@@ -83,24 +80,26 @@ class Inputs:
 
     def _queries(self, dataset: Dataset, runner: TaskRunner) -> QueryTable:
         assert self.config.score is not None
-        wanted = replace(dataset.reader.wanted, also=self.config.score.keep)
-        source = wanted.source
+        selection = replace(dataset.reader.wanted, also=self.config.score.keep)
+        source = selection.source
         if self.to_score:  # Its rows are not selected; they only have to find their groups.
             time = source.time if source.time and source.time.bucket else None
             source = source.model_copy(update={"weight": None, "filter": [], "time": time})
-            wanted = Selection(source, None, wanted.also)
-        found = inspect_files((self.to_score or self.table).files, wanted, runner)
+            selection = Selection(source, None, selection.also)
+        inspected = inspect_files((self.to_score or self.table).files, selection, runner)
         fitted = dataset.partitions  # A key that is text there must be text here.
-        partitions = [*fitted, *map(wanted.within_window, found)]
-        partitions = with_text_alike(partitions, wanted.keys)[len(fitted) :]
-        check_partitions(partitions, wanted)
+        partitions = [*fitted, *map(selection.within_window, inspected)]
+        partitions = with_text_alike(partitions, selection.keys)[len(fitted) :]
+        check_partitions(partitions, selection)
         if source.geometry:
             space_of([*dataset.partitions, *partitions], source.geometry, source.crs)
-        return QueryTable(partitions, wanted, dataset)
+        return QueryTable(partitions, selection, dataset)
 
 
 @dataclass(frozen=True)
 class Opened:
+    """An opened input is ready to be scanned."""
+
     config: Config  # With a geometry's space resolved.
     dataset: Dataset
     scanner: DaskScanner
@@ -114,27 +113,20 @@ class Opened:
     def ready_to_sum(self, fit: Fit) -> tuple[Fit, DaskScanner]:
         """Return the fit and the points to sum: the cache's coreset if it has one, or the rows."""
         # A coreset is transformed already, and tiles take rows in the data's units.
-        usable = self.cache and not (fit.tiled and any(fit.settings.transforms))
-        points = (
-            cached_coreset(self.cache, fit.statistics, fit.problems)
-            if self.cache and usable
-            else None
-        )
+        if not self.cache or (fit.tiled and any(fit.settings.transforms)):
+            return fit, self.scanner
+        points = cached_coreset(self.cache, fit.statistics, fit.problems)
         if points is None:
             return fit, self.scanner
-        runner, problems = (
-            self.scanner.runner,
-            [on_coreset(problem, points) for problem in fit.problems],
-        )
-        return replace(fit, problems=problems), DaskScanner(
-            Held(points), replace(runner, workers=runner.local)
-        )
+        runner = replace(self.scanner.runner, workers=self.scanner.runner.local)
+        problems = [on_coreset(problem, points) for problem in fit.problems]
+        return replace(fit, problems=problems), DaskScanner(CheckedPoints(points), runner)
 
     def finish(self) -> RowsRead:
-        scanner, cache, reader = self.scanner, self.cache, self.dataset.reader
-        files = {
-            p.file.path for p in self.dataset.partitions if p.rows and reader.has_all_columns(p)
-        }
+        """Save the cache's index, if there is one, and return what the run has read."""
+        scanner, cache, dataset = self.scanner, self.cache, self.dataset
+        filled = (partition for partition in dataset.partitions if partition.rows)
+        files = {p.file.path for p in filled if dataset.reader.has_all_columns(p)}
         if cache is None:
             return RowsRead(+scanner.dropped, scanner.scans, len(files), None)
         cache.index.save()

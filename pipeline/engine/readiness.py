@@ -1,4 +1,4 @@
-"""Whether a running cluster can do a job, asked before any work starts."""
+"""Check that a running cluster can do a job, before any work starts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,11 +22,11 @@ def other_version(who: str, version: str | None) -> ConfigError:
 
 
 def check_versions(client: Any) -> None:
-    """The scheduler too: it opens the tasks that it hands on."""
-    found = {f"The Dask worker at {at}": own for at, own in client.run(eval, _VERSION, {}).items()}
-    for who, version in (
-        {"The Dask scheduler": client.run_on_scheduler(eval, _VERSION, {})} | found
-    ).items():
+    """Check the version on each worker, and on the scheduler, which unpickles the tasks too."""
+    on_workers = client.run(eval, _VERSION, {})
+    versions = {"The Dask scheduler": client.run_on_scheduler(eval, _VERSION, {})}
+    versions |= {f"The Dask worker at {address}": v for address, v in on_workers.items()}
+    for who, version in versions.items():
         if version != __version__:
             raise other_version(who, version)
 
@@ -42,31 +42,30 @@ def with_version(version: str, work: Any, *arguments: Any) -> Any:
     return work(*arguments)
 
 
-def _fault(files: Sequence[DataFile], shared: Place | None) -> tuple[bool, str] | None:
-    """Runs on each worker. Says whether it is the input that is at fault, and how."""
+def _access_error(files: Sequence[DataFile], shared: Place | None) -> tuple[str, str] | None:
+    """Return what this worker cannot reach, "input" or "output", and why."""
+    side = "input"
     try:
         for file in files:
             with file.place.failing_as(DataError, "read"):
                 file.place.read(0, 1) if file.entry.size else file.place.exists()
                 file.check_unchanged()
-    except PipelineError as error:
-        return True, str(error)
-    try:
+        side = "output"
         if shared:
             with shared.failing_as(ConfigError, "read and write"):
                 shared.write(shared.read())
     except PipelineError as error:
-        return False, str(error)
+        return side, str(error)
     return None
 
 
 def check_access(client: Any, files: Sequence[DataFile], shared: Place | None) -> None:
-    """`shared` is a file that this process has just written beside the output."""
+    """Check that the workers reach the files, and `shared`, which lies beside the output."""
     sample = files[:: len(files) // 4 + 1]
-    for address, fault in client.run(_fault, sample, shared).items():
+    for address, fault in client.run(_access_error, sample, shared).items():
         if fault:
-            kind, what = (DataError, "input") if fault[0] else (ConfigError, "output")
-            raise kind(
-                f"The Dask worker at {address} cannot see the {what}. {fault[1]} Put the {what} on "
+            side, cause = fault
+            raise (DataError if side == "input" else ConfigError)(
+                f"The Dask worker at {address} cannot see the {side}. {cause} Put the {side} on "
                 "storage that every worker has at the same path, such as S3, with credentials."
             )

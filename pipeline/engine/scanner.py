@@ -1,4 +1,4 @@
-"""Scans on Dask: a task for each stretch of rows."""
+"""Run scans on Dask, with a task for each range of rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -24,12 +24,12 @@ _ROWS_PER_NUMBER_HELD = ((6, 2), (64, 32))
 _LEAST_COST, _PER_NUMBER_MERGED, _PER_ROW_REREAD = 2e6, 10, 20
 _MOST_NUMBERS = 1 << 25  # In all of those tasks' states.
 
-# Yields one stretch's rows, and counts those that it drops by reason.
-ReadStretch = Callable[[Any, Counter[str]], Iterator[Points]]
+# This yields one range's rows, and counts those that it drops by reason.
+ReadRange = Callable[[Any, Counter[str]], Iterator[Points]]
 
 
 class Rows(Protocol):
-    """Parquet files, or arrays in memory."""
+    """The rows come from files, or from arrays in memory."""
 
     @property
     def rows(self) -> int: ...
@@ -38,42 +38,40 @@ class Rows(Protocol):
     def group_rows(self) -> Ints: ...
 
     @property
-    def read(self) -> ReadStretch: ...
+    def read(self) -> ReadRange: ...
 
     def split(self, rows_per_task: int) -> Sequence[Any]: ...
 
 
 def rows_per_task(rows: int, numbers_held: int = 0) -> int:
     even = min(max(rows // _TASKS, _LEAST_ROWS), _MOST_ROWS)
-    longer = (min(each * numbers_held, rows // tasks) for each, tasks in _ROWS_PER_NUMBER_HELD)
+    longer = (min(ratio * numbers_held, rows // tasks) for ratio, tasks in _ROWS_PER_NUMBER_HELD)
     return max(even, *longer)
 
 
-@dataclass(frozen=True)
-class _Scanned:
-    """By each reduction's place in the list: the reduction, its state, and the rows dropped."""
+# By each reduction's index in the list: the reduction, its state, and the rows dropped.
+_Results = dict[int, tuple[Reduction[Any], Any, Counter[str]]]
 
-    parts: dict[int, tuple[Reduction[Any], Any, Counter[str]]]
 
-    def merge(self, other: "_Scanned") -> "_Scanned":
-        parts = self.parts | other.parts
-        for place in self.parts.keys() & other.parts.keys():
-            (reduction, first, dropped), (_, second, more) = self.parts[place], other.parts[place]
-            parts[place] = reduction, reduction.merge(first, second), dropped + more
-        return _Scanned(parts)
+def _merge_results(first: _Results, second: _Results) -> _Results:
+    merged = first | second
+    for index in first.keys() & second.keys():
+        (reduction, state, dropped), (_, other_state, other_dropped) = first[index], second[index]
+        merged[index] = reduction, reduction.merge(state, other_state), dropped + other_dropped
+    return merged
 
 
 @dataclass(frozen=True)
-class _Lot:
-    place: int
+class _ScanTask:
+    index: int
     reduction: Reduction[Any]
-    stretch: Any
-    # A stretch that cannot be split is read by several tasks, and each takes its share.
+    row_range: Any
+    # A range that cannot be split is read by several tasks, and each takes its share.
     share: int
     shares: int
     by_batch: bool
 
-    def own(self, batches: Iterator[Points]) -> Iterator[Points]:
+    def share_of(self, batches: Iterator[Points]) -> Iterator[Points]:
         for number, points in enumerate(batches):
             if not self.by_batch:
                 cuts = (points.starts[-1] * (self.share + k) // self.shares for k in (0, 1))
@@ -83,20 +81,20 @@ class _Lot:
 
 
 def tasks_for(reduction: Reduction[Any], rows: int) -> int:
-    """Rows too few to fill the cores with tasks of their own can still take long."""
+    """Return how many tasks to use, since even a few rows can take long enough to share."""
     worthwhile = reduction.cost / (_LEAST_COST + _PER_NUMBER_MERGED * reduction.size)
     most = min(spare_tasks(rows), worthwhile, rows / 1000, _MOST_NUMBERS / (reduction.size + 1))
     return 1 << max(int(most), 1).bit_length() - 1
 
 
-def _scan_lot(read: ReadStretch, lot: _Lot) -> _Scanned:
-    state, dropped = lot.reduction.start(), Counter[str]()
-    batches = lot.own(read(lot.stretch, dropped))
-    for points in joined(batches) if lot.reduction.long_batches else batches:
+def _run_scan_task(read: ReadRange, task: _ScanTask) -> _Results:
+    state, dropped = task.reduction.start(), Counter[str]()
+    batches = task.share_of(read(task.row_range, dropped))
+    for points in joined(batches) if task.reduction.long_batches else batches:
         stop_if_abandoned()
-        lot.reduction.add(state, points)
-    dropped = Counter() if lot.share else dropped
-    return _Scanned({lot.place: (lot.reduction, lot.reduction.close(state), dropped)})
+        task.reduction.add(state, points)
+    dropped = Counter() if task.share else dropped
+    return {task.index: (task.reduction, task.reduction.close(state), dropped)}
 
 
 def nothing_left(dropped: Counter[str]) -> DataError:
@@ -109,6 +107,8 @@ def _run_all(jobs: Sequence[Callable[[], None]]) -> list[None]:
 
 
 class DaskScanner(Scanner):
+    """Run reductions over all rows as Dask tasks, and count the scans and the dropped rows."""
+
     def __init__(self, source: Rows, runner: TaskRunner) -> None:
         self.source, self.runner = source, runner
         self.scans = 0
@@ -121,22 +121,23 @@ class DaskScanner(Scanner):
     def scan_each(self, label: str, reductions: Sequence[Reduction[State]]) -> list[State]:
         source, rows = self.source, self.source.rows
         tasks = tasks_for(reductions[0], rows)
-        stretches = source.split(min(rows_per_task(rows, reductions[0].size), -(-rows // tasks)))
+        ranges = source.split(min(rows_per_task(rows, reductions[0].size), -(-rows // tasks)))
         rereadings = reductions[0].cost / rows / _PER_ROW_REREAD
-        shares = 1 << max(int(min(tasks / len(stretches), rereadings)), 1).bit_length() - 1
-        by_batch = shares == 1 or rows / len(stretches) / shares > 0.9 * BATCH_ROWS
-        lots = [
-            _Lot(place, each, stretch, share, shares, by_batch)
-            for place, each in enumerate(reductions)
-            for stretch in stretches
+        shares = 1 << max(int(min(tasks / len(ranges), rereadings)), 1).bit_length() - 1
+        by_batch = shares == 1 or rows / len(ranges) / shares > 0.9 * BATCH_ROWS
+        scan_tasks = [
+            _ScanTask(index, reduction, row_range, share, shares, by_batch)
+            for index, reduction in enumerate(reductions)
+            for row_range in ranges
             for share in range(shares)
         ]
-        parts = self.runner.fold(label, partial(_scan_lot, source.read), lots, _Scanned.merge).parts
-        self.scans, self.dropped = self.scans + len(reductions), parts[0][2]
+        work = partial(_run_scan_task, source.read)
+        results = self.runner.fold(label, work, scan_tasks, _merge_results)
+        self.scans, self.dropped = self.scans + len(reductions), results[0][2]
         if self.dropped.total() == source.rows:
             raise nothing_left(self.dropped)
-        return [parts[place][1] for place in range(len(reductions))]
+        return [results[index][1] for index in range(len(reductions))]
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
-        if lots := [jobs[k::_TASKS] for k in range(min(_TASKS, len(jobs)))]:
-            self.runner.fold(label, _run_all, lots, list.__add__, locally=True)
+        if chunks := [jobs[k::_TASKS] for k in range(min(_TASKS, len(jobs)))]:
+            self.runner.fold(label, _run_all, chunks, list.__add__, locally=True)

@@ -1,9 +1,10 @@
-"""Map and merge as a Dask graph."""
+"""Map over chunks of work and merge the results, as a Dask graph."""
 
 import contextlib
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import dask.system
@@ -17,33 +18,38 @@ from pipeline.progress import Progress, Silence
 Value = TypeVar("Value")
 
 
+def _call_all(work: Callable[..., Value], arguments: Sequence[tuple[Any, ...]]) -> list[Value]:
+    return [work(*call) for call in arguments]
+
+
 @dataclass(frozen=True)
 class TaskRunner:
     workers: Executor
     local: Threads  # Shares this process's memory.
     progress: Progress
 
-    def each(
-        self, label: str, work: Callable[[Any], list[Value]], lots: Sequence[Any]
+    def starmap(
+        self, label: str, work: Callable[..., Value], calls: Sequence[tuple[Any, ...]], size: int
     ) -> list[Value]:
-        """The lots' lists, end to end."""
-        return self.fold(label, work, lots, list.__add__) if lots else []
+        """Call `work` with each tuple of arguments, `size` to a task, and return the results."""
+        chunks = [calls[k : k + size] for k in range(0, len(calls), size)]
+        return self.fold(label, partial(_call_all, work), chunks, list.__add__) if chunks else []
 
     def fold(
         self,
         label: str,
         work: Callable[[Any], Value],
-        lots: Sequence[Any],
+        chunks: Sequence[Any],
         merge: Callable[[Value, Value], Value],
         locally: bool = False,
     ) -> Value:
-        """Merging in a fixed tree of pairs holds few states at a time, and always rounds alike."""
+        """Map and merge in a fixed binary tree, which holds few states and always rounds alike."""
         executor = self.local if locally else self.workers
         progress = self.progress if label else Silence()
-        with progress.step(label, len(lots)) as advance:
+        with progress.step(label, len(chunks)) as advance:
             token = uuid.uuid4().hex
-            level = leaves = [f"chunk-{token}-{k:08d}" for k in range(len(lots))]
-            graph = {key: Task(key, work, lot) for key, lot in zip(leaves, lots, strict=True)}
+            level = leaves = [f"chunk-{token}-{k:08d}" for k in range(len(chunks))]
+            graph = {key: Task(key, work, chunks[k]) for k, key in enumerate(leaves)}
             while len(level) > 1:
                 merged = []
                 for first, second in zip(level[::2], level[1::2], strict=False):
@@ -51,7 +57,7 @@ class TaskRunner:
                     graph[key] = Task(key, merge, TaskRef(first), TaskRef(second))
                     merged.append(key)
                 level = merged + level[2 * len(merged) :]
-            return executor.compute(graph, level[0], leaves, advance)
+            return executor.run(graph, level[0], set(leaves), advance)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Threads that an interrupt does not have to wait for."""
+"""Run tasks on threads that an interrupt does not have to wait for."""
 
 import queue
 import threading
@@ -11,7 +11,7 @@ _this_thread = threading.local()
 
 
 class Stopped(BaseException):
-    """Ends a task whose pool is closing. Nobody is waiting for its result."""
+    """This ends a task whose pool is closing. Nobody is waiting for its result."""
 
 
 def stop_if_abandoned() -> None:
@@ -21,8 +21,9 @@ def stop_if_abandoned() -> None:
 
 
 class ThreadPool:
-    """A compiled loop cannot be interrupted, and Python waits for `ThreadPoolExecutor`'s threads
-    even at exit. These are daemons instead. After an interrupt they are left to end by themselves.
+    """The threads are daemons, which are left to end by themselves after an interrupt.
+
+    A compiled loop cannot be interrupted, and `ThreadPoolExecutor` would wait for it even at exit.
     """
 
     def __init__(self, size: int) -> None:
@@ -35,10 +36,9 @@ class ThreadPool:
         future: Future[Any] = Future()
         self._queue.put((future, function, arguments))
         if len(self._threads) < self.size:
-            self._threads.append(
-                threading.Thread(target=self._serve, name="kde-pipeline", daemon=True)
-            )
-            self._threads[-1].start()
+            thread = threading.Thread(target=self._serve, name="kde-pipeline", daemon=True)
+            self._threads.append(thread)
+            thread.start()
         return future
 
     def _serve(self) -> None:

@@ -1,5 +1,4 @@
-"""A tiled grid in two steps: one scan sorts the rows by tile, and then each task finishes its
-tiles.
+"""Evaluate a tiled grid: one scan sorts the rows by tile, and then each task finishes its tiles.
 
 What the scan gathers goes to a scratch folder beside the output, not through the workers' memory.
 So memory does not grow with the map, and a worker that dies loses only the task it was on.
@@ -35,11 +34,11 @@ _HEADER = 3  # A record's tile, whether it holds sums, and its length.
 
 
 class BlockStore(Protocol):
-    """Where the workers put the finished blocks."""
+    """The workers put the finished blocks in a store."""
 
     @property
     def every_tile(self) -> bool:
-        """Whether it wants the tiles that no row reaches too."""
+        """This is true if the store also takes the tiles that no row reaches."""
 
     def write(self, number: int, blocks: Iterator[Block]) -> dict[str, str]:
         """Write one task's blocks, and return the checksums of its files by name."""
@@ -84,18 +83,18 @@ class _SortByTile(Reduction[_Sorted]):
         return _Sorted(None, state.spills, state.tiles)
 
     def _spill(self, state: _Sorted, buffer: TileBuffer) -> None:
-        parts: list[Floats] = []
+        records: list[Floats] = []
         for tile, summed, numbers in buffer.drain():
-            parts += [np.array([tile, summed, len(numbers)], float), numbers]
-        if not parts:
+            records += [np.array([tile, summed, len(numbers)], float), numbers]
+        if not records:
             return
-        tiles, _, lengths = np.array(parts[::2], np.int64).T
+        tiles, _, lengths = np.array(records[::2], np.int64).T
         sizes = np.bincount(self.bucket(tiles), lengths + _HEADER, _BUCKETS).astype(np.int64)
         state.spills.append(_Spill(secrets.token_hex(8), np.append(0, sizes.cumsum())))
         state.tiles = np.union1d(state.tiles, tiles)
         self.tiled.check_filled(len(state.tiles))
         with self.scratch.failing_as(PipelineError, "write scratch files in"):
-            (self.scratch / state.spills[-1].name).write(np.concatenate(parts).data.cast("B"))
+            (self.scratch / state.spills[-1].name).write(np.concatenate(records).data.cast("B"))
 
     def merge(self, first: _Sorted, second: _Sorted) -> _Sorted:
         return _Sorted(None, first.spills + second.spills, np.union1d(first.tiles, second.tiles))
@@ -107,11 +106,8 @@ class _Finished(NamedTuple):
     methods: Counter[str]
 
     def merge(self, other: "_Finished") -> "_Finished":
-        return _Finished(
-            self.digests + other.digests,
-            self.checksums | other.checksums,
-            self.methods + other.methods,
-        )
+        checksums = self.checksums | other.checksums
+        return _Finished(self.digests + other.digests, checksums, self.methods + other.methods)
 
 
 @dataclass(frozen=True)
@@ -120,11 +116,11 @@ class _FinishTiles:
     finisher: Finisher
     store: BlockStore
 
-    def __call__(self, lot: tuple[int, list[tuple[str, int, int]], Ints]) -> _Finished:
-        """The lot is a number, the stretches of scratch files to read, and the empty tiles."""
-        (number, stretches, empty), scratch = lot, self.sorting.scratch
+    def __call__(self, chunk: tuple[int, list[tuple[str, int, int]], Ints]) -> _Finished:
+        """Finish a chunk, given as its number, its ranges of scratch files and its empty tiles."""
+        (number, ranges, empty), scratch = chunk, self.sorting.scratch
         buffer, digests = TileBuffer(self.sorting.tiled, self.sorting.weighted), []
-        for name, start, stop in stretches:
+        for name, start, stop in ranges:
             with scratch.failing_as(PipelineError, "read scratch files in"):
                 rest = np.frombuffer((scratch / name).read(8 * start, 8 * (stop - start)))
             if len(rest) != stop - start:
@@ -166,23 +162,18 @@ def evaluate_in_tiles(
     empty = np.setdiff1d(written, reached.tiles)
     firsts = sorting.bucket(written)[:: max(CELLS_PER_TASK // tiled.tiling.cells, 1)]
     cuts = [0, *np.unique(firsts)[1:].tolist(), _BUCKETS]
-    empty_by_lot = np.split(empty, sorting.bucket(empty).searchsorted(cuts[1:-1]))
-    lots = [
-        (
-            number,
-            [(name, int(at[a]), int(at[b])) for name, at in reached.spills if at[a] < at[b]],
-            empty_by_lot[number],
-        )
-        for number, (a, b) in enumerate(itertools.pairwise(cuts))
-    ]
+    empty_by_chunk = np.split(empty, sorting.bucket(empty).searchsorted(cuts[1:-1]))
+    chunks = []
+    for number, (a, b) in enumerate(itertools.pairwise(cuts)):
+        ranges = [(name, int(at[a]), int(at[b])) for name, at in reached.spills if at[a] < at[b]]
+        chunks.append((number, ranges, empty_by_chunk[number]))
     work = _FinishTiles(sorting, finisher, store)
-    done = runner.fold("Finishing tiles", work, lots, _Finished.merge)
-    parts: list[dict[str, object]] = [
-        {"name": name, "tiles": n} for name, n in sorted(done.methods.items())
-    ]
+    done = runner.fold("Finishing tiles", work, chunks, _Finished.merge)
+    counts = sorted(done.methods.items())
+    methods: list[dict[str, object]] = [{"name": name, "tiles": n} for name, n in counts]
     reason = (
         f"The grid is too large to hold, so it is cut into {tiled.tiling.tiles:,} tiles, of which "
         f"rows reach {len(reached.tiles):,}. Each takes its own cheapest method."
     )
     load = lru_cache(9)(store.load)  # A tile and its neighbours.
-    return finisher.field(done.digests, written.tolist(), load, parts, reason), done.checksums
+    return finisher.field(done.digests, written.tolist(), load, methods, reason), done.checksums

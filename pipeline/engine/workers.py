@@ -1,11 +1,11 @@
-"""Dask's distributed scheduler: local worker processes, or a cluster that is already running."""
+"""Run graphs on Dask's distributed scheduler, with local processes or a running cluster."""
 
 import contextlib
 import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from concurrent.futures import CancelledError
 from typing import Any, Self, cast
 
@@ -17,7 +17,7 @@ from distributed.comm.core import CommClosedError, FatalCommClosedError
 
 from pipeline import __version__
 from pipeline.config import Cluster
-from pipeline.engine.executors import threads_per_process
+from pipeline.engine.executors import Graph, threads_per_process
 from pipeline.engine.readiness import check_access, check_versions, other_version, with_version
 from pipeline.errors import ConfigError, PipelineError, TransientError
 from pipeline.sources.tables.files import DataFile
@@ -26,10 +26,10 @@ from pipeline.storage import Place
 
 class _Client(Client):
     def __del__(self) -> None:
-        """Dask's would wait twice the timeout to close a client that never connected."""
+        """Do nothing: Dask would wait twice the timeout to close a client that never connected."""
 
 
-def _unstaffed(states: set[str], seconds: float) -> TransientError:
+def _no_workers_error(states: set[str], seconds: float) -> TransientError:
     if "paused" in states:
         return TransientError(
             f"Every Dask worker has been paused for {seconds:g} s, for want of memory. Give the "
@@ -42,7 +42,7 @@ def _unstaffed(states: set[str], seconds: float) -> TransientError:
 
 
 class Workers:
-    """Connects on first use, so that a retry of the stage also retries the connection."""
+    """The workers connect on first use, so that a retry of a stage also retries the connection."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -66,15 +66,13 @@ class Workers:
         self._resources.close()
         self._client = self._local = None
 
-    def compute(
-        self, graph: dict[str, Task], root: str, leaves: Sequence[str], advance: Callable[[], None]
-    ) -> Any:
+    def run(self, graph: Graph, root: str, leaves: Set[str], advance: Callable[[], None]) -> Any:
         with self._connected() as client:
             graph = {
-                key: Task(key, with_version, __version__, own.func, *own.args)
-                for key, own in graph.items()
+                key: Task(key, with_version, __version__, task.func, *task.args)
+                for key, task in graph.items()
             }
-            others, counted = [key for key in leaves if key != root], set(leaves)
+            others = sorted(leaves - {root})
             result, *started = client.get(graph, [root, *others], sync=False)
             # Holding a leaf's future would keep its state in a worker's memory.
             pending = as_completed([result, *started], loop=client.loop)
@@ -84,7 +82,7 @@ class Workers:
                 finished = next(pending)
                 if finished.status != "finished":
                     finished.result()
-                if finished.key in counted:
+                if finished.key in leaves:
                     advance()
                 del finished
             return result.result()
@@ -120,21 +118,21 @@ class Workers:
 
     def _await(self, ready: Callable[[], bool]) -> None:
         """Wait, but not for ever, as Dask would while no worker takes tasks."""
-        checked = staffed = time.monotonic()
+        checked = last_running = time.monotonic()
         while not ready():
             time.sleep(0.01)
             if (now := time.monotonic()) - checked > 0.5:
                 checked, states = now, self._worker_states()
                 if "running" in states:
-                    staffed = now
-                elif now - staffed > self.cluster.timeout:
-                    raise _unstaffed(states, self.cluster.timeout)
+                    last_running = now
+                elif now - last_running > self.cluster.timeout:
+                    raise _no_workers_error(states, self.cluster.timeout)
 
     def _worker_states(self) -> set[str]:
         if self._client.status != "running":
             return set()
-        identity = self._client.sync(self._client.scheduler.identity, n_workers=-1)
-        return {worker["status"] for worker in identity["workers"].values()}
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        return {worker["status"] for worker in workers.values()}
 
     def _connect(self) -> Any:
         if not self.cluster.address:
@@ -143,9 +141,8 @@ class Workers:
         try:
             client = cast(Any, _Client)(target, timeout=self.cluster.timeout, set_as_default=False)
         except ValueError as error:
-            raise ConfigError(
-                f"cluster.address {target!r} is not a Dask address: {error}"
-            ) from None
+            message = f"cluster.address {target!r} is not a Dask address: {error}"
+            raise ConfigError(message) from None
         except (TypeError, RuntimeError, FatalCommClosedError) as error:
             raise ConfigError(
                 f"Cannot make a secure connection to {target}: {error} Check the certificates "
@@ -160,14 +157,12 @@ class Workers:
         return client
 
     def _start_local(self) -> Any:
-        workers = self.cluster.workers or 1
         # Dask's defaults would serve HTTP on every interface.
+        routes = ["distributed.scheduler.http.routes", "distributed.worker.http.routes"]
         try:
-            with dask.config.set(
-                {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
-            ):
+            with dask.config.set({key: [] for key in routes}):
                 return LocalCluster(
-                    n_workers=workers,
+                    n_workers=self.cluster.workers or 1,
                     threads_per_worker=threads_per_process(self.cluster),
                     host="127.0.0.1",
                     protocol="tcp://",

@@ -1,4 +1,4 @@
-"""Prefect flows. Prefect itself loads when a flow is first asked for."""
+"""Run jobs as Prefect flows. Prefect itself loads when a flow is first asked for."""
 
 from typing import TYPE_CHECKING, Any
 

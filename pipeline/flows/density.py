@@ -1,4 +1,4 @@
-"""The job as a Prefect flow: one task for each stage, with plain Dask inside."""
+"""Run the job as a Prefect flow, with one task for each stage and plain Dask inside."""
 
 import contextlib
 import hashlib
@@ -6,8 +6,9 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from pipeline.config import Config, load_config
@@ -31,7 +32,7 @@ secure_embedded_server()
 RETRY_DELAYS_SECONDS = [2.0, 10.0, 30.0]
 
 
-def _may_pass(_task: Any, _task_run: Any, state: Any) -> bool:
+def _is_transient(_task: Any, _task_run: Any, state: Any) -> bool:
     return isinstance(state.data, TransientError)
 
 
@@ -43,7 +44,7 @@ def _run_as_task(name: str, work: Callable[[], Any]) -> Any:
         persist_result=False,
         retries=len(RETRY_DELAYS_SECONDS),
         retry_delay_seconds=RETRY_DELAYS_SECONDS,
-        retry_condition_fn=_may_pass,
+        retry_condition_fn=_is_transient,
     )
     def stage() -> Any:
         return work()
@@ -51,7 +52,7 @@ def _run_as_task(name: str, work: Callable[[], Any]) -> Any:
     return stage()
 
 
-class _DiscreetFlow(Flow[..., Result]):
+class _RedactedFlow(Flow[..., Result]):
     """The server stores a flow's parameters, so it is shown the config without its secrets."""
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
@@ -60,17 +61,11 @@ class _DiscreetFlow(Flow[..., Result]):
 
     def with_options(self, **options: Any) -> Any:
         copy = super().with_options(**options)
-        copy.__class__ = _DiscreetFlow
+        copy.__class__ = _RedactedFlow
         return copy
 
 
-def _as_flow(function: Callable[..., Result]) -> _DiscreetFlow:
-    return _DiscreetFlow(
-        function, name="kde-pipeline", validate_parameters=False, persist_result=False
-    )
-
-
-@_as_flow
+@partial(_RedactedFlow, name="kde-pipeline", validate_parameters=False, persist_result=False)
 def density_flow(
     config: str | os.PathLike[str] | dict[str, Any],
     as_of: datetime | str | None = None,
@@ -88,11 +83,9 @@ def density_flow(
     log(summary := closing_summary(result))
     with contextlib.suppress(Exception):  # The run is published, whatever the server says to this.
         fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", summary)))
-        create_markdown_artifact(
-            f"{fence}\n{summary}\n{fence}",
-            key=artifact_key(job.output.path),
-            description="The run's summary",
-        )
+        markdown = f"{fence}\n{summary}\n{fence}"
+        key = artifact_key(job.output.path)
+        create_markdown_artifact(markdown, key=key, description="The run's summary")
     return result
 
 
@@ -116,24 +109,16 @@ def check_server() -> None:
 
 
 def run_as_flow(config: Config, as_of: str | None, force: bool) -> Result:
-    """For the command, whose users should see a cause and not a traceback."""
+    """Run the flow for the command line, whose users should see a cause and not a traceback."""
     check_server()
-    with _without_expected_tracebacks():
+    with contextlib.ExitStack() as filters:
+        for logger in map(logging.getLogger, ("prefect.flow_runs", "prefect.task_runs")):
+            logger.addFilter(_strip_expected_traceback)
+            filters.callback(logger.removeFilter, _strip_expected_traceback)
         return density_flow(config.as_dict(), as_of, force)
 
 
-@contextlib.contextmanager
-def _without_expected_tracebacks() -> Iterator[None]:
-    def strip(record: logging.LogRecord) -> bool:
-        if record.exc_info and isinstance(record.exc_info[1], PipelineError | KeyboardInterrupt):
-            record.exc_info = record.exc_text = None
-        return True
-
-    loggers = [logging.getLogger(f"prefect.{kind}_runs") for kind in ("flow", "task")]
-    for logger in loggers:
-        logger.addFilter(strip)
-    try:
-        yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(strip)
+def _strip_expected_traceback(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], PipelineError | KeyboardInterrupt):
+        record.exc_info = record.exc_text = None
+    return True

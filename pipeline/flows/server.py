@@ -1,4 +1,4 @@
-"""Which Prefect server a run would use, and safe defaults for the embedded one."""
+"""Find out which Prefect server a run would use, and give the embedded one safe defaults."""
 
 import os
 import secrets
@@ -6,13 +6,13 @@ from pathlib import Path
 
 
 def silence_telemetry() -> None:
-    """Prefect reports usage from the moment it is imported, so call this first."""
+    """Turn off Prefect's usage reports. Call this first, as they start when it is imported."""
     os.environ.setdefault("DO_NOT_TRACK", "1")
     os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 
 
 def server_is_configured() -> bool:
-    """Prefect is slow to load, so it is asked only if a settings file might name a server."""
+    """Return whether a server is set. Prefect loads slowly, so it is asked only if one may be."""
     if os.environ.get("PREFECT_API_URL"):
         return True
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()

@@ -1,4 +1,4 @@
-"""`serve`: each config as a deployment on its own schedule."""
+"""Serve each config as a Prefect deployment on its own schedule."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _PATH_VARIABLE = re.compile(r"(PATH|_FILE|_DIR|_HOME|_BUNDLE|_CONFIG|_CREDENTIAL
 
 
 def serve_configs(paths: Sequence[str]) -> None:
-    """Blocks until it is stopped. Each run reads its config anew, so only the path is stored."""
+    """Serve the configs until stopped. Only paths are stored, so each run reads its config anew."""
     files = {Path(path).stem: Path(path).absolute() for path in paths}
     if len(files) < len(paths):
         raise ConfigError(
@@ -56,16 +56,15 @@ def serve_configs(paths: Sequence[str]) -> None:
         deployments.append(deployment)
     # Prefect imports a flow from the working directory first, where users may have a `pipeline`
     # of their own. Its settings are already loaded, and it hands them on to each run.
-    _anchor_environment()
+    _make_environment_paths_absolute()
     with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
         serve(*deployments, limit=len(deployments))  # A run fills the cores, so late ones queue.
 
 
-def _anchor_environment() -> None:
+def _make_environment_paths_absolute() -> None:
     """Make the relative paths that libraries take from the environment hold in any directory."""
     for name, value in os.environ.items():
         if _PATH_VARIABLE.search(name) and value:
             paths = value.split(os.pathsep)
-            os.environ[name] = os.pathsep.join(
-                os.path.abspath(path) if os.path.exists(path) else path for path in paths
-            )
+            absolute = (os.path.abspath(path) if os.path.exists(path) else path for path in paths)
+            os.environ[name] = os.pathsep.join(absolute)

@@ -1,1 +1,1 @@
-"""From paths to batches of checked points."""
+"""Turn paths into batches of checked points."""

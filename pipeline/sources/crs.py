@@ -1,6 +1,6 @@
-"""Reference systems: which space a geometry is in, and moving its points to longitude and latitude.
+"""Find a geometry's reference system, and convert its points to longitude and latitude.
 
-The sphere always means WGS 84, which is EPSG:4326. Any other geographic system is moved into it.
+The sphere always means WGS 84 (EPSG:4326). Any other geographic system is converted to it.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.errors import ConfigError, DataError
+from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import read_only
 from pipeline.sources.partition import Partition
@@ -18,17 +18,13 @@ WGS84 = "EPSG:4326"
 
 
 def parsed_crs(text: str) -> Any:
+    """Return pyproj's reference system for the text, or None if it names none."""
     import pyproj
 
     try:
         return pyproj.CRS(text)
     except pyproj.exceptions.CRSError:
         return None
-
-
-def check_crs(text: str) -> None:
-    if parsed_crs(text) is None:
-        raise ConfigError(f"input.crs: {text!r} is not a reference system, such as EPSG:32615.")
 
 
 def space_of(
@@ -42,18 +38,15 @@ def space_of(
             f"Column {name!r} in {declared[None]} is not marked as a geometry, so its reference "
             "system is unknown. If it holds points, set input.crs; EPSG:4326 means degrees."
         )
-    named = {text: path for text, path in declared.items() if text or not given}
-    systems = [
-        (parsed_crs(text) if text else None, text, where)
-        for text, where in (named | ({given: "input.crs"} if given else {})).items()
-    ]
+    if given:
+        declared = {text: path for text, path in declared.items() if text} | {given: "input.crs"}
+    systems = [(parsed_crs(text) if text else None, text, path) for text, path in declared.items()]
     first = systems[0][0]
     for crs, text, where in systems:
         if text and crs is None:
             raise DataError(f"{where} names a reference system that is unknown: {text:.80}.")
-        if (crs and first and not crs.equals(first, ignore_axis_order=True)) or (not crs) != (
-            not first
-        ):
+        agrees = crs.equals(first, ignore_axis_order=True) if crs and first else crs is first
+        if not agrees:
             raise DataError(
                 f"Column {name!r} is in {first.name if first else 'no system'} by {systems[0][2]}, "
                 f"but in {crs.name if crs else 'no system'} by {where}. Reproject one of them."
@@ -85,7 +78,7 @@ def transformer(source: str, target: str, unwrapped: bool = False) -> Any:
         ) from None
 
 
-def in_wgs84(places: Sequence[Floats], crs: str) -> list[Floats]:
-    """Move longitudes and latitudes from another datum, meridian or unit. Nulls stay NaN."""
-    moved = transformer(crs, WGS84).transform(*places)
-    return [read_only(np.where(np.isfinite(a), b, a)) for a, b in zip(places, moved, strict=True)]
+def in_wgs84(lon_lat: Sequence[Floats], crs: str) -> list[Floats]:
+    """Convert longitudes and latitudes from another datum, meridian or unit. Nulls stay NaN."""
+    moved = transformer(crs, WGS84).transform(*lon_lat)
+    return [read_only(np.where(np.isfinite(a), b, a)) for a, b in zip(lon_lat, moved, strict=True)]

@@ -1,4 +1,4 @@
-"""A connection to DuckDB, which decodes geometries and formatted times."""
+"""Connect to DuckDB, which decodes geometries and formatted times."""
 
 import os
 from functools import cache
@@ -6,16 +6,15 @@ from typing import Any
 
 
 def connect() -> Any:
-    """Opening a database takes longer than a small job, so all connections share one."""
+    """Return a connection to one shared database, as opening one takes longer than a small job."""
     return _shared(os.getpid()).cursor()
 
 
 @cache
 def _shared(process: int) -> Any:
-    """A forked process needs its own, since it would lack the threads."""
+    """Open a database for this process. An inherited one would lack its threads after a fork."""
     import duckdb
 
     # It must never fetch an extension, nor spill into the working directory.
-    return duckdb.connect(
-        config={"autoinstall_known_extensions": False, "temp_directory": "", "threads": 1}
-    )
+    config: Any = {"autoinstall_known_extensions": False, "temp_directory": "", "threads": 1}
+    return duckdb.connect(config=config)

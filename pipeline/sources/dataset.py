@@ -1,4 +1,4 @@
-"""The input as a whole: its partitions, and their split into tasks."""
+"""Check the input's partitions, and split them into tasks."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.core.points import Points
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Piece, Reader
-from pipeline.sources.rows import is_numeric
+from pipeline.sources.rows import TEXT_TYPES, is_numeric
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import Table
 
@@ -28,71 +28,70 @@ class RowsRead(NamedTuple):
     dropped: Mapping[str, int]  # By reason.
     scans: int
     files: int  # Opened for their rows.
-    from_cache: bool | None  # Whether what was kept stood in for the old files; None with no cache.
+    from_cache: bool | None  # Whether the cache replaced reading the old files; None if unused.
 
 
-def check_partitions(partitions: Sequence[Partition], wanted: Selection) -> None:
-    filled, time = [partition for partition in partitions if partition.rows], wanted.source.time
-    for name in wanted.names if filled else ():
+def check_partitions(partitions: Sequence[Partition], selection: Selection) -> None:
+    """Raise an error if a column that the job needs is missing, or is of the wrong type."""
+    filled, time = [p for p in partitions if p.rows], selection.source.time
+    for name in selection.names if filled else ():
         lacking = [partition for partition in filled if name not in partition.types]
-        if len(lacking) == len(filled) or (lacking and wanted.source.on_invalid == "error"):
-            first = lacking[0]
+        in_some = len(lacking) < len(filled)
+        if lacking and (not in_some or selection.source.on_invalid == "error"):
             remedy = " To drop the rows of such files, set input.on_invalid: drop."
             raise DataError(
-                f"Column {name!r} is not in {first.file.path}. Its columns are: "
-                f"{', '.join(first.columns.available)}.{remedy * (len(lacking) < len(filled))}"
+                f"Column {name!r} is not in {lacking[0].file.path}. Its columns are: "
+                f"{', '.join(lacking[0].columns.available)}.{remedy if in_some else ''}"
             )
-    kinds = dict.fromkeys(wanted.numbers, (is_numeric, "a number"))
-    for name, (suits, what) in (
-        kinds | ({time.column: (_is_time, "a time")} if time else {})
-    ).items():
+    expected = dict.fromkeys(selection.numbers, (is_numeric, "a number"))
+    if time:
+        expected[time.column] = _is_time, "a time"
+    for name, (suits, description) in expected.items():
         for kind, partition in {p.types.get(name): p for p in reversed(filled)}.items():
             if kind is not None and not suits(kind):
                 raise DataError(
-                    f"Column {name!r} in {partition.file.path} is of type {kind}, not {what}. Cast "
-                    "it when writing the file, or choose another column."
+                    f"Column {name!r} in {partition.file.path} is of type {kind}, not "
+                    f"{description}. Cast it when writing the file, or choose another column."
                 )
 
 
 def _is_time(kind: pa.DataType) -> bool:
-    """Whole numbers are read as text is, for dates such as 20260301."""
-    others = pa.null(), pa.string(), pa.large_string(), pa.string_view()
-    checks = pa.types.is_timestamp, pa.types.is_date, pa.types.is_integer
-    return kind in others or any(check(kind) for check in checks)
+    """Return whether the type can hold times. Integers can, as in 20260301."""
+    checks = pa.types.is_timestamp, pa.types.is_date, pa.types.is_integer, pa.types.is_null
+    return kind in TEXT_TYPES or any(check(kind) for check in checks)
 
 
 def split(partitions: Sequence[Partition], rows_per_block: int) -> list[list[Piece]]:
-    """Whole row groups in input order, about this many rows to a block."""
+    """Split the input, in order, into blocks of whole row groups with about this many rows."""
     blocks: list[list[Piece]] = [[]]
-    room, position = rows_per_block, 0
+    rows_left, position = rows_per_block, 0
     for partition in partitions:
         first = first_row = rows = 0
         for index, count in enumerate(partition.row_groups):
             if index in partition.skipped:
                 first, first_row = index + 1, first_row + count
                 continue
-            rows, room = rows + count, room - count
+            rows, rows_left = rows + count, rows_left - count
             ends = index + 1 == len(partition.row_groups) or index + 1 in partition.skipped
-            if rows and (room <= 0 or ends):
-                blocks[-1].append(
-                    Piece(partition, range(first, index + 1), first_row, position, rows)
-                )
+            if rows and (rows_left <= 0 or ends):
+                row_groups = range(first, index + 1)
+                blocks[-1].append(Piece(partition, row_groups, first_row, position, rows))
                 position += rows
                 first, first_row, rows = index + 1, first_row + rows, 0
-                if room <= 0:
+                if rows_left <= 0:
                     blocks.append([])
-                    room = rows_per_block
+                    rows_left = rows_per_block
     return [block for block in blocks if block]
 
 
 def pieces_of(partitions: Sequence[Partition]) -> list[Piece]:
-    """As long as they can be."""
+    """Return the partitions as pieces that are as long as possible."""
     return [piece for block in split(partitions, 1 << 62) for piece in block]
 
 
 @dataclass
 class Reading:
-    """Reads a task's blocks. In one process it can remember them for later scans."""
+    """Read a task's blocks. Within one process, they can be kept for later scans."""
 
     reader: Reader
     remembered: dict[int, tuple[list[Points], Counter[str]]] | None = field(repr=False)
@@ -105,23 +104,23 @@ class Reading:
             if self.remembered is None:
                 yield from self.reader.points(block, dropped)
                 continue
-            if (known := self.remembered.get(block[0].position)) is None:
-                own: Counter[str] = Counter()
-                known = self.remembered[block[0].position] = (
-                    list(self.reader.points(block, own)),
-                    own,
-                )
+            if (position := block[0].position) not in self.remembered:
+                counts: Counter[str] = Counter()
+                self.remembered[position] = list(self.reader.points(block, counts)), counts
             else:
                 for file in (piece.partition.file for piece in block):
                     if not file.place.remote:  # There it would cost a request.
                         with file.place.failing_as(DataError, "read"):
                             file.check_unchanged()
-            dropped.update(known[1])
-            yield from known[0]
+            batches, counts = self.remembered[position]
+            dropped.update(counts)
+            yield from batches
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A dataset holds the input's partitions and the reader of their rows."""
+
     table: Table
     partitions: Sequence[Partition]
     reader: Reader
@@ -137,7 +136,7 @@ class Dataset:
 
     @property
     def keys(self) -> list[pa.Array]:
-        """One array per group key, with an entry for each group."""
+        """The keys are one array per key column, with an entry for each group."""
         return self.reader.groups.keys if self.reader.groups else []
 
     @cached_property
@@ -146,28 +145,24 @@ class Dataset:
 
     @cached_property
     def read(self) -> Reading:
-        """Plain columns of large local files decode as fast as fresh memory can be had."""
-        wanted, files = self.reader.wanted, [partition.file for partition in self.partitions]
-        shapes = (
-            partition.types.get(wanted.source.geometry or "") for partition in self.partitions
-        )
+        """The reading keeps its blocks if they are costly to decode, and fit in memory."""
+        selection, files = self.reader.wanted, [partition.file for partition in self.partitions]
+        shapes = (p.types.get(selection.source.geometry or "") for p in self.partitions)
         encoded = any(kind is not None and not pa.types.is_struct(kind) for kind in shapes)
-        costly = (
-            wanted.selecting
-            or encoded
-            or self.rows < _SMALL_FILE_ROWS * len(files)
-            or any(file.is_csv or "://" in file.path for file in files)
-        )
+        # Plain columns of large local files decode as fast as fresh memory can be had.
+        small = self.rows < _SMALL_FILE_ROWS * len(files)
+        slow = any(file.is_csv or "://" in file.path for file in files)
+        costly = selection.selecting or encoded or small or slow
         fits = 8 * self.rows * len(self.reader.check.ranges) <= REMEMBERED_BYTES * (1 + encoded)
         return Reading(self.reader, {} if costly and fits else None)
 
     def split(self, rows_per_task: int) -> list[Sequence[Block]]:
         tasks: list[list[Block]] = []
-        room = 0
+        rows_left = 0
         for block in self.blocks:
-            if room <= 0:
+            if rows_left <= 0:
                 tasks.append([])
-                room = rows_per_task
+                rows_left = rows_per_task
             tasks[-1].append(block)
-            room -= sum(piece.rows for piece in block)
+            rows_left -= sum(piece.rows for piece in block)
         return list(tasks)

@@ -1,4 +1,4 @@
-"""Group keys: finding which there are, and numbering rows by them."""
+"""Find the distinct group keys, and number the rows by them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,23 +10,21 @@ import pyarrow.compute as pc
 from pipeline.errors import ConfigError, DataError
 from pipeline.kde.compiled.arrays import Flags, Ints
 from pipeline.sources.partition import Partition
+from pipeline.sources.rows import TEXT_TYPES
 
 MAX_GROUPS = 250_000
 
-_TEXT = pa.string(), pa.large_string(), pa.string_view()
-
 
 def common_type(partitions: Sequence[Partition], name: str) -> pa.DataType:
-    """A type that holds the column's values in every file."""
-    first_with = {
-        p.types[name]: p.file.path for p in reversed(partitions) if p.rows and name in p.types
-    }
+    """Return a type that holds the column's values in every file."""
+    holders = [p for p in reversed(partitions) if p.rows and name in p.types]
+    first_with = {p.types[name]: p.file.path for p in holders}
     schemas = [pa.schema([(name, _plain(kind))]) for kind in (pa.null(), *first_with)]
     try:
         kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
-        found = "; ".join(f"{kind} in {path}" for kind, path in first_with.items())
-        raise DataError(f"Column {name!r} has types that do not mix: {found}.") from None
+        listed = "; ".join(f"{kind} in {path}" for kind, path in first_with.items())
+        raise DataError(f"Column {name!r} has types that do not mix: {listed}.") from None
     return pa.string() if pa.types.is_null(kind) else kind
 
 
@@ -35,7 +33,7 @@ def with_text_alike(partitions: Sequence[Partition], names: Sequence[str]) -> li
 
     Some files' codes may happen to look like numbers.
     """
-    texts = [n for n in names if any(p.types.get(n) in _TEXT for p in partitions if p.rows)]
+    texts = [n for n in names if any(p.types.get(n) in TEXT_TYPES for p in partitions if p.rows)]
 
     def retyped(partition: Partition) -> Partition:
         types = {n: pa.string() for n in texts if n in partition.columns.fields}
@@ -55,12 +53,9 @@ def key_type(partitions: Sequence[Partition], name: str) -> pa.DataType:
 def _plain(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, pa.BaseExtensionType):
         return kind.storage_type
-    simpler = {
-        pa.string_view(): pa.string(),
-        pa.binary_view(): pa.binary(),
-        pa.float16(): pa.float32(),
-    }
-    return simpler.get(kind, kind)
+    if kind == pa.float16():
+        return pa.float32()
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
 @dataclass(frozen=True)
@@ -96,19 +91,19 @@ class KeyColumn:
 
 
 def _distinct(columns: Sequence[KeyColumn]) -> tuple[list[pa.Array], Ints]:
-    """A batch's combinations of keys, column by column, and each row's combination."""
+    """Return a batch's combinations of keys, column by column, and each row's combination."""
     values, codes = [columns[0].values], columns[0].codes
     for column in columns[1:]:
         width = len(column.values)
         pairs = pa.array(codes * width + column.codes).dictionary_encode()
-        earlier, own = np.divmod(pairs.dictionary.to_numpy(), width)
-        values = [*(keys.take(earlier) for keys in values), column.values.take(own)]
+        earlier, latest = np.divmod(pairs.dictionary.to_numpy(), width)
+        values = [*(keys.take(earlier) for keys in values), column.values.take(latest)]
         codes = pairs.indices.to_numpy().astype(np.int64)
     return values, codes
 
 
 def count_keys(columns: Sequence[KeyColumn], among: Flags | None = None) -> pa.Table:
-    """A table of key columns "0", "1", ... and their "rows"."""
+    """Return a table of the distinct keys, in columns "0", "1", ..., and their "rows"."""
     values, codes = _distinct(columns)
     counted = codes if among is None else codes[among]
     return _counted(values, np.bincount(counted, minlength=len(values[0])))
@@ -120,7 +115,7 @@ def _counted(values: Sequence[pa.Array], rows: Ints) -> pa.Table:
 
 
 def merge_counts(*tables: pa.Table) -> pa.Table:
-    """Arrow's own `group_by` prints warnings about the buffers that come from other processes."""
+    """Add up tables of counts. Arrow's `group_by` would warn about other processes' buffers."""
     *keys, rows = (column.combine_chunks() for column in pa.concat_tables(tables).columns)
     values, codes = _distinct([KeyColumn.of(column, column.type) for column in keys])
     totals = _counted(values, np.bincount(codes, rows, len(values[0])).astype(np.int64))
@@ -133,7 +128,7 @@ def merge_counts(*tables: pa.Table) -> pa.Table:
 
 
 class Groups:
-    """Every combination of keys, in ascending order with nulls last."""
+    """The groups are all combinations of keys that occur, in ascending order with nulls last."""
 
     def __init__(self, counts: pa.Table) -> None:
         names = counts.column_names[:-1]
@@ -141,35 +136,33 @@ class Groups:
         self.keys: list[pa.Array] = [counts[name].combine_chunks() for name in names]
         self.rows: Ints = counts["rows"].to_numpy().copy()
         self._values = [keys.unique() for keys in self.keys]
-        # Sorted keys make sorted prefixes, so numbering prefix by prefix ends at the group's place.
+        # Sorted keys make sorted prefixes, so numbering prefix by prefix ends at the group's index.
         self._prefixes: list[pa.Array] = []
         numbers = np.zeros(len(counts), np.int64)
         for keys, values in zip(self.keys, self._values, strict=True):
-            prefixes = pa.array(numbers * len(values) + _places(keys, values)).dictionary_encode()
+            prefixes = pa.array(numbers * len(values) + _indices(keys, values)).dictionary_encode()
             self._prefixes.append(prefixes.dictionary)
             numbers = prefixes.indices.to_numpy().astype(np.int64)
 
     def number(self, columns: Sequence[KeyColumn]) -> Ints:
-        """Each row's group, or -1 if its keys are not among them."""
+        """Return each row's group, or -1 if its keys are those of no group."""
         batch_keys, codes = _distinct(columns)
         numbers = np.zeros(len(batch_keys[0]), np.int64)
         for keys, values, prefixes in zip(batch_keys, self._values, self._prefixes, strict=True):
-            own = _places(keys, values.cast(keys.type))
-            numbers = _places(
-                pa.array(np.where(own < 0, -1, numbers * len(values) + own)), prefixes
-            )
+            indices = _indices(keys, values.cast(keys.type))
+            extended = np.where(indices < 0, -1, numbers * len(values) + indices)
+            numbers = _indices(pa.array(extended), prefixes)
         return numbers[codes]
 
 
 def places_among(keys: pa.Table, distinct: pa.Table) -> Ints:
-    """For each row of keys, the row of `distinct` that equals it, or -1."""
+    """Return for each row of keys the row of `distinct` that equals it, or -1."""
     names = list(map(str, range(distinct.num_columns)))
-    groups = Groups(
-        distinct.rename_columns(names).append_column("rows", [np.arange(len(distinct))])
-    )
-    numbers = groups.number([KeyColumn.of(own.combine_chunks(), own.type) for own in keys.columns])
+    indexed = distinct.rename_columns(names).append_column("rows", [np.arange(len(distinct))])
+    groups = Groups(indexed)
+    numbers = groups.number([KeyColumn.of(key.combine_chunks(), key.type) for key in keys.columns])
     return np.where(numbers < 0, -1, groups.rows[numbers])
 
 
-def _places(keys: pa.Array, known: pa.Array) -> Ints:
+def _indices(keys: pa.Array, known: pa.Array) -> Ints:
     return np.asarray(pc.index_in(keys, value_set=known).fill_null(-1), np.int64)

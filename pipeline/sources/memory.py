@@ -1,4 +1,4 @@
-"""Arrays and data frames, as a table of one partition."""
+"""Read arrays and data frames as if they were a table of one partition."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -16,11 +16,11 @@ from pipeline.sources.rows import RowCheck
 
 
 class NotNumbersError(DataError, TypeError):
-    """Objects that are no numbers at all, for which scikit-learn's tools expect a `TypeError`."""
+    """The objects are not numbers at all, so scikit-learn's tools expect a `TypeError`."""
 
 
 def as_numbers(values: Any, what: str) -> Floats:
-    """Anything that NumPy can take, as float64, with missing and masked values as NaN."""
+    """Convert anything array-like to float64, with missing and masked values as NaN."""
     try:
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(np.float64), np.nan)
@@ -42,18 +42,16 @@ def as_numbers(values: Any, what: str) -> Floats:
 
 
 def _holds_times(array: np.ndarray) -> bool:
-    """pandas would turn zoned times into nanoseconds without a word."""
+    """Return whether it holds times, which pandas would silently turn into nanoseconds."""
     first = array.flat[0] if array.dtype == object and array.size else None
     return array.dtype.kind in "mM" or isinstance(first, date | timedelta)
 
 
 def as_columns(data: Any) -> dict[str, Floats]:
-    """Columns by name, from one column, an array of rows, a mapping, a data frame or a table."""
-    names = (
-        data
-        if isinstance(data, dict)
-        else getattr(data, "column_names", None) or getattr(data, "columns", None)
-    )
+    """Return the named columns of a vector, a matrix, a mapping, a data frame or a table."""
+    names = getattr(data, "column_names", None) or getattr(data, "columns", None)
+    if isinstance(data, dict):
+        names = data
     if names is not None:
         columns = {str(name): as_numbers(data[name], f"Column {name!r}") for name in names}
     elif (array := as_numbers(data, "The data")).ndim == 2:
@@ -76,7 +74,7 @@ class _InMemory(ABC):
 
 @dataclass(frozen=True)
 class Arrays(_InMemory):
-    """The coordinates, and then the weight if `check` expects one."""
+    """The arrays hold the coordinates, and then the weight if `check` expects one."""
 
     columns: tuple[Floats, ...]
     check: RowCheck
@@ -84,11 +82,10 @@ class Arrays(_InMemory):
     def __post_init__(self) -> None:
         shapes = [column.shape for column in self.columns]
         if len(set(shapes)) > 1 or len(shapes[0]) != 1:
-            found = ", ".join(
-                f"{r.name} has {shape}" for r, shape in zip(self.check.ranges, shapes, strict=True)
-            )
+            pairs = zip(self.check.ranges, shapes, strict=True)
+            listed = ", ".join(f"{column.name} has {shape}" for column, shape in pairs)
             raise DataError(
-                f"Wrong shape: {found}. Give the data as (rows,) or (rows, columns), and each "
+                f"Wrong shape: {listed}. Give the data as (rows,) or (rows, columns), and each "
                 "single column or weight as (rows,)."
             )
         if not self.rows:
@@ -102,10 +99,10 @@ class Arrays(_InMemory):
     def group_rows(self) -> Ints:
         return np.array([self.rows])
 
-    def read(self, stretch: range, dropped: Counter[str]) -> Iterator[Points]:
+    def read(self, row_range: range, dropped: Counter[str]) -> Iterator[Points]:
         rows = batch_rows(len(self.columns))
-        for first in stretch[::rows]:
-            batch = slice(first, min(first + rows, stretch.stop))
+        for first in row_range[::rows]:
+            batch = slice(first, min(first + rows, row_range.stop))
             columns = [read_only(column[batch]) for column in self.columns]
             usable = self.check.usable(columns, dropped, "The data", first)
             if usable is not None:
@@ -114,8 +111,8 @@ class Arrays(_InMemory):
 
 
 @dataclass(frozen=True)
-class Held(_InMemory):
-    """Points that are already checked and in the order of their groups."""
+class CheckedPoints(_InMemory):
+    """These points are already checked, and sorted by group."""
 
     points: Points
 
@@ -127,6 +124,6 @@ class Held(_InMemory):
     def group_rows(self) -> Ints:
         return np.diff(self.points.starts)
 
-    def read(self, stretch: range, dropped: Counter[str]) -> Iterator[Points]:
-        for first in stretch[::BATCH_ROWS]:
-            yield self.points.between(first, min(first + BATCH_ROWS, stretch.stop))
+    def read(self, row_range: range, dropped: Counter[str]) -> Iterator[Points]:
+        for first in row_range[::BATCH_ROWS]:
+            yield self.points.between(first, min(first + BATCH_ROWS, row_range.stop))

@@ -1,4 +1,4 @@
-"""The table whose rows are scored."""
+"""Read the table whose rows are scored."""
 
 import copy
 import itertools
@@ -18,7 +18,7 @@ from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
 from pipeline.sources.selection.selection import Selection
 
-_BYTES_AT_A_TIME = 1 << 27  # Each lot may cost one scan of the input, so lots should be long.
+_BYTES_AT_A_TIME = 1 << 27  # A chunk may cost a scan of the input, so chunks should be long.
 
 
 class QueryBatch(NamedTuple):
@@ -29,44 +29,44 @@ class QueryBatch(NamedTuple):
 
 
 class QueryTable:
-    def __init__(self, partitions: Sequence[Partition], wanted: Selection, fitted: Dataset) -> None:
-        self.partitions, self.keep = partitions, wanted.also
+    def __init__(
+        self, partitions: Sequence[Partition], selection: Selection, fitted: Dataset
+    ) -> None:
+        self.partitions, self.keep = partitions, selection.also
         self.rows = sum(partition.rows for partition in partitions)
         self.kept_types = [common_type(partitions, name) for name in self.keep]
-        self.reader = Reader([*fitted.partitions, *partitions], wanted, fitted.reader.estimate)
+        self.reader = Reader([*fitted.partitions, *partitions], selection, fitted.reader.estimate)
         self.reader.groups = fitted.reader.groups
         self.dropped: Counter[str] = Counter()
 
     def lots(self) -> Iterator[list[QueryBatch]]:
-        """Every row that passes the filter and the window, in input order."""
+        """Yield, in input order, chunks of the rows that pass the filter and the window."""
         self.dropped.clear()
-        lot, held, width = [], 0, len(self.reader.check.ranges) + 1
+        chunk, size, width = [], 0, len(self.reader.check.ranges) + 1
         for batch in self._batches():
-            lot.append(batch)
-            held += sum(column.nbytes for column in batch.kept) + 8 * batch.rows * width
-            if held > _BYTES_AT_A_TIME:
-                yield lot
-                lot, held = [], 0
-        if lot:
-            yield lot
+            chunk.append(batch)
+            size += sum(column.nbytes for column in batch.kept) + 8 * batch.rows * width
+            if size > _BYTES_AT_A_TIME:
+                yield chunk
+                chunk, size = [], 0
+        if chunk:
+            yield chunk
         del self.dropped["filtered"], self.dropped["outside_window"], self.dropped["deleted"]
 
-    def points_after(self, lots: int) -> Iterator[list[Points]]:
-        """Those of the later lots, read once more and not counted."""
-        twin = copy.copy(self)
-        twin.dropped = Counter()
-        for lot in itertools.islice(twin.lots(), lots, None):
-            yield [batch.points for batch in lot if batch.points]
+    def points_after(self, skipped: int) -> Iterator[list[Points]]:
+        """Read the points of the later chunks once more, without counting dropped rows."""
+        uncounted = copy.copy(self)
+        uncounted.dropped = Counter()
+        for chunk in itertools.islice(uncounted.lots(), skipped, None):
+            yield [batch.points for batch in chunk if batch.points]
 
     def _batches(self) -> Iterator[QueryBatch]:
         reader = self.reader
         for piece in pieces_of(self.partitions):
             done = 0
             for rows, batch in piece.batches(reader.wanted.names):
-                kept = [
-                    self._kept(piece.partition, batch, rows, *pair)
-                    for pair in zip(self.keep, self.kept_types, strict=True)
-                ]
+                columns = zip(self.keep, self.kept_types, strict=True)
+                kept = [_kept_column(piece.partition, batch, rows, *pair) for pair in columns]
                 if not reader.has_all_columns(piece.partition):
                     self.dropped["missing_column"] += rows
                     yield QueryBatch(rows, kept, None, None)
@@ -75,19 +75,18 @@ class QueryTable:
                 points, places = reader.arrange([decoded], piece.position + done)
                 done += rows
                 if (selected := decoded.selected) is not None:
-                    kept, rows = [own.filter(selected) for own in kept], int(selected.sum())
+                    kept, rows = [column.filter(selected) for column in kept], int(selected.sum())
                     places = (np.cumsum(selected) - 1)[places]
                 yield QueryBatch(rows, kept, points, places)
 
-    @staticmethod
-    def _kept(
-        partition: Partition, batch: dict[str, pa.Array], rows: int, name: str, kind: pa.DataType
-    ) -> pa.Array:
-        if name not in batch:
-            return pa.repeat(pa.scalar(partition.constant(name), kind), rows)
-        try:
-            return batch[name].cast(kind)
-        except pa.ArrowException as error:
-            raise DataError(
-                f"Column {name!r} in {partition.file.path} does not fit {kind}: {error}"
-            ) from None
+
+def _kept_column(
+    partition: Partition, batch: dict[str, pa.Array], rows: int, name: str, kind: pa.DataType
+) -> pa.Array:
+    if name not in batch:
+        return pa.repeat(pa.scalar(partition.constant(name), kind), rows)
+    try:
+        return batch[name].cast(kind)
+    except pa.ArrowException as error:
+        path = partition.file.path
+        raise DataError(f"Column {name!r} in {path} does not fit {kind}: {error}") from None

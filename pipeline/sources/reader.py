@@ -1,4 +1,4 @@
-"""From stretches of files to batches of checked points, by group."""
+"""Read pieces of files as batches of checked points, sorted by group."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -24,29 +24,27 @@ from pipeline.sources.time.clock import bucket_starts
 
 @dataclass(frozen=True)
 class Piece:
-    """Consecutive row groups of one file."""
+    """A piece is a run of consecutive row groups in one file."""
 
     partition: Partition
     row_groups: range
     first_row: int  # Within the file.
     position: int  # Within the whole input.
-    rows: int  # Fewer than they hold, if only the first are wanted.
+    rows: int  # Fewer than they hold, if only the first are to be read.
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         left = self.rows
         for rows, batch in read_batches(self.partition, self.row_groups, names):
             if left <= 0 < rows:
                 return
-            yield (
-                (rows, batch)
-                if rows <= left
-                else (left, {n: own[:left] for n, own in batch.items()})
-            )
-            left -= rows
+            if rows > left:
+                batch = {name: column[:left] for name, column in batch.items()}
+            yield min(rows, left), batch
+            left = max(left - rows, 0)
 
 
 class Decoded(NamedTuple):
-    """A batch in the file's order."""
+    """A decoded batch holds numbers, still in the file's order."""
 
     columns: list[Floats]  # The coordinates, and then any weight.
     labels: Ints | None  # Each row's group, or -1 if it is not used; None if all are in the one.
@@ -54,12 +52,12 @@ class Decoded(NamedTuple):
 
 
 class Reader:
-    """Reads pieces; small enough to send to every worker."""
+    """A reader turns pieces into points. It is small enough to send to every worker."""
 
     def __init__(
-        self, partitions: Sequence[Partition], wanted: Selection, estimate: Estimate
+        self, partitions: Sequence[Partition], selection: Selection, estimate: Estimate
     ) -> None:
-        self.wanted, self.estimate, source = wanted, estimate, wanted.source
+        self.wanted, self.estimate, source = selection, estimate, selection.source
         self.key_types = [key_type(partitions, name) for name in source.group_by]
         if source.time and source.time.bucket:
             self.key_types.append(pa.timestamp("us", source.time.timezone))
@@ -72,7 +70,7 @@ class Reader:
         return all(name in partition.types for name in self.wanted.needed)
 
     def count_groups(self, pieces: Sequence[Piece]) -> pa.Table:
-        """Reads only the columns that select and group the rows."""
+        """Count each group's rows, reading only the columns that select and group them."""
         counts = [count_keys([KeyColumn.constant(None, kind, 0) for kind in self.key_types])]
         for piece in (piece for piece in pieces if self.has_all_columns(piece.partition)):
             first_row = piece.first_row
@@ -85,12 +83,11 @@ class Reader:
         return merge_counts(*counts)
 
     def points(self, pieces: Sequence[Piece], dropped: Counter[str]) -> Iterator[Points]:
-        """Short batches are joined: small files, or few rows to a group, would cost more in
-        overhead than in work."""
+        """Yield the points, joining batches that would cost more in overhead than in work."""
         groups = len(self.groups.rows) if self.groups else 1
         enough = max(batch_rows(len(self.check.ranges)) // 2, min(64 * groups, 1 << 20))
         waiting: list[Decoded] = []
-        held = position = 0
+        buffered = position = 0
         for piece in pieces:
             if not self.has_all_columns(piece.partition):
                 dropped["missing_column"] += piece.rows
@@ -99,29 +96,33 @@ class Reader:
             for rows, batch in piece.batches(self.wanted.needed):
                 position = position if waiting else piece.position + done
                 waiting.append(self.decode(piece, batch, rows, done, dropped))
-                done, held = done + rows, held + rows
-                if held >= enough:
+                done, buffered = done + rows, buffered + rows
+                if buffered >= enough:
                     yield self.arrange(waiting, position)[0]
-                    waiting, held = [], 0
+                    waiting, buffered = [], 0
         if waiting:
             yield self.arrange(waiting, position)[0]
 
     def decode(
         self, piece: Piece, batch: dict[str, pa.Array], rows: int, done: int, dropped: Counter[str]
     ) -> Decoded:
-        """`done` counts the piece's rows before this batch."""
+        """Convert and check a batch, which follows the first `done` rows of the piece."""
         partition, source, first_row = piece.partition, self.wanted.source, piece.first_row + done
         left_out, keys = self._select(partition, batch, rows, first_row)
-        dropped.update({why: int(np.count_nonzero(own)) for why, own in left_out.items()})
+        dropped.update({why: int(np.count_nonzero(mask)) for why, mask in left_out.items()})
         chosen = _none_of(left_out)
         columns = self.check.as_numbers([batch[name] for name in self.wanted.numbers])
         if source.geometry:
-            places, others = coordinates_of(batch[source.geometry])
+            coordinates, non_points = coordinates_of(batch[source.geometry])
             if source.geographic_crs:
-                places = in_wgs84(places, source.geographic_crs)
-            columns = places + columns
-            if others and source.on_invalid == "error" and np.isinf(places[0][chosen]).any():
-                (row, what), *_ = others.items()
+                coordinates = in_wgs84(coordinates, source.geographic_crs)
+            columns = coordinates + columns
+            if (
+                non_points
+                and source.on_invalid == "error"
+                and np.isinf(coordinates[0][chosen]).any()
+            ):
+                (row, what), *_ = non_points.items()
                 raise DataError(
                     f"{partition.file.path}, row {first_row + row + 1:,}: {source.geometry!r} is "
                     f"{what}, not a point. Write points, such as centroids, or to leave such rows "
@@ -131,23 +132,17 @@ class Reader:
         labels = self.groups.number(keys) if self.groups else None
         if usable is not None:
             labels = usable.astype(np.int64) - 1 if labels is None else np.where(usable, labels, -1)
-        unselected = {why: rows for why, rows in left_out.items() if why not in ("null", "invalid")}
+        unselected = {why: mask for why, mask in left_out.items() if why not in ("null", "invalid")}
         return Decoded(columns, labels, _none_of(unselected))
 
     def arrange(self, batches: Sequence[Decoded], position: int) -> tuple[Points, Ints | None]:
-        """The used rows by group, and their places in the batches unless all stay where they
-        are."""
+        """Return the used rows by group, and their indices in the batches (None if none moves)."""
         columns, labels, _ = batches[0]
         if len(batches) > 1:
-            columns = [
-                read_only(np.concatenate(own))
-                for own in zip(*(b.columns for b in batches), strict=True)
-            ]
-            if any(b.labels is not None for b in batches):
-                each = (
-                    np.zeros(len(c[0]), np.int64) if own is None else own for c, own, _ in batches
-                )
-                labels = np.concatenate(list(each))
+            by_column = zip(*(batch.columns for batch in batches), strict=True)
+            columns = [read_only(np.concatenate(arrays)) for arrays in by_column]
+            if any(batch.labels is not None for batch in batches):
+                labels = np.concatenate([_labels_of(batch) for batch in batches])
         taken, starts = None, np.array([0, len(columns[0])])
         if labels is not None:
             if self.groups:
@@ -181,10 +176,14 @@ class Reader:
             starts, codes = bucket_starts(times, source.time.bucket, source.time.timezone)
             keys.append(KeyColumn(pa.array(starts, self.key_types[-1]), codes))
         for gone in deleted.values():  # A row is counted under one reason only.
-            left_out = {why: marked & ~gone for why, marked in left_out.items()}
+            left_out = {why: mask & ~gone for why, mask in left_out.items()}
         return deleted | left_out, keys
 
 
+def _labels_of(batch: Decoded) -> Ints:
+    return np.zeros(len(batch.columns[0]), np.int64) if batch.labels is None else batch.labels
+
+
 def _none_of(left_out: dict[str, Flags]) -> Flags | None:
-    marked = [own for own in left_out.values() if own.any()]
-    return ~np.any(marked, axis=0) if marked else None
+    masks = [mask for mask in left_out.values() if mask.any()]
+    return ~np.any(masks, axis=0) if masks else None

@@ -1,4 +1,4 @@
-"""Turning Arrow columns into numbers, and deciding which rows count."""
+"""Turn Arrow columns into numbers, and decide which rows count."""
 
 import sys
 from collections import Counter
@@ -15,6 +15,7 @@ from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.core.points import Points, read_only
 
+TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 _LARGEST = sys.float_info.max
 _SMALLEST = 5e-324
 _DOMAINS: dict[str | None, tuple[float, str]] = {
@@ -29,7 +30,7 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def as_floats(column: pa.Array) -> Floats:
-    """Nulls become NaN."""
+    """Convert a column to floats, with NaN for null."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_decimal(column.type) or pa.types.is_null(column.type):
@@ -54,7 +55,7 @@ class _Range:
     limit: str = ""  # What sets the range of a flat column.
 
     def as_numbers(self, column: pa.Array) -> Floats:
-        """A float32 that is a limit as nearly as it can be is on that limit, and not past it."""
+        """Convert a column. A float32 that is the nearest to a limit becomes that limit."""
         values = as_floats(column)
         if self.limit and column.type == pa.float32():
             for end in (self.low, self.high):
@@ -77,13 +78,14 @@ class _Range:
 
 def _flat_range(name: str, transform: str | None, low: float, high: float) -> _Range:
     least, needs = _DOMAINS.get(transform, (-_LARGEST, ""))
-    limits = [f"the domain of the {transform} transform ({needs})"] * bool(needs)
-    limits += [f"estimate.support, [{low:g}, {high:g}]"] * bool(np.isfinite([low, high]).any())
+    limits = [f"the domain of the {transform} transform ({needs})"] if needs else []
+    if np.isfinite([low, high]).any():
+        limits.append(f"estimate.support, [{low:g}, {high:g}]")
     return _Range(name, "flat", max(low, least), min(high, _LARGEST), " or ".join(limits))
 
 
 class RowCheck:
-    """Judges the coordinates and then the weight, if there is one."""
+    """Check that each row's coordinates, and then its weight if any, lie in their ranges."""
 
     def __init__(
         self,
@@ -95,15 +97,11 @@ class RowCheck:
     ) -> None:
         self.drop_invalid, self.weighted = on_invalid == "drop", weight is not None
         axes = len(coordinates)
-        self.space, self.circles = space_for(estimate, axes, sphere), estimate.periods(axes)
-        domains = zip(
-            coordinates, estimate.transform_names(axes), estimate.limits(axes), strict=True
-        )
+        self.space, self.periods = space_for(estimate, axes, sphere), estimate.periods(axes)
+        domains = zip(estimate.transform_names(axes), estimate.limits(axes), strict=True)
         self.ranges = [
             _flat_range(name, transform, *limits)
-            if transform or estimate.support
-            else _Range(name, "flat")
-            for name, transform, limits in domains
+            for name, (transform, limits) in zip(coordinates, domains, strict=True)
         ]
         if sphere:
             lon, lat = coordinates
@@ -112,14 +110,14 @@ class RowCheck:
             self.ranges.append(_Range(weight, "weight", _SMALLEST))
 
     def as_numbers(self, columns: Sequence[pa.Array]) -> list[Floats]:
-        """Convert the last of the columns that it judges: all, unless a geometry comes first."""
+        """Convert the last of the checked columns: all of them, unless a geometry comes first."""
         ranges = self.ranges[len(self.ranges) - len(columns) :]
         return [limits.as_numbers(column) for column, limits in zip(columns, ranges, strict=True)]
 
     def folded(self, columns: Sequence[Floats]) -> list[Floats]:
         """Return the columns, with the values of each circular one brought into its period."""
         folded = list(columns)
-        for axis in (axis for axis, ends in enumerate(self.circles) if ends):
+        for axis in (axis for axis, ends in enumerate(self.periods) if ends):
             folded[axis] = read_only(self.space.wrapped(axis, columns[axis]))
         return folded
 
@@ -131,7 +129,7 @@ class RowCheck:
 
     def in_domain(self, coordinates: Sequence[Floats]) -> Flags:
         pairs = zip(coordinates, self.ranges, strict=False)
-        return np.all([(x >= own.low) & (x <= own.high) for x, own in pairs], axis=0)
+        return np.all([(x >= limits.low) & (x <= limits.high) for x, limits in pairs], axis=0)
 
     def usable(
         self,
@@ -141,8 +139,10 @@ class RowCheck:
         first_row: int,
         among: Flags | None = None,
     ) -> Flags | None:
-        """The rows to use, or None for all. The others, `among` those given, are added to
-        `dropped` by reason."""
+        """Return a mask of the rows to use, or None for all, and count the others in `dropped`.
+
+        If `among` is given, only those rows are considered.
+        """
         flawed = [
             (values, limits)
             for values, limits in zip(columns, self.ranges, strict=True)
@@ -162,9 +162,8 @@ class RowCheck:
         invalid &= ~(weightless | null)
         if not self.drop_invalid and invalid.any():
             row = int(invalid.argmax())
-            value, limits = next(
-                (v[row], r) for v, r in reversed(flawed) if not r.low <= v[row] <= r.high
-            )
+            in_row = ((values[row], limits) for values, limits in reversed(flawed))
+            value, limits = next((x, r) for x, r in in_row if not r.low <= x <= r.high)
             raise DataError(
                 f"{path}, row {first_row + row + 1:,}: {limits.name!r} = {value:.10g} "
                 f"{limits.complaint(value)} To leave such rows out, set on_invalid: drop."

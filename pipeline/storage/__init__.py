@@ -1,4 +1,4 @@
-"""Files on a disk or in an object store, behind one small interface."""
+"""Reach files on a disk or in an object store through one small interface."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from pipeline.storage.place import Entry, Place
 
 
 def place_at(path: str, options: Mapping[str, Any] | None = None) -> Place:
-    """`options` go to fsspec, if the path is a URL."""
+    """Return the place at a path or a URL. For a URL, `options` go to fsspec."""
     if "://" not in path:
         return Place(path)
     from pipeline.storage.remote import RemotePlace

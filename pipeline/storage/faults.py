@@ -1,4 +1,4 @@
-"""Telling storage's faults apart, and trying again after those that may pass."""
+"""Classify storage errors, and retry after the transient ones."""
 
 import errno
 import time
@@ -11,11 +11,11 @@ TRIES = 10
 FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 5.0  # Ten tries then span about 15 s.
 
 _CLIENTS = "botocore", "aiobotocore", "aiohttp", "fsspec", "s3fs", "gcsfs", "azure", "paramiko"
-_PASSING_STATUSES = 408, 429, 500, 502, 503, 504
+_TRANSIENT_STATUSES = 408, 429, 500, 502, 503, 504
 # s3fs reports a server's own error as EREMOTEIO, which only Linux names.
-_PASSING_ERRNOS = errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, 121
+_TRANSIENT_ERRNOS = errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, 121
 # The clients share no base classes, and importing them all to ask would be slow.
-_PASSING_NAMES = "Connect", "Timeout", "HTTPClientError", "ClientPayloadError", "IncompleteRead"
+_TRANSIENT_NAMES = "Connect", "Timeout", "HTTPClientError", "ClientPayloadError", "IncompleteRead"
 
 
 def is_storage_fault(error: Exception) -> bool:
@@ -24,7 +24,7 @@ def is_storage_fault(error: Exception) -> bool:
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    """fsspec wraps what went wrong: over HTTP even a 503 arrives as `FileNotFoundError`."""
+    """Yield the error and its causes, as fsspec wraps even a 503 in `FileNotFoundError`."""
     while error is not None:
         yield error
         error = error.__cause__
@@ -44,25 +44,25 @@ def http_status(error: Exception) -> int | None:
     return None
 
 
-def is_passing_fault(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Return whether storage failed in a way that networks, servers and mounts recover from."""
     if status := http_status(error):
         # S3 answers a slow upload with a 400 of this name.
-        return status in _PASSING_STATUSES or "RequestTimeout" in str(error.__cause__)
+        return status in _TRANSIENT_STATUSES or "RequestTimeout" in str(error.__cause__)
     return any(
-        getattr(cause, "errno", None) in _PASSING_ERRNOS
-        or any(name in kind.__name__ for kind in type(cause).__mro__ for name in _PASSING_NAMES)
+        getattr(cause, "errno", None) in _TRANSIENT_ERRNOS
+        or any(name in kind.__name__ for kind in type(cause).__mro__ for name in _TRANSIENT_NAMES)
         for cause in _with_causes(error)
     )
 
 
 def retried(call: Callable[[], Value], tries: int = TRIES) -> Value:
-    """Make the call, and after a passing fault make it again, waiting longer each time."""
+    """Make the call, and retry it after transient errors with exponential backoff."""
     for attempt in range(tries - 1):
         try:
             return call()
         except Exception as error:
-            if not is_passing_fault(error):
+            if not is_transient(error):
                 raise
         time.sleep(min(FIRST_WAIT_SECONDS * 1.7**attempt, _LONGEST_WAIT_SECONDS))
     return call()

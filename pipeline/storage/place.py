@@ -1,4 +1,4 @@
-"""A file or a folder on a local or mounted disk. `RemotePlace` is the same on object storage."""
+"""Read and write on a local or mounted disk. `RemotePlace` does the same on object storage."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple, Self
 
 from pipeline.config.paths import without_queries
 from pipeline.errors import PipelineError, TransientError
-from pipeline.storage.faults import http_status, is_passing_fault, is_storage_fault
+from pipeline.storage.faults import http_status, is_storage_fault, is_transient
 
 
 class Entry(NamedTuple):
@@ -27,6 +27,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Place:
+    """A place is the path of a file or a folder, which need not exist."""
+
     url: str
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)  # Secret.
     remote = False
@@ -49,12 +51,12 @@ class Place:
             return file.read(-1 if length is None else length)
 
     def write(self, content: bytes | memoryview) -> None:
-        """Whole or not at all. Folders above it are made."""
+        """Write the file atomically, and make the folders above it."""
         with self._replacing() as draft, open(draft, "wb") as file:
             file.write(content)
 
     def copy_from(self, source: Self) -> None:
-        """Whole or not at all, like `write`."""
+        """Copy a file here atomically."""
         with self._replacing() as draft:
             shutil.copyfile(source.url, draft)
 
@@ -72,13 +74,13 @@ class Place:
             raise
 
     def names(self) -> list[str]:
-        """What is directly inside; nothing, if it is not a folder."""
+        """Return the names directly inside, or none if this is not a folder."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return sorted(os.listdir(self.url))
         return []
 
     def files(self) -> dict[str, Entry]:
-        """Every file below, by its relative path."""
+        """Return every file below, by its relative path."""
         return {
             os.path.relpath(path, self.url): Entry.of(os.lstat(path))
             for folder, _, names in os.walk(self.url)
@@ -86,11 +88,10 @@ class Place:
         }
 
     def remove(self) -> None:
-        """A file, or a folder if it is empty."""
+        """Remove a file, or a folder if it is empty."""
+        is_folder = os.path.isdir(self.url) and not os.path.islink(self.url)
         with contextlib.suppress(OSError):
-            (os.rmdir if os.path.isdir(self.url) and not os.path.islink(self.url) else os.unlink)(
-                self.url
-            )
+            (os.rmdir if is_folder else os.unlink)(self.url)
 
     def remove_tree(self) -> None:
         shutil.rmtree(self.url, ignore_errors=True)
@@ -104,7 +105,7 @@ class Place:
             if not is_storage_fault(error):
                 raise
             cause = _cause_of(error)
-            if is_passing_fault(error):
+            if is_transient(error):
                 kind = TransientError
             elif self.remote:
                 cause += ". Check the address, the credentials and storage_options"
@@ -117,7 +118,7 @@ def _cause_of(error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
         if status not in (None, 404):
             return f"the server answered {status}"
-        if not is_passing_fault(error):
+        if not is_transient(error):
             return "it, or its folder or bucket, does not exist"
         return "the server did not answer"
     cause = (isinstance(error, OSError) and error.strerror) or str(error) or type(error).__name__

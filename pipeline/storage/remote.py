@@ -1,4 +1,4 @@
-"""Object storage and HTTP, through fsspec. Every call is tried again after a passing fault."""
+"""Reach object storage and HTTP through fsspec, retrying each call after a transient error."""
 
 import contextlib
 import io
@@ -25,21 +25,17 @@ _ONE_CALL_AT_A_TIME = threading.RLock()  # For clients with a single connection,
 
 
 def entry_of(info: dict[str, Any]) -> Entry:
-    """Stores name the same things differently."""
-    time = next(
-        filter(None, map(info.get, ("LastModified", "mtime", "last_modified", "created"))), 0
-    )
+    """Convert fsspec's description of a file, whose keys differ from store to store."""
+    times = map(info.get, ("LastModified", "mtime", "last_modified", "created"))
+    time = next(filter(None, times), 0)
     seconds = time.timestamp() if isinstance(time, datetime) else time
     version = next(filter(None, map(info.get, ("ETag", "etag", "generation"))), time or "")
     return Entry(info["size"] or 0, int(seconds * 1e9), str(version).strip('"'))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class RemotePlace(Place):
     remote = True
-
-    def __repr__(self) -> str:
-        return f"RemotePlace({self.url!r})"
 
     @property
     def scheme(self) -> str:
@@ -55,7 +51,7 @@ class RemotePlace(Place):
 
     @property
     def fs(self) -> Any:
-        """One for all threads: fsspec would make each its own, at a tenth of a second apiece."""
+        """All threads share a file system: fsspec would make one each, at 0.1 s apiece."""
         credentials = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
         server = None if self.is_s3 else self.url.split("/")[2]
         key = self.scheme, server, json.dumps(self.options, default=repr), credentials, os.getpid()
@@ -65,7 +61,7 @@ class RemotePlace(Place):
 
     @property
     def _client_retries(self) -> bool:
-        """Whether the user has set the S3 client's own retries, which then replace ours."""
+        """This is true if the user has set the S3 client's own retries, which replace ours."""
         return "retries" in (self.options.get("config_kwargs") or {})
 
     def _connect(self) -> Any:
@@ -92,9 +88,8 @@ class RemotePlace(Place):
         except ImportError as error:
             extra = "s3" if self.is_s3 else "http" if self.is_http else None
             remedy = f'Install the {extra} extra: pip install ".[{extra}]"' if extra else error
-            raise ConfigError(
-                f"{self.scheme}:// needs a package that is missing. {remedy}"
-            ) from None
+            problem = f"{self.scheme}:// needs a package that is missing."
+            raise ConfigError(f"{problem} {remedy}") from None
         except (TypeError, ValueError) as error:  # Their messages may repeat an option's value.
             raise ConfigError(
                 f"Cannot use {self.scheme}:// ({type(error).__name__}). Check the scheme, and the "
@@ -117,7 +112,7 @@ class RemotePlace(Place):
         return str(fsspec.core.strip_protocol(self.url))
 
     def _info(self) -> dict[str, Any] | None:
-        """fsspec's own `exists` would take a server's failure for a missing file."""
+        """Return fsspec's `info` or None. Its `exists` takes a failure for a missing file."""
         try:
             return self._call("info", self.path)
         except FileNotFoundError as error:
@@ -159,7 +154,7 @@ class RemotePlace(Place):
             self.write(source.read())
 
     def _make_folder(self) -> None:
-        """Object stores have no folders, but file servers do."""
+        """Make the parent folder on a file server. Object stores have no folders."""
         if not self.fs.async_impl:
             self._call("makedirs", self.path.rpartition("/")[0], exist_ok=True)
 
@@ -216,7 +211,7 @@ class RemotePlace(Place):
 
 
 class _RangeReader(io.RawIOBase):
-    """A remote file that fetches just the ranges that it is asked for.
+    """Read a remote file, fetching just the ranges that are asked for.
 
     It raises our own errors, so that no parser above it takes a failed request for a bad file.
     """

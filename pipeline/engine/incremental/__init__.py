@@ -1,1 +1,1 @@
-"""Runs that read only the files they have not seen."""
+"""Cache what each file contributes, so that a run reads only the files that are new."""

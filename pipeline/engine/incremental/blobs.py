@@ -1,4 +1,4 @@
-"""Tables in the cache's files. A file is written once, under a new name, and checked when read."""
+"""Store tables in the cache. A file is written once, under a new name, and checked when read."""
 
 import secrets
 
@@ -13,24 +13,23 @@ Blob = str  # Its name, which ends with its checksum.
 
 
 def _checksum(words: np.ndarray) -> str:
-    """It need only catch damage, and a hash would take longer than the rest of a small update."""
+    """Return a checksum that only catches damage: a hash would dominate a small update's time."""
     return f"{int(words.sum()) ^ (int(np.bitwise_xor.reduce(words)) >> 1) ^ len(words):x}"
 
 
 def save(cache: Place, tables: Tables) -> Blob:
-    """A field that is nearly always the same, as groups and weights often are, is stored as that
-    value and its exceptions."""
-    parts = [np.array([len(tables)], float)]
+    """Write a blob, in which a nearly constant field is one value and its exceptions."""
+    arrays = [np.array([len(tables)], float)]
     for table in tables:
-        parts.append(np.array(table.shape))
+        arrays.append(np.array(table.shape))
         for field in table:
             usual = field[len(field) // 2 :][:1]
-            (odd,) = (field != usual).nonzero()
-            short = len(odd) < len(field) // 4
-            parts += (
-                [np.array([len(odd)]), usual, odd, field[odd]] if short else [np.array([-1]), field]
-            )
-    content = np.concatenate(parts)
+            (exceptions,) = (field != usual).nonzero()
+            if len(exceptions) < len(field) // 4:  # Groups and weights are often nearly constant.
+                arrays += [np.array([len(exceptions)]), usual, exceptions, field[exceptions]]
+            else:
+                arrays += [np.array([-1]), field]
+    content = np.concatenate(arrays)
     name = f"{secrets.token_hex(5)}-{_checksum(content.view(np.uint64))}"
     with cache.failing_as(PipelineError, "write the cache in"):
         (cache / name).write(content.data.cast("B"))
@@ -38,7 +37,7 @@ def save(cache: Place, tables: Tables) -> Blob:
 
 
 def load(cache: Place, name: Blob) -> Tables | None:
-    """None if it is missing or damaged."""
+    """Return a blob's tables, or None if it is missing or damaged."""
     with cache.failing_as(PipelineError, "read the cache in"):
         try:
             content = (cache / name).read()
@@ -57,8 +56,8 @@ def load(cache: Place, name: Blob) -> Tables | None:
     for _ in range(int(take(1)[0])):
         tables.append(np.empty(take(2).astype(int)))
         for field in tables[-1]:
-            odd = int(take(1)[0])
-            field[:] = take(len(field) if odd < 0 else 1)
-            places = take(max(odd, 0)).astype(np.int64)
-            field[places] = take(len(places))
+            exceptions = int(take(1)[0])
+            field[:] = take(len(field) if exceptions < 0 else 1)
+            indices = take(max(exceptions, 0)).astype(np.int64)
+            field[indices] = take(len(indices))
     return tables

@@ -1,6 +1,7 @@
-"""Reducing all rows from what is stored for each file, reading only the files that lack it."""
+"""Reduce all rows from what is stored for each file, reading only the files that lack it."""
 
 import itertools
+from base64 import b64decode
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ import numpy as np
 
 from pipeline.engine.incremental import blobs
 from pipeline.engine.incremental.blobs import Blob
-from pipeline.engine.incremental.index import Index, packed, unpacked
+from pipeline.engine.incremental.index import Index, packed
 from pipeline.engine.scanner import nothing_left
 from pipeline.engine.task_runner import TaskRunner
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
@@ -28,7 +29,7 @@ _ROWS_PER_TASK = 1 << 22
 def _renumbered(tables: Tables, numbers: Ints) -> Tables:
     if (numbers == np.arange(len(numbers))).all():
         return tables
-    return [by_group(np.vstack([numbers[own[0].astype(np.int64)], own[1:]])) for own in tables]
+    return [by_group(np.vstack([numbers[t[0].astype(np.int64)], t[1:]])) for t in tables]
 
 
 class _Reduced(NamedTuple):
@@ -38,25 +39,24 @@ class _Reduced(NamedTuple):
 
 @dataclass(frozen=True)
 class _Work:
-    """Runs on the workers. Blobs number the groups for good; a run numbers them in key order."""
+    """Reduce files on a worker. Blobs number the groups as first seen, and a run in key order."""
 
     reduction: StoredReduction
     reader: Reader
     cache: Place
-    lasting: Ints
-    current: Ints
+    cache_ids: Ints  # Each group's number in the cache, by its number in this run.
+    group_ids: Ints  # The inverse.
     pooled: bool
 
     def load(self, blob: Blob | None) -> Tables | None:
         tables = blob and blobs.load(self.cache, blob)
-        return _renumbered(tables, self.current) if tables else None
+        return _renumbered(tables, self.group_ids) if tables else None
 
     def save(self, tables: Tables) -> Blob:
-        return blobs.save(self.cache, _renumbered(tables, self.lasting))
+        return blobs.save(self.cache, _renumbered(tables, self.cache_ids))
 
     def __call__(self, files: Sequence[tuple[Partition, Blob | None]]) -> _Reduced:
         read: dict[str, tuple[Blob, Counter[str]]] = {}
-
         reduction, total = self.reduction, self.reduction.start()
         for partition, blob in files:
             if (tables := self.load(blob)) is None:
@@ -75,7 +75,7 @@ class _Work:
             yield points.pooled() if self.pooled else points
         if nothing:
             columns = [np.empty(0)] * len(self.reader.wanted.source.coordinates)
-            yield Points.of(columns, np.zeros(len(self.lasting) + 1, np.int64))
+            yield Points.of(columns, np.zeros(len(self.cache_ids) + 1, np.int64))
 
     def merge(self, first: _Reduced, second: _Reduced) -> _Reduced:
         tables = self.reduction.compact(self.reduction.join(first.tables, second.tables))
@@ -84,46 +84,47 @@ class _Work:
 
 @dataclass(frozen=True)
 class FileCache:
+    """The cache keeps each reduction's tables for every file, and their total."""
+
     index: Index
     partitions: Sequence[Partition]  # Those with rows.
     reader: Reader
     runner: TaskRunner
-    lasting: Ints  # Each group's number in the cache.
+    cache_ids: Ints  # Each group's number in the cache.
     prefix: str = ""
     read: set[str] = field(default_factory=set)  # The files that were opened for their rows.
     passes: list[str] = field(default_factory=list)
 
     @property
     def pooled(self) -> "FileCache":
-        return replace(self, lasting=np.zeros(1, np.int64), prefix="pooled ")
+        return replace(self, cache_ids=np.zeros(1, np.int64), prefix="pooled ")
 
     def _stored_parameters(self, name: str) -> Floats | None:
         record = self.index.reductions.get(self.prefix + name, {})
         if "parameters" not in record:
             return None
-        parameters = np.frombuffer(unpacked(record["parameters"])).reshape(-1, record["width"])
-        missing = max(self.lasting.max() + 1 - len(parameters), 0)
+        parameters = np.frombuffer(b64decode(record["parameters"])).reshape(-1, record["width"])
+        missing = max(self.cache_ids.max() + 1 - len(parameters), 0)
         return np.pad(parameters, [(0, missing), (0, 0)], constant_values=np.nan)
 
     def parameters(self, name: str) -> Floats | None:
         stored = self._stored_parameters(name)
-        return None if stored is None else stored[self.lasting]
+        return None if stored is None else stored[self.cache_ids]
 
     def set_parameters(self, name: str, parameters: Floats, changed: Flags) -> None:
         if not changed.any():
             return
         stored, name = self._stored_parameters(name), self.prefix + name
         if stored is None or stored.shape[1] != parameters.shape[1]:
-            stored = np.full((self.lasting.max() + 1, parameters.shape[1]), np.nan)
-        stored[self.lasting] = parameters
-        self.index.reductions.setdefault(name, {}).update(
-            parameters=packed(stored), width=parameters.shape[1]
-        )
-        stale = np.bincount(self.lasting[changed]) > 0
+            stored = np.full((self.cache_ids.max() + 1, parameters.shape[1]), np.nan)
+        stored[self.cache_ids] = parameters
+        record = self.index.reductions.setdefault(name, {})
+        record.update(parameters=packed(stored), width=parameters.shape[1])
+        stale = np.bincount(self.cache_ids[changed]) > 0
         mask = int.from_bytes(np.packbits(stale, bitorder="little").tobytes(), "little")
-        for own in self.index.files.values():
-            if name in own["blobs"] and (self.prefix or int(own.get("groups", "1"), 16) & mask):
-                del own["blobs"][name]
+        for file in self.index.files.values():
+            if name in file["blobs"] and (self.prefix or int(file.get("groups", "1"), 16) & mask):
+                del file["blobs"][name]
 
     def forget_total(self, name: str) -> None:
         self.index.reductions.get(self.prefix + name, {}).pop("total", None)
@@ -133,26 +134,22 @@ class FileCache:
 
     def reduce_apart(self, name: str, reduction: StoredReduction) -> tuple[Tables, Tables]:
         name, records = self.prefix + name, [self.index.files[p.file.path] for p in self.partitions]
-        current = np.zeros(self.lasting.max() + 1, np.int64)
-        current[self.lasting] = np.arange(len(self.lasting))
-        work = _Work(
-            reduction, self.reader, self.index.cache, self.lasting, current, bool(self.prefix)
-        )
-        kept: list[Blob | None] = [own["blobs"].get(name) for own in records]
+        group_ids = np.zeros(self.cache_ids.max() + 1, np.int64)
+        group_ids[self.cache_ids] = np.arange(len(self.cache_ids))
+        pooled = bool(self.prefix)
+        work = _Work(reduction, self.reader, self.index.cache, self.cache_ids, group_ids, pooled)
+        kept: list[Blob | None] = [file["blobs"].get(name) for file in records]
         record = self.index.reductions.setdefault(name, {})
         members = set(record.get("members", ()))
         total = work.load(record.get("total")) if members <= set(kept) else None
-        rest = [
-            (partition, blob)
-            for partition, blob in zip(self.partitions, kept, strict=True)
-            if total is None or blob not in members
-        ]
+        files = zip(self.partitions, kept, strict=True)
+        rest = [(p, blob) for p, blob in files if total is None or blob not in members]
         more = self._reduce_files(name, work, rest) if rest else None
         if total and more and len(rest) <= _FILES_BESIDE_A_TOTAL:
             return total, more
         if more:
             total = reduction.compact(reduction.join(total, more) if total else more)
-            record.update(total=work.save(total), members=[own["blobs"][name] for own in records])
+            record.update(total=work.save(total), members=[r["blobs"][name] for r in records])
         assert total is not None
         return total, [table[:, :0].copy() for table in total]
 
@@ -161,21 +158,21 @@ class FileCache:
     ) -> Tables:
         tasks = np.cumsum([partition.rows for partition, _ in files]) // _ROWS_PER_TASK
         cuts = [0, *(np.flatnonzero(np.diff(tasks)) + 1).tolist(), len(files)]
-        lots = [files[a:b] for a, b in itertools.pairwise(cuts)]
-        tables, read = self.runner.fold(f"Updating the {name}", work, lots, work.merge)
+        chunks = [files[a:b] for a, b in itertools.pairwise(cuts)]
+        tables, read = self.runner.fold(f"Updating the {name}", work, chunks, work.merge)
         for path, (blob, dropped) in read.items():
             record = self.index.files[path]
             record["blobs"][name], record["dropped"] = blob, dict(dropped)
         self.read.update(read)
-        self.passes.extend([name] * bool(read))
-        if read and self.dropped.total() == sum(p.rows for p in self.partitions):
-            raise nothing_left(self.dropped)
+        if read:
+            self.passes.append(name)
+            if self.dropped.total() == sum(p.rows for p in self.partitions):
+                raise nothing_left(self.dropped)
         return tables
 
     @property
     def dropped(self) -> Counter[str]:
         total: Counter[str] = Counter()
         for partition in self.partitions:
-            if counts := self.index.files[partition.file.path].get("dropped"):
-                total.update(counts)
+            total.update(self.index.files[partition.file.path].get("dropped", {}))
         return total

@@ -1,1 +1,1 @@
-"""A reader for each kind of file. Each says what a file holds, and yields its columns."""
+"""Each file format has a reader, which says what a file holds and yields its columns."""

@@ -1,4 +1,4 @@
-"""A CSV file's cells, all as text, by one strict read with Python's `csv` module.
+"""Read a CSV file's cells as text, in one strict pass with Python's `csv` module.
 
 That module refuses a quote that is never closed. Arrow's reader and DuckDB's are faster, but with
 rows of uneven length they take the rest of the file for one cell.
@@ -72,24 +72,24 @@ def _records(lines: Iterable[str], delimiter: str, options: Csv) -> Any:
     )
 
 
-def find_header(file: DataFile, options: Csv, wanted: Sequence[str]) -> Header:
-    """Return the line, and the separator, that name the most of the wanted columns.
+def find_header(file: DataFile, options: Csv, columns: Sequence[str]) -> Header:
+    """Return the line, and the separator, that name the most of these columns.
 
     Of several, it is the first with the most cells, and a comment only if there is no other.
     """
-    names = {name.casefold() for name in wanted}
+    names = {name.casefold() for name in columns}
     # Folders may give some of the columns, and then the search need not go on for those.
     needed = names - {key.casefold() for key in file.partition_values}
     with _text_of(file, options) as text:
         lines = text.readlines(1 << 20)[:HEADER_WITHIN]
-    best, best_merit, last_line = None, (0, False, 0), len(lines)
+    best, best_score, last_line = None, (0, False, 0), len(lines)
     for header in _candidates(lines, options.delimiter or _DELIMITERS, options) if names else ():
         if header.line > last_line:
             break
         cells, is_comment = {name.casefold() for name in header.names}, lines[header.line][0] == "#"
-        merit = len(names & cells), not is_comment, len(header.names)
-        if merit[0] and merit > best_merit:
-            best, best_merit = header, merit
+        score = len(names & cells), not is_comment, len(header.names)
+        if score[0] and score > best_score:
+            best, best_score = header, score
             if needed <= cells and not is_comment:
                 last_line = header.line + 10  # A title may be just a column's name.
     if best := best or _likely_header(lines, options):
@@ -121,51 +121,54 @@ def _likely_header(lines: list[str], options: Csv) -> Header | None:
         shapes, key=lambda shape: (shape[1] > 1, shapes[shape], shape[0] != ",", shape[1])
     )
     full = min(max(width - 1, 2), width)  # An index column may have no name.
-    return max(
-        (header for header in candidates if header.delimiter == delimiter),
-        key=lambda header: min(sum(map(bool, header.names)), full),
-    )
+    alike = (header for header in candidates if header.delimiter == delimiter)
+    return max(alike, key=lambda header: min(sum(map(bool, header.names)), full))
 
 
 def read_cells(
-    file: DataFile, options: Csv, header: Header, places: Sequence[int]
+    file: DataFile, options: Csv, header: Header, indices: Sequence[int]
 ) -> Generator[dict[int, pa.Array], None, None]:
-    """Yield batches of the rows under the header, with the columns at these places.
+    """Yield batches of the rows under the header, with the columns at these indices.
 
     A row with fewer cells than the header is filled with empty ones, and one with more is refused.
     """
     width = max((k + 1 for k, name in enumerate(header.names) if name), default=1)
-    columns: dict[int, list[str]] = {place: [] for place in places}
+    columns: dict[int, list[str]] = {index: [] for index in indices}
     rows = 0
 
     def batch() -> dict[int, pa.Array]:
-        return {place: pa.array(cells, pa.string()) for place, cells in columns.items()}
+        return {index: pa.array(cells, pa.string()) for index, cells in columns.items()}
 
     with _text_of(file, options) as text:
         records = _records(itertools.islice(text, header.line, None), header.delimiter, options)
         # In a single column, a blank line is a missing value.
         body = itertools.islice(records if width == 1 else filter(None, records), 1, None)
         while True:
-            some: list[list[str]] = []
+            chunk: list[list[str]] = []
             try:
-                some.extend(itertools.islice(body, _ROWS_AT_A_TIME))
+                chunk.extend(itertools.islice(body, _ROWS_AT_A_TIME))
             except csv.Error as error:
-                raise _bad_quotes(file, rows + len(some) + 1, error) from None
-            if not some:
+                raise DataError(
+                    f"{file.path}, row {rows + len(chunk) + 1:,} opens a quote that does not close "
+                    f"at the end of a cell ({error}). Mend the row. If no cell is quoted, set "
+                    'input.csv.quote: "". If a backslash comes before the quotes inside cells, set '
+                    "input.csv.escape: '\\'."
+                ) from None
+            if not chunk:
                 break
-            if set(map(len, some)) != {width}:
-                _even_out(some, width, file, rows)
-            for place, cells in columns.items():
-                cells.extend(map(itemgetter(place), some))
-            rows += len(some)
-            if len(columns[places[0]]) >= _BATCH_ROWS:
+            if set(map(len, chunk)) != {width}:
+                _pad_rows(chunk, width, file, rows)
+            for index, cells in columns.items():
+                cells.extend(map(itemgetter(index), chunk))
+            rows += len(chunk)
+            if len(columns[indices[0]]) >= _BATCH_ROWS:
                 yield batch()
-                columns = {place: [] for place in places}
-        if columns[places[0]]:
+                columns = {index: [] for index in indices}
+        if columns[indices[0]]:
             yield batch()
 
 
-def _even_out(records: list[list[str]], width: int, file: DataFile, rows_before: int) -> None:
+def _pad_rows(records: list[list[str]], width: int, file: DataFile, rows_before: int) -> None:
     for row, cells in enumerate(records, start=rows_before + 1):
         if "".join(cells[width:]).strip():
             raise DataError(
@@ -173,11 +176,3 @@ def _even_out(records: list[list[str]], width: int, file: DataFile, rows_before:
                 "the separator, or set input.csv.delimiter."
             )
         cells += [""] * (width - len(cells))
-
-
-def _bad_quotes(file: DataFile, row: int, error: csv.Error) -> DataError:
-    return DataError(
-        f"{file.path}, row {row:,} opens a quote that does not close at the end of a cell "
-        f'({error}). Mend the row. If no cell is quoted, set input.csv.quote: "". If a backslash '
-        "comes before the quotes inside cells, set input.csv.escape: '\\'."
-    )

@@ -1,4 +1,4 @@
-"""Handing each file to the reader of its kind."""
+"""Hand each file to the reader of its format."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -22,29 +22,27 @@ def _reader(file: DataFile) -> ModuleType:
     return csv if file.is_csv else parquet
 
 
-def inspect(file: DataFile, wanted: Selection, room: float) -> Partition:
-    """Each file is read by its own schema, so no file's types are forced on another.
+def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
+    """Describe a file by its own schema, so that no file's types are forced on another.
 
-    A file that must be read whole for this may keep `room` bytes of its columns for the scans.
+    A file that must be read whole for this may keep `budget` bytes of its columns for the scans.
     """
-    partition, time = _reader(file).inspect(file, wanted, room), wanted.source.time
-    if not (wanted.exact_spans and time and time.column in partition.types):
+    partition, time = _reader(file).inspect(file, selection, budget), selection.source.time
+    if not (selection.exact_spans and time and time.column in partition.types):
         return partition
     spans = list(partition.spans) or [None] * len(partition.row_groups)
     for k in (k for k, span in enumerate(spans) if span is None):
         with contextlib.suppress(DataError, pa.ArrowException):  # The scan will name the fault.
             batches = read_batches(partition, [k], [time.column])
-            times = pa.chunked_array(
-                [wanted.times(partition, b, n) for n, b in batches], pa.int64()
-            )
-            first, last = pc.min_max(times).as_py().values()
+            times = [selection.times(partition, batch, rows) for rows, batch in batches]
+            first, last = pc.min_max(pa.chunked_array(times, pa.int64())).as_py().values()
             spans[k] = None if first in (None, UNREADABLE) else (first, last)
     return replace(partition, spans=tuple(spans))
 
 
-def names_in(file: DataFile, wanted: Selection) -> list[str]:
+def names_in(file: DataFile, selection: Selection) -> list[str]:
     """Return the names of the file's own columns, without reading its rows."""
-    return _reader(file).names_in(file, wanted)
+    return _reader(file).names_in(file, selection)
 
 
 def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
@@ -54,9 +52,9 @@ def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
 def read_batches(
     partition: Partition, row_groups: Sequence[int], names: Sequence[str]
 ) -> Iterator[Batch]:
-    """With those of the named columns that the file itself holds."""
-    if held := [name for name in names if name in partition.columns.fields]:
-        yield from _reader(partition.file).read_batches(partition, row_groups, held)
+    """Yield batches with those of the named columns that the file itself holds."""
+    if stored := [name for name in names if name in partition.columns.fields]:
+        yield from _reader(partition.file).read_batches(partition, row_groups, stored)
         return
     for rows in (partition.row_groups[index] for index in row_groups):
         yield from ((min(BATCH_ROWS, rows - done), {}) for done in range(0, rows, BATCH_ROWS))

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Read the footers and the row groups of Parquet files."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,8 @@ from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile
 from pipeline.sources.tables.signatures import refuse_other_formats
 from pipeline.sources.time.clock import instants
+
+GEOMETRY = pa.sparse_union([])  # No Parquet column can have this type.
 
 
 @contextlib.contextmanager
@@ -46,7 +48,7 @@ def _opened(file: DataFile, as_dictionary: Sequence[str] = ()) -> Iterator[pq.Pa
 def _leaves(
     fields: Sequence[pa.Field], whole: str = "", above: FieldPath = ()
 ) -> Iterator[tuple[FieldPath, pa.DataType]]:
-    """The struct named `whole` is a leaf too."""
+    """Yield the path and type of each leaf field. The struct named `whole` counts as one too."""
     for field in fields:
         path = (*above, field.name)
         if not pa.types.is_struct(field.type) or ".".join(path).casefold() == whole.casefold():
@@ -55,66 +57,63 @@ def _leaves(
             yield from _leaves(list(field.type), whole, path)
 
 
-def names_in(file: DataFile, wanted: Selection) -> list[str]:
+def names_in(file: DataFile, selection: Selection) -> list[str]:
     with _opened(file) as parquet:
         return [".".join(path) for path, _ in _leaves(list(parquet.schema_arrow))]
 
 
 def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
-    """A geometry has the type of an empty union, which no Parquet column can."""
+    """Return each column's type, with `GEOMETRY` for a geometry."""
     with _opened(file) as parquet:
         shapes = [n for n in parquet.schema_arrow.names if declared_crs(parquet, n) is not None]
         leaves = _leaves([field for field in parquet.schema_arrow if field.name not in shapes])
         return {".".join(path): kind for path, kind in leaves} | dict.fromkeys(shapes, GEOMETRY)
 
 
-GEOMETRY = pa.sparse_union([])
-
-
-def inspect(file: DataFile, wanted: Selection, room: float) -> Partition:
-    source = wanted.source
+def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
+    source = selection.source
     details: dict[str, Any] = {}
     with _opened(file) as parquet:
         metadata = parquet.metadata
         leaves = _leaves(list(parquet.schema_arrow), source.geometry or "")
         groups = [metadata.row_group(k) for k in range(metadata.num_row_groups)]
-        columns = Columns.matching(wanted.names, list(leaves), file, details)
+        columns = Columns.matching(selection.names, list(leaves), file, details)
         if source.geometry and source.geometry in columns.fields:
             details["crs"] = declared_crs(parquet, ".".join(columns.fields[source.geometry]))
     rows = tuple(group.num_rows for group in groups)
-    if not (wanted.conditions or source.time):
+    if not (selection.conditions or source.time):
         return Partition(file, columns, rows)
     paths = [metadata.schema.column(k).path for k in range(metadata.num_columns)]
-    places = {
+    indices = {
         name: paths.index(path)
-        for name in wanted.selecting
+        for name in selection.selecting
         if (path := ".".join(columns.fields.get(name, ()))) in paths
     }
     # INT96 timestamps name no zone. Spark, which reads and writes the most of them, means UTC.
-    in_utc = [n for n, k in places.items() if metadata.schema.column(k).physical_type == "INT96"]
+    in_utc = [n for n, k in indices.items() if metadata.schema.column(k).physical_type == "INT96"]
     details["in_utc"] = in_utc
 
-    def ends(group: Any, name: str) -> pa.Array | None:
-        usable = name in places and name not in in_utc
-        found = group.column(places[name]).statistics if usable else None
+    def extremes(group: Any, name: str) -> pa.Array | None:
+        usable = name in indices and name not in in_utc
+        statistics = group.column(indices[name]).statistics if usable else None
         with contextlib.suppress(pa.ArrowException, ValueError, OverflowError):
-            if found is not None and found.has_min_max:
+            if statistics is not None and statistics.has_min_max:
                 if pa.types.is_timestamp(kind := columns.types[name]):  # Python has no nanoseconds.
-                    return pa.array([found.min, found.max], pa.timestamp("us", kind.tz))
-                return pa.array([found.min, found.max], kind)
+                    return pa.array([statistics.min, statistics.max], pa.timestamp("us", kind.tz))
+                return pa.array([statistics.min, statistics.max], kind)
         return None
 
     def ruled_out(group: Any) -> bool:
-        return bool(wanted.conditions) and not any(
-            all((own := ends(group, c.term.column)) is None or c.may_hold(own) for c in terms)
-            for terms in wanted.conditions
+        return bool(selection.conditions) and not any(
+            all((ends := extremes(group, c.term.column)) is None or c.may_hold(ends) for c in terms)
+            for terms in selection.conditions
         )
 
     def span(group: Any) -> tuple[int, int] | None:
-        own = ends(group, source.time.column) if source.time else None
-        if own is None or not (pa.types.is_timestamp(own.type) or pa.types.is_date(own.type)):
+        ends = extremes(group, source.time.column) if source.time else None
+        if ends is None or not (pa.types.is_timestamp(ends.type) or pa.types.is_date(ends.type)):
             return None
-        first, last = instants(own, wanted.zone).to_pylist()
+        first, last = instants(ends, selection.zone).to_pylist()
         return first, last
 
     skipped = frozenset(k for k, group in enumerate(groups) if ruled_out(group))
@@ -130,15 +129,14 @@ def read_batches(
     in_utc = [name for name in partition.columns.details.get("in_utc", ()) if name in paths]
     with _opened(partition.file, texts) as parquet:
         columns = list(dict.fromkeys(dotted.values()))
-        for batch in parquet.iter_batches(
-            batch_rows(len(columns)), row_groups, columns, use_threads=False
-        ):
-            found = {name: _descend(batch, path) for name, path in paths.items()}
-            for column in found.values():
+        rows = batch_rows(len(columns))
+        for batch in parquet.iter_batches(rows, row_groups, columns, use_threads=False):
+            arrays = {name: _descend(batch, path) for name, path in paths.items()}
+            for column in arrays.values():
                 if pa.types.is_dictionary(column.type):  # Damage may leave a code with no value.
                     column.validate(full=True)
-            found |= {name: found[name].cast(pa.timestamp("us", "UTC")) for name in in_utc}
-            yield len(batch), found
+            arrays |= {name: arrays[name].cast(pa.timestamp("us", "UTC")) for name in in_utc}
+            yield len(batch), arrays
 
 
 def _descend(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:

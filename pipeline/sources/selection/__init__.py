@@ -1,1 +1,1 @@
-"""Which columns, files and rows a job wants."""
+"""Decide which columns, files and rows a job uses."""

@@ -1,9 +1,9 @@
-"""A filter's conditions, on rows and on what is known of a folder or a row group."""
+"""Evaluate a filter's conditions on rows, or on what is known of a folder or a row group."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -43,32 +43,34 @@ def _kind_of_value(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Condition:
-    """`loose` marks text that has no type of its own: a folder's name, or a CSV cell. It is read
-    as whatever it is compared with."""
+    """A condition is one comparison in a filter, with the time zone of its dates."""
 
     term: Term
     zone: str
 
-    def holds(self, column: pa.Array, loose: bool, spelling: Spelling = _ANY_SPELLING) -> pa.Array:
-        """As in pyarrow, a null fails every comparison, and is `not in` a list that has none.
+    def holds(
+        self, column: pa.Array, untyped: bool, spelling: Spelling = _ANY_SPELLING
+    ) -> pa.Array:
+        """Return whether each row meets the condition, or null where text should be a date.
 
-        The answer is null where text should be a date but is not.
+        `untyped` text, from a folder's name or a CSV cell, is read as whatever it is compared with.
+        As in pyarrow, a null fails every comparison, and is `not in` a list that has none.
         """
         if pa.types.is_dictionary(column.type):
             values = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
-            places = column.indices.cast(pa.int32()).fill_null(len(values) - 1)
-            return self.holds(values, loose, spelling).take(places)
+            indices = column.indices.cast(pa.int32()).fill_null(len(values) - 1)
+            return self.holds(values, untyped, spelling).take(indices)
         _, sign, given = self.term
         if given == (None,) and sign in ("==", "!="):
             return column.is_null() if sign == "==" else column.is_valid()
-        column, values = self._comparable(column, loose, spelling)
+        column, values = self._comparable(column, untyped, spelling)
         if sign in _FUNCTIONS:
             met = pc.call_function(_FUNCTIONS[sign], [column, values[0]]).fill_null(False)
         else:
             met = pc.is_in(column, value_set=values)
             met = pc.or_(met, column.is_null()) if None in given else met
             met = met if sign == "in" else pc.invert(met)
-        if loose and self.compares_dates:
+        if untyped and self.compares_dates:
             return pc.if_else(pc.equal(column, UNREADABLE).fill_null(False), None, met)
         return met
 
@@ -81,7 +83,7 @@ class Condition:
         return any(isinstance(value, str) for value in self.term.values)
 
     def may_hold(self, ends: pa.Array) -> bool:
-        """For a row group with this least and greatest value, which ignore nulls and NaN."""
+        """Return whether a row group can match, given extremes that ignore nulls and NaN."""
         _, sign, given = self.term
         if None in given or sign in ("!=", "not in"):
             return True
@@ -89,39 +91,37 @@ class Condition:
         low, high = column.to_pylist()
         if low is None or not low <= high:
             return True
-        compare: dict[str, Callable[[Any], bool]] = {
-            "<": lambda value: low < value,
-            "<=": lambda value: low <= value,
-            ">": lambda value: high > value,
-            ">=": lambda value: high >= value,
-        }
-        return any(map(compare.get(sign, lambda value: low <= value <= high), values.to_pylist()))
+        if sign in ("==", "in"):
+            return any(low <= value <= high for value in values.to_pylist())
+        (value,) = values.to_pylist()
+        return {"<": low < value, "<=": low <= value, ">": high > value, ">=": high >= value}[sign]
 
     def _comparable(
-        self, column: pa.Array, loose: bool, spelling: Spelling
+        self, column: pa.Array, untyped: bool, spelling: Spelling
     ) -> tuple[pa.Array, pa.Array]:
-        """The column and the values, in one type."""
+        """Return the column and the condition's values, cast to one type."""
         name, values = self.term.column, [v for v in self.term.values if v is not None]
-        own, kinds = _kind_of_column(column.type), set(map(_kind_of_value, values))
-        wanted = min(kinds, default=own)
+        actual, kinds = _kind_of_column(column.type), set(map(_kind_of_value, values))
+        expected = min(kinds, default=actual)
         try:
             if pa.types.is_null(column.type) or not values:
                 kind = pa.array(values).type if values else column.type
                 return column.cast(kind), pa.array(values, kind)
-            if (own == "a date" and kinds <= {"a date", "text"}) or (loose and kinds == {"a date"}):
+            is_date = actual == "a date" and kinds <= {"a date", "text"}
+            if is_date or (untyped and kinds == {"a date"}):
                 times = pa.array([self._instant(value) for value in values], pa.int64())
                 return instants(column, self.zone, spelling), times
-            if len(kinds) == 1 and wanted == "a number" and (own == wanted or loose):
+            if len(kinds) == 1 and expected == "a number" and (actual == expected or untyped):
                 return _as_numbers(column, values)
-            if len(kinds) == 1 and (own == wanted or (loose and own == "text")):
-                kind = pa.string() if wanted == "text" else pa.bool_()
+            if len(kinds) == 1 and (actual == expected or (untyped and actual == "text")):
+                kind = pa.string() if expected == "text" else pa.bool_()
                 return column.cast(kind), pa.array(values, kind)
-            cause = f"holds {own}"
+            cause = f"holds {actual}"
         except (pa.ArrowException, DataError, OverflowError) as error:
             cause = f"does not compare with it: {str(error).rstrip('.')}"
         raise DataError(
-            f"input.filter compares {name!r} with {values[0]!r}, which is {wanted}, but the column "
-            f"{cause}. Give a value of the column's own kind; quotes make it text."
+            f"input.filter compares {name!r} with {values[0]!r}, which is {expected}, but the "
+            f"column {cause}. Give a value of the column's own kind; quotes make it text."
         )
 
     def _instant(self, value: date | str) -> int:
@@ -134,15 +134,12 @@ class Condition:
 
 
 def _as_numbers(column: pa.Array, values: Sequence[Any]) -> tuple[pa.Array, pa.Array]:
-    """Whole numbers stay whole, as ids may be past what a float can tell apart."""
-    if all(isinstance(value, int) for value in values) and not (
-        pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
-    ):
+    """Cast both to numbers. Integers stay integers, as a float may not tell large ids apart."""
+    fractional = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+    if not fractional and all(isinstance(value, int) for value in values):
         for kind in (pa.int64(), pa.decimal128(38, 0)):
-            try:
+            with contextlib.suppress(pa.ArrowInvalid, OverflowError):
                 return column.cast(kind), pa.array(values, kind)
-            except (pa.ArrowInvalid, OverflowError):
-                pass
     if column.type in (pa.float16(), pa.float32()):
         # A stored 2.3 is not float64's 2.3, so the values are rounded as the column's were.
         with np.errstate(over="ignore"):
@@ -151,7 +148,3 @@ def _as_numbers(column: pa.Array, values: Sequence[Any]) -> tuple[pa.Array, pa.A
     if pa.types.is_decimal(column.type):  # By its digits, so that 0.07 equals 0.07.
         column = column.cast(pa.string())
     return column.cast(pa.float64(), safe=False), pa.array(list(map(float, values)), pa.float64())
-
-
-def any_of_all(masks: Sequence[Sequence[pa.Array]]) -> pa.Array:
-    return reduce(pc.or_kleene, (reduce(pc.and_kleene, terms) for terms in masks))

@@ -1,8 +1,8 @@
-"""Which columns and rows a job wants of its files."""
+"""Select the columns and rows of the files that a job uses."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain
 
 import numpy as np
@@ -13,7 +13,7 @@ from pipeline.config import Input
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Flags, Ints
 from pipeline.sources.partition import Partition, match_name
-from pipeline.sources.selection.conditions import Condition, any_of_all
+from pipeline.sources.selection.conditions import Condition
 from pipeline.sources.tables.files import DataFile
 from pipeline.sources.time.clock import UNREADABLE, Window, has_a_bucket, instants, without_nulls
 from pipeline.sources.time.written_times import Spelling
@@ -21,6 +21,8 @@ from pipeline.sources.time.written_times import Spelling
 
 @dataclass(frozen=True)
 class Selection:
+    """A selection names the columns to read, and applies the filter and the time window."""
+
     source: Input
     window: Window | None = None
     also: Sequence[str] = ()  # Columns to carry along.
@@ -33,25 +35,25 @@ class Selection:
 
     @cached_property
     def selecting(self) -> list[str]:
-        """The columns that decide whether a row counts, and in which group."""
+        """These columns decide whether a row counts, and in which group."""
         source, filtered = self.source, [c.term.column for terms in self.conditions for c in terms]
         timed = [source.time.column] if source.time else []
         return list(dict.fromkeys([*source.group_by, *timed, *filtered]))
 
     @cached_property
     def keys(self) -> list[str]:
-        """The columns that are published as they are: the group keys, and those carried along."""
+        """These columns are published as they are: the group keys, and those carried along."""
         return [name for name in (*self.source.group_by, *self.also) if name not in self.numbers]
 
     @cached_property
     def timed(self) -> set[str]:
-        """The columns that are read as times: the time column, and those compared with dates."""
+        """These columns are read as times: the time column, and those compared with dates."""
         dated = {c.term.column for c in chain(*self.conditions) if c.compares_dates}
         return dated | ({self.source.time.column} if self.source.time else set())
 
     @cached_property
     def texts(self) -> set[str]:
-        """The columns whose CSV cells stay as they are written, however much like numbers."""
+        """These columns' CSV cells stay as they are written, even if they look like numbers."""
         geometry = {self.source.geometry} if self.source.geometry else set()
         compared = {c.term.column for c in chain(*self.conditions) if c.compares_text}
         return self.timed | geometry | compared
@@ -88,9 +90,8 @@ class Selection:
         if self.window and time and time.column in values:
             spelling = self.spelling(time.column)
             (instant,) = instants(values[time.column], self.zone, spelling).to_pylist()
-            if instant != UNREADABLE and not (
-                instant is not None and self.window.start <= instant < self.window.end
-            ):
+            inside = instant is not None and self.window.start <= instant < self.window.end
+            if not inside and instant != UNREADABLE:
                 return False
         return not self.conditions or any(
             all(
@@ -110,39 +111,36 @@ class Selection:
         return Spelling(shown if time.day_first is None else time.day_first, time.format)
 
     def within_window(self, partition: Partition) -> Partition:
-        """Without the row groups that lie outside it."""
+        """Return the partition, with the row groups outside the window skipped."""
         if (window := self.window) is None:
             return partition
-        outside = {
-            k
-            for k, span in enumerate(partition.spans)
-            if span and (span[1] < window.start or span[0] >= window.end)
-        }
+        spans = ((k, *span) for k, span in enumerate(partition.spans) if span)
+        outside = {k for k, first, last in spans if last < window.start or first >= window.end}
         return replace(partition, skipped=partition.skipped | outside) if outside else partition
 
     def select(
         self, partition: Partition, batch: dict[str, pa.Array], rows: int, first_row: int
     ) -> tuple[dict[str, Flags], Ints | None]:
-        """The rows that are left out, each under its first reason; and the rows' instants."""
+        """Return masks of the rows left out, each under its first reason, and the rows' times."""
         left_out: dict[str, Flags] = {}
         passed, time = np.ones(rows, bool), self.source.time
 
-        def leave_out(reason: str, marked: Flags) -> None:
-            left_out[reason] = left_out.get(reason, False) | (passed & marked)
-            passed[marked] = False
+        def leave_out(reason: str, mask: Flags) -> None:
+            left_out[reason] = left_out.get(reason, False) | (passed & mask)
+            passed[mask] = False
 
-        def leave_out_bad_times(name: str, marked: Flags) -> None:
-            if (bad := passed & marked).any() and self.source.on_invalid == "error":
+        def leave_out_bad_times(name: str, mask: Flags) -> None:
+            if (bad := passed & mask).any() and self.source.on_invalid == "error":
                 row = int(bad.argmax())
-                raise _not_a_time(name, column_of(partition, batch, rows, name), row, first_row)
-            leave_out("invalid", marked)
+                raise _not_a_time(name, _column_of(partition, batch, rows, name), row, first_row)
+            leave_out("invalid", mask)
 
         if self.conditions:
             verdicts = [
                 [self._holds(condition, partition, batch, rows) for condition in terms]
                 for terms in self.conditions
             ]
-            met = any_of_all(verdicts)
+            met = reduce(pc.or_kleene, (reduce(pc.and_kleene, terms) for terms in verdicts))
             leave_out("filtered", ~np.asarray(met.fill_null(True)))
             pairs = zip(chain(*self.conditions), chain(*verdicts), strict=True)
             for condition, verdict in pairs if met.null_count else ():
@@ -165,14 +163,14 @@ class Selection:
         self, condition: Condition, partition: Partition, batch: dict[str, pa.Array], rows: int
     ) -> pa.Array:
         name = condition.term.column
-        loose = partition.file.is_csv or name in partition.columns.folders
-        column = column_of(partition, batch, rows, name)
-        return condition.holds(column, loose, self.spelling(name, partition))
+        untyped = partition.file.is_csv or name in partition.columns.folders
+        column = _column_of(partition, batch, rows, name)
+        return condition.holds(column, untyped, self.spelling(name, partition))
 
     def times(self, partition: Partition, batch: dict[str, pa.Array], rows: int) -> pa.Array:
         assert self.source.time is not None
         name = self.source.time.column
-        column = column_of(partition, batch, rows, name)
+        column = _column_of(partition, batch, rows, name)
         return instants(column, self.zone, self.spelling(name, partition))
 
 
@@ -189,8 +187,8 @@ def _not_a_time(name: str, column: pa.Array, row: int, first_row: int) -> DataEr
     )
 
 
-def column_of(partition: Partition, batch: dict[str, pa.Array], rows: int, name: str) -> pa.Array:
-    """From the file, or from its folder."""
+def _column_of(partition: Partition, batch: dict[str, pa.Array], rows: int, name: str) -> pa.Array:
+    """Return a column from the batch or, if the file lacks it, from the file's folder."""
     if name in batch:
         return batch[name]
     value = pa.array([partition.constant(name)], pa.string())

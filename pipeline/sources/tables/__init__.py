@@ -1,1 +1,1 @@
-"""Finding the live files of a table."""
+"""Find the live files of a table."""

@@ -1,4 +1,4 @@
-"""The markers by which Spark on Databricks says which of a folder's files count.
+"""Read the markers by which Spark on Databricks says which of a folder's files count.
 
 A write leaves `_started_<id>`, then files with `-tid-<id>-` in their names, and at last
 `_committed_<id>`: JSON with the names that it `added` and those that an overwrite `removed`.
@@ -14,10 +14,6 @@ from pipeline.storage import Place
 
 _MARKER = re.compile(r"_(started|committed)_(\w+)")
 _TRANSACTION = re.compile(r"-tid-(\d+)-")
-
-
-def is_commit_marker(name: str) -> bool:
-    return bool(_MARKER.fullmatch(name))
 
 
 def uncommitted(folder: Place, names: Collection[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""The plainest table: whatever data files lie under a path, a glob or a URL."""
+"""Treat whatever data files lie under a path, a glob or a URL as a table."""
 
 import os
 
@@ -19,7 +19,7 @@ def open_directory(place: Place, output: str) -> Table:
 
 
 def _is_parquet(file: DataFile) -> bool:
-    """Hive and Athena give their files no suffix, so those are told by their first bytes."""
+    """Tell Parquet by its suffix or, as Hive and Athena write none, by its first bytes."""
     if os.path.splitext(file.path)[1]:
         return bool(PARQUET_NAME.search(file.path))
     return file.entry.size >= 4 and file.place.read(0, 4) == b"PAR1"

@@ -1,4 +1,4 @@
-"""A table and its data files, whatever the format that lists them."""
+"""Describe a table and its data files, whatever the format that lists them."""
 
 import contextlib
 import os
@@ -23,14 +23,14 @@ _LEFTOVER_SUFFIXES = (".tmp", ".crc", ".part", ".inprogress", "$folder$", "._cop
 
 
 class DeletedRows(Protocol):
-    """The rows of a file that its table no longer holds."""
+    """These rows are still in a file, but its table no longer holds them."""
 
     @property
     def identity(self) -> str:
-        """Text that changes whenever they do."""
+        """This text changes whenever the deleted rows do."""
 
     def among(self, first_row: int, rows: int) -> Ints:
-        """Return those in a stretch of the file, counted from the stretch's start."""
+        """Return the deleted rows in a range of the file, counted from the range's start."""
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ class DataFile:
             self.check_unchanged()
 
     def check_unchanged(self) -> None:
-        """A local file's own version is not compared: a new link or owner changes it too."""
+        """Raise an error if the file has changed since it was listed."""
         place: Any = self.place
         if place.remote:
             now = place.entry()  # Its time is given more finely by a listing than on request.
             unchanged = now and (now.size, now.version) == (self.entry.size, self.entry.version)
-        else:
+        else:  # The version is not compared, since a new link or owner changes it too.
             unchanged = Entry.of(os.stat(self.path))[:2] == self.entry[:2]
         if not unchanged:
             raise DataError(f"{self.path} changed during the run. Run again once it is written.")
@@ -84,13 +84,13 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Table:
-    """The files that are live now."""
+    """A table lists the files that are live now."""
 
     files: list[DataFile]
     ignored: list[str]  # Files beside them that are neither data nor a writer's leftovers.
 
 
 def is_hidden(name: str) -> bool:
-    """A marker, or something that a writer has not finished."""
+    """Return whether the name is that of a marker, or of something a writer has not finished."""
     marker = name.startswith(".") or (name.startswith("_") and "=" not in name)
     return marker or ("=" not in name and name.lower().endswith(_LEFTOVER_SUFFIXES))

@@ -1,4 +1,4 @@
-"""Finding the data files that paths, folders, globs and URLs stand for."""
+"""Find the data files that paths, folders, globs and URLs stand for."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -33,13 +33,15 @@ def list_files(
         for file in table.files:
             routes.setdefault(file.real_path, []).append(file)
     ignored -= {file.path for files in routes.values() for file in files}
-    files = [file for each in routes.values() for file in (_distinct(each) if each[1:] else each)]
+    files = [file for same in routes.values() for file in (_distinct(same) if same[1:] else same)]
     return Table(sorted(files, key=lambda file: file.path), sorted(ignored))
 
 
 def _distinct(routes: Sequence[DataFile]) -> list[DataFile]:
-    """A second way to a folder, such as a `current` link, must not double its rows. A way through
-    other `key=value` folders is a partition of its own, as is a link to the file itself."""
+    """Drop second routes to a file's folder, such as a `current` link, which would double rows.
+
+    A route through other `key=value` folders is a partition of its own, as is a link to the file.
+    """
     most = max(len(file.partition_values) for file in routes)
     by_keys = {tuple(file.partition_values.items()): file for file in reversed(routes)}
     return [file for keys, file in by_keys.items() if len(keys) == most]

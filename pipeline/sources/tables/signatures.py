@@ -1,4 +1,4 @@
-"""Naming a file that was given as a table but is something else, by its first bytes."""
+"""Recognise by its first bytes a file that was given as a table but is something else."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The visible files under one path. What a run wrote is left out, unless the path leads into it."""
+"""List the visible files under a path, without a run's output unless the path leads into it."""
 
 import contextlib
 import fnmatch
@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import unquote
 
 from pipeline.errors import DataError
-from pipeline.sources.tables.commit_markers import is_commit_marker, uncommitted
+from pipeline.sources.tables.commit_markers import uncommitted
 from pipeline.sources.tables.files import DataFile, is_hidden
 from pipeline.storage import Entry, Place
 
 if TYPE_CHECKING:
     from pipeline.storage.remote import RemotePlace
 
-_WRITTEN = ("runs", "latest", "latest.json")
+_OUTPUT_NAMES = ("runs", "latest", "latest.json")
 _TABLE_MARKERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 _ICEBERG = "an Iceberg"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def _dead_files(folder: str, kind: str) -> DataError:
-    """Table formats keep deleted rows in their Parquet files, so the folder would count them."""
+def _table_format_error(folder: str, kind: str) -> DataError:
+    """Return the error for a table format, whose deleted rows a plain listing would count."""
     return DataError(
         f"{folder} is part of {kind} table, whose folders keep the files of deleted rows. "
         "Export the table as plain Parquet, or list its live files in input.path."
@@ -49,7 +49,7 @@ def walk_disk(place: Place, output: str) -> Iterator[DataFile]:
     # The folders that exist are taken as they are spelt, brackets and all.
     root = next(str(folder) for folder in (Path(path), *Path(path).parents) if folder.is_dir())
     pattern, real_folders, left_out = os.path.relpath(path, root), {}, set[str]()
-    written = tuple(os.path.join(os.path.realpath(output), name, "") for name in _WRITTEN)
+    written = tuple(os.path.join(os.path.realpath(output), name, "") for name in _OUTPUT_NAMES)
     for match in sorted(glob.glob(pattern, root_dir=root, recursive=True)):
         if any(map(is_hidden, set(Path(match).parts) - set(Path(pattern).parts))):
             continue
@@ -62,21 +62,15 @@ def walk_disk(place: Place, output: str) -> Iterator[DataFile]:
                 siblings = Place(folder).names()
                 left_out |= {f"{folder}/{n}" for n in uncommitted(Place(folder), siblings)}
         if name not in left_out and not _inside_an_output(root, match):
-            for found in _walk(name, real_folders[folder], frozenset()):
-                if not f"{found.real_path}/".startswith(written):
-                    yield found
+            for file in _walk(name, real_folders[folder], frozenset()):
+                if not f"{file.real_path}/".startswith(written):
+                    yield file
 
 
 def _inside_an_output(root: str, match: str) -> bool:
     parts = match.split("/")
-    return any(
-        part in _WRITTEN and _is_output(os.path.join(root, *parts[:k]))
-        for k, part in enumerate(parts)
-    )
-
-
-def _is_output(folder: str) -> bool:
-    return os.path.isfile(f"{folder}/latest.json") and os.path.isdir(f"{folder}/runs")
+    folders = (os.path.join(root, *parts[:k]) for k, p in enumerate(parts) if p in _OUTPUT_NAMES)
+    return any(os.path.isfile(f"{f}/latest.json") and os.path.isdir(f"{f}/runs") for f in folders)
 
 
 def _file_on_disk(path: str, real_folder: str) -> DataFile:
@@ -104,7 +98,7 @@ def _walk_folder(path: str, real: str, above: frozenset[str]) -> Iterator[DataFi
     names = {entry.name for entry in entries}
     if path.endswith("/data") or not names.isdisjoint(_TABLE_MARKERS):
         _refuse_table_format(path)
-    written = _WRITTEN if {"runs", "latest.json"} <= names else ()
+    written = _OUTPUT_NAMES if {"runs", "latest.json"} <= names else ()
     left_out = uncommitted(Place(path), names)
     for entry in entries:
         if is_hidden(entry.name) or entry.name in written or entry.name in left_out:
@@ -120,9 +114,9 @@ def _walk_folder(path: str, real: str, above: frozenset[str]) -> Iterator[DataFi
 def _refuse_table_format(folder: str) -> None:
     for marker, kind in _TABLE_MARKERS.items():
         if os.path.isdir(f"{folder}/{marker}"):
-            raise _dead_files(folder, kind)
+            raise _table_format_error(folder, kind)
     if folder.endswith("/data") and any(Path(folder).parent.glob("metadata/*.metadata.json")):
-        raise _dead_files(folder, _ICEBERG)
+        raise _table_format_error(folder, _ICEBERG)
 
 
 def walk_store(given: Place, output: str) -> Iterator[DataFile]:
@@ -136,12 +130,9 @@ def walk_store(given: Place, output: str) -> Iterator[DataFile]:
         root = replace(place, url=re.sub(r"/[^/]*[*?\[].*", "", place.url))
     files = root.files()
     pattern = [part for part in place.url[len(root.url) + 1 :].split("/") if part]
-    outputs = [f"{output}/"] + [
-        f"{root.url}/{name.removesuffix('latest.json')}"
-        for name in files
-        if f"/{name}".endswith("/latest.json")
-    ]
-    written = tuple(f"{folder}{name}/" for folder in outputs for name in _WRITTEN)
+    pointers = [name for name in files if f"/{name}".endswith("/latest.json")]
+    outputs = [f"{output}/", *(f"{root.url}/{p.removesuffix('latest.json')}" for p in pointers)]
+    written = tuple(f"{folder}{name}/" for folder in outputs for name in _OUTPUT_NAMES)
     matching = [
         name
         for name in sorted(files)
@@ -166,15 +157,14 @@ def _matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
 
 
 def _uncommitted_in_store(root: Place, paths: Sequence[str], matching: Sequence[str]) -> set[str]:
-    by_folder, wanted = defaultdict(list), {path.rpartition("/")[0] for path in matching}
+    by_folder, folders = defaultdict(list), {path.rpartition("/")[0] for path in matching}
     for path in paths:
         folder, slash, name = path.rpartition("/")
-        if folder in wanted:
+        if folder in folders:
             by_folder[folder + slash].append(name)
     return {
         folder + name
         for folder, names in by_folder.items()
-        if any(map(is_commit_marker, names))
         for name in uncommitted(root / folder.rstrip("/") if folder else root, names)
     }
 
@@ -184,22 +174,21 @@ def _refuse_stored_table_format(root: Place, names: list[str], matching: list[st
     tables = {}
     for name in names:
         for marker, kind in _TABLE_MARKERS.items():
-            if found := re.search(rf"(^|/){re.escape(marker)}/", name):
-                tables[name[: found.end(1)]] = kind
-        if found := re.search(r"(^|/)metadata/[^/]*\.metadata\.json$", name):
-            tables[name[: found.end(1)]] = _ICEBERG
+            if hit := re.search(rf"(^|/){re.escape(marker)}/", name):
+                tables[name[: hit.end(1)]] = kind
+        if hit := re.search(r"(^|/)metadata/[^/]*\.metadata\.json$", name):
+            tables[name[: hit.end(1)]] = _ICEBERG
     for prefix, kind in tables.items():
         if any(name.startswith(prefix) for name in matching):
-            raise _dead_files(f"{root.url}/{prefix}".rstrip("/"), kind)
+            raise _table_format_error(f"{root.url}/{prefix}".rstrip("/"), kind)
     folder = root.url
     while names and folder.count("/") > 2:
-        folder, own = folder.rsplit("/", 1)
+        folder, child = folder.rsplit("/", 1)
         above = replace(root, url=folder)
         with contextlib.suppress(PermissionError):  # A role may see only its own prefix.
             for marker, kind in _TABLE_MARKERS.items():
                 if (above / marker).exists():
-                    raise _dead_files(folder, kind)
-            if own == "data" and any(
-                n.endswith(".metadata.json") for n in (above / "metadata").names()
-            ):
-                raise _dead_files(folder, _ICEBERG)
+                    raise _table_format_error(folder, kind)
+            metadata = (above / "metadata").names() if child == "data" else []
+            if any(name.endswith(".metadata.json") for name in metadata):
+                raise _table_format_error(folder, _ICEBERG)

@@ -1,1 +1,1 @@
-"""Reading times, and cutting them into buckets and windows."""
+"""Read times, and cut them into buckets and windows."""

@@ -1,4 +1,4 @@
-"""Instants, buckets and windows. An instant is a count of microseconds from 1970 in UTC."""
+"""Compute instants, buckets and windows. An instant counts microseconds from 1970 in UTC."""
 
 import contextlib
 from collections.abc import Callable
@@ -15,28 +15,18 @@ from pipeline.config.selection import Time, duration
 from pipeline.errors import ConfigError
 from pipeline.kde.compiled.arrays import Flags, Ints
 from pipeline.kde.compiled.jit import jit
+from pipeline.sources.time import zones
 from pipeline.sources.time.written_times import Spelling, read_times
-from pipeline.sources.time.zones import (
-    DAY,
-    EARLIEST,
-    EPOCH,
-    HOUR,
-    LATEST,
-    TICK,
-    moment_of,
-    offset_at,
-    shifts_from_utc,
-    shifts_to_utc,
-)
+from pipeline.sources.time.zones import DAY, EARLIEST, EPOCH, HOUR, LATEST, TICK, moment_of
 
 UNREADABLE = -(1 << 63)  # In place of the instant of a text that is not a time.
 
-_UNEVEN = -(1 << 63)
+_UNEVEN = -(1 << 63)  # In place of the value of an hour within which it changes.
 _ANY_SPELLING = Spelling()
 
 
 def instant_of(moment: date, zone: str) -> int:
-    """A time that a clock change repeats is its first occurrence."""
+    """Return the instant of a date or time. One that a clock change repeats is its first."""
     moment = datetime.fromisoformat(moment.isoformat())  # Plain, whatever library it came from.
     return ((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))) - EPOCH) // TICK
 
@@ -51,24 +41,24 @@ def _hours_spanned(ticks: Ints) -> tuple[int, int]:
 
 @jit()
 def _look_up(ticks: Ints, start: int, by_hour: Ints) -> Ints:
-    found = np.empty(len(ticks), np.int64)
+    values = np.empty(len(ticks), np.int64)
     for i in range(len(ticks)):
-        found[i] = by_hour[np.uint64(ticks[i] - start) // np.uint64(HOUR)]
-    return found
+        values[i] = by_hour[np.uint64(ticks[i] - start) // np.uint64(HOUR)]
+    return values
 
 
 def _hourly(function: Callable[[Ints], Ints], ticks: Ints) -> Ints:
-    """Looking up a zone is slow. So where an hour starts and ends with one value, all of it has."""
+    """Apply a slow function of time once per hour, wherever an hour's two ends agree."""
     first, last = _hours_spanned(ticks) if len(ticks) else (0, 1)
     if last - first > len(ticks) // 4 or first * HOUR < EARLIEST or last * HOUR > LATEST:
         return function(ticks)
     starts = np.arange(first, last + 1) * HOUR
     at_start, at_end = np.split(function(np.append(starts, starts + HOUR - 1)), 2)
-    found = _look_up(ticks, starts[0], np.where(at_start == at_end, at_start, _UNEVEN))
+    values = _look_up(ticks, starts[0], np.where(at_start == at_end, at_start, _UNEVEN))
     if (at_start != at_end).any():
-        uneven = np.flatnonzero(found == _UNEVEN)
-        found[uneven] = function(ticks[uneven])
-    return found
+        uneven = np.flatnonzero(values == _UNEVEN)
+        values[uneven] = function(ticks[uneven])
+    return values
 
 
 def instants(column: pa.Array, zone: str, spelling: Spelling = _ANY_SPELLING) -> pa.Array:
@@ -80,15 +70,16 @@ def instants(column: pa.Array, zone: str, spelling: Spelling = _ANY_SPELLING) ->
         return instants(column.dictionary, zone, spelling).take(column.indices)
     if not (pa.types.is_temporal(column.type) or pa.types.is_null(column.type)):
         return _written_instants(column.cast(pa.string()), zone, spelling)
-    own_zone = getattr(column.type, "tz", None)
-    ticks = column.cast(pa.timestamp("us", own_zone), safe=False).cast(pa.int64())
-    if own_zone is not None or zone == "UTC":
+    column_zone = getattr(column.type, "tz", None)
+    ticks = column.cast(pa.timestamp("us", column_zone), safe=False).cast(pa.int64())
+    if column_zone is not None or zone == "UTC":
         return ticks
-    return pc.add(ticks, pa.array(_hourly(partial(shifts_to_utc, zone), without_nulls(ticks))))
+    shifts = _hourly(partial(zones.shifts_to_utc, zone), without_nulls(ticks))
+    return pc.add(ticks, pa.array(shifts))
 
 
 def without_nulls(ticks: pa.Array) -> Ints:
-    """A null takes another row's time, so that the span stays short."""
+    """Fill nulls with the earliest time, so that the span of the times stays short."""
     return np.asarray(ticks.fill_null(pc.min(ticks).as_py() or 0) if ticks.null_count else ticks)
 
 
@@ -101,7 +92,7 @@ def _written_instants(text: pa.Array, zone: str, spelling: Spelling) -> pa.Array
     distinct = text.dictionary_encode()
     times = read_times(distinct.dictionary, spelling)
     ticks, local = np.where(times.readable, times.ticks, UNREADABLE), times.readable & ~times.in_utc
-    ticks[local] += _hourly(partial(shifts_to_utc, zone), ticks[local])
+    ticks[local] += _hourly(partial(zones.shifts_to_utc, zone), ticks[local])
     return pa.array(ticks, mask=times.missing).take(distinct.indices)
 
 
@@ -111,25 +102,26 @@ def has_a_bucket(times: Ints) -> Flags:
 
 
 def bucket_starts(times: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:
-    """The distinct starts, and which each time has. An hour that repeats is two buckets, and a
-    week starts on Monday."""
+    """Return the distinct starts of the times' buckets, and each time's index among them.
+
+    An hour that repeats is two buckets, and a week starts on Monday.
+    """
     # Placeholders such as 9999-12-31 23:59:59 must not end up in a year that no reader can show.
-    last = LATEST + DAY - 1 - max(offset_at(LATEST, zone), 0)
+    last = LATEST + DAY - 1 - max(zones.offset_at(LATEST, zone), 0)
+    shifts = partial(zones.shifts_from_utc, zone)
 
-    def coarse(own: Ints) -> Ints:
-        own = own.clip(EARLIEST + DAY, last)
-        local = own if zone == "UTC" else own + _hourly(partial(shifts_from_utc, zone), own)
-        return own - local % HOUR if bucket == "hour" else local // DAY
+    def hour_or_day(ticks: Ints) -> Ints:
+        ticks = ticks.clip(EARLIEST + DAY, last)
+        local = ticks if zone == "UTC" else ticks + _hourly(shifts, ticks)
+        return ticks - local % HOUR if bucket == "hour" else local // DAY
 
-    encoded = pa.array(_hourly(coarse, times)).dictionary_encode()
+    encoded = pa.array(_hourly(hour_or_day, times)).dictionary_encode()
     distinct, codes = encoded.dictionary.to_numpy(), encoded.indices.to_numpy().astype(np.int64)
     if bucket == "hour":
         return distinct, codes
     days = distinct - (distinct + 3) % 7 if bucket == "week" else distinct
-    days = days.astype("datetime64[D]").astype(
-        "datetime64[M]" if bucket == "month" else "datetime64[D]"
-    )
-    midnights = pa.array(days.astype("datetime64[us]"))
+    unit = "datetime64[M]" if bucket == "month" else "datetime64[D]"
+    midnights = pa.array(days.astype("datetime64[D]").astype(unit).astype("datetime64[us]"))
     return instants(midnights, zone).to_numpy().clip(EARLIEST), codes
 
 
@@ -140,7 +132,7 @@ class Window:
 
     @classmethod
     def of(cls, time: Time | None, as_of: date | str | None) -> "Window | None":
-        """Days and longer go by the calendar, so a day may have 23 or 25 hours."""
+        """Return the job's window, if any. Days go by the calendar, so may have 23 or 25 hours."""
         from dateutil.relativedelta import relativedelta
 
         if isinstance(as_of, str):

@@ -1,4 +1,4 @@
-"""Reading times from text: by a short list of unambiguous spellings, or by the user's format."""
+"""Read times from text, by a short list of unambiguous spellings or by the user's format."""
 
 import re
 from datetime import date
@@ -52,7 +52,7 @@ _MONTHS = {
 
 
 class Spelling(NamedTuple):
-    """What the config or the whole file says of how a column's times are written."""
+    """A spelling is what the config or the whole file says of how times are written."""
 
     day_first: bool | None = None
     format: str | None = None
@@ -86,10 +86,8 @@ def _by_format(text: pa.Array, time_format: str) -> tuple[Ints, Flags, Flags]:
     from duckdb import ConstantExpression
 
     with connect() as connection:
-        parsed = connection.from_arrow(pa.table({"text": text})).project(
-            f"epoch_us(try_strptime(text, {ConstantExpression(time_format)}))"
-        )
-        column = parsed.to_arrow_table()[0]
+        parse = f"epoch_us(try_strptime(text, {ConstantExpression(time_format)}))"
+        column = connection.from_arrow(pa.table({"text": text})).project(parse).to_arrow_table()[0]
     ticks = column.fill_null(0).to_numpy()
     # DuckDB's %Y would take the year 26 for what it says, and it has words for infinity.
     readable = np.asarray(column.is_valid()) & (ticks > -683_000 * DAY)
@@ -101,20 +99,18 @@ def _by_known_spellings(text: pa.Array, day_first: bool | None) -> tuple[Ints, F
     for pattern, replacement in _REWRITTEN.items():
         text = pc.replace_substring_regex(text, pattern, replacement)
     matches = pc.extract_regex(text, _MOMENT)
-    parts = {
-        field.name: column.fill_null("")
-        for field, column in zip(matches.type, matches.flatten(), strict=True)
-    }
+    fields = zip(matches.type, matches.flatten(), strict=True)
+    captured = {field.name: column.fill_null("") for field, column in fields}
 
     def number(name: str) -> np.ndarray:
-        digits = pc.replace_substring(pc.ascii_lpad(parts[name], 1, "0"), ",", ".")
+        digits = pc.replace_substring(pc.ascii_lpad(captured[name], 1, "0"), ",", ".")
         return digits.cast(pa.float64()).to_numpy()
 
     def equals(name: str, value: str) -> Flags:
-        return np.asarray(pc.equal(pc.ascii_lower(parts[name]), value))
+        return np.asarray(pc.equal(pc.ascii_lower(captured[name]), value))
 
     # Days repeat, so each is read only once.
-    days = pc.binary_join_element_wise(parts["day"], parts["year"], "").dictionary_encode()
+    days = pc.binary_join_element_wise(captured["day"], captured["year"], "").dictionary_encode()
     dates = [_read_day(day, day_first) for day in days.dictionary.to_pylist()]
     day_numbers = np.array([(day - EPOCH.date()).days if day else 0 for day in dates], np.int64)
     readable = np.array([day is not None for day in dates], bool)[days.indices]
@@ -123,9 +119,8 @@ def _by_known_spellings(text: pa.Array, day_first: bool | None) -> tuple[Ints, F
     readable &= ~twelve_hours | (hour <= 12)
     readable &= ~equals("minute", "") | equals("sign", "")  # 12-05 may well be five past twelve.
     hour = np.where(twelve_hours, hour % 12 + 12 * equals("half", "pm"), hour)
-    ahead = (60 * number("zone_hour") + number("zone_minute")) * np.where(
-        equals("sign", "-"), -1, 1
-    )
+    sign = np.where(equals("sign", "-"), -1, 1)
+    ahead = (60 * number("zone_hour") + number("zone_minute")) * sign
     seconds = 60 * (60 * hour + number("minute") - ahead) + number("second")
     ticks = day_numbers[days.indices] * DAY + np.floor(seconds * SECOND + 0.01).astype(np.int64)
     return ticks, ~(equals("utc", "") & equals("sign", "")), readable
@@ -145,10 +140,9 @@ def _read_day(text: str, day_first: bool | None) -> date | None:
             return date(first, second, third)
         if min(first, second) not in range(1, 13) or max(first, second) > 31:
             return None
-        in_order = (
-            (second, first) if _has_day_first(text, first, second, day_first) else (first, second)
-        )
-        return date(third, *in_order)
+        if _has_day_first(text, first, second, day_first):
+            return date(third, second, first)
+        return date(third, first, second)
     except DataError:
         raise
     except (ValueError, KeyError):

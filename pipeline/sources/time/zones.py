@@ -1,4 +1,4 @@
-"""Moving between instants and the clocks of a time zone. Both count microseconds from 1970.
+"""Convert between instants and the clocks of a time zone. Both count microseconds from 1970.
 
 The rules come from Python's `zoneinfo`. Arrow's own functions need the system's zone files, and
 apply no summer time after 2037.
@@ -19,7 +19,7 @@ HOUR, DAY = 3600 * SECOND, 86_400 * SECOND
 # The instants that Python can show in any zone: its years 1 to 9999, less a day at each end.
 EARLIEST, LATEST = -719_161 * DAY, 2_932_896 * DAY
 
-_SEASON = 64 * DAY  # A zone's rules are looked up for this long at a time.
+_INTERVAL = 64 * DAY  # A zone's rules are looked up for this long at a time.
 
 
 def moment_of(instant: int, zone: str) -> datetime:
@@ -33,11 +33,11 @@ def offset_at(instant: int, zone: str) -> int:
 
 
 @lru_cache(4096)
-def _offsets_in_season(season: int, zone: str) -> list[tuple[int, int]]:
-    """Return each offset that holds in the season, after the instant from which it does."""
-    start = season * _SEASON
+def _offsets_in(interval: int, zone: str) -> list[tuple[int, int]]:
+    """Return each offset that holds in the interval, after the instant from which it does."""
+    start = interval * _INTERVAL
     periods = [(start, offset_at(start, zone))]
-    for day in range(start, start + _SEASON, DAY):
+    for day in range(start, start + _INTERVAL, DAY):
         if (offset := offset_at(day + DAY, zone)) != periods[-1][1]:
             seconds = range(day, day + DAY + 1, SECOND)
             change = bisect.bisect_left(seconds, True, key=lambda t: offset_at(t, zone) == offset)
@@ -47,9 +47,9 @@ def _offsets_in_season(season: int, zone: str) -> list[tuple[int, int]]:
 
 def _offsets_near(times: Ints, zone: str) -> tuple[Ints, Ints]:
     """Return the ascending starts, and the offsets, of the periods that these times may lie in."""
-    seasons = np.unique(np.append(times, 0).clip(EARLIEST, LATEST) // _SEASON)
-    seasons = np.unique(seasons[:, None] + [-1, 0, 1]).tolist()
-    starts, offsets = np.array([p for s in seasons for p in _offsets_in_season(s, zone)]).T
+    intervals = np.unique(np.append(times, 0).clip(EARLIEST, LATEST) // _INTERVAL)
+    intervals = np.unique(intervals[:, None] + [-1, 0, 1]).tolist()
+    starts, offsets = np.array([p for s in intervals for p in _offsets_in(s, zone)]).T
     starts[0] = np.iinfo(np.int64).min
     return starts, offsets
 

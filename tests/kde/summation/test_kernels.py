@@ -353,8 +353,8 @@ def test_a_rule_gives_every_kernel_the_same_variance(rng, kernel, d, product):
 def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng, monkeypatch, dear_stamps, rows):
     dear_stamps(1, only=[])
     distinct, picks = rng.normal(size=(30, 2)), rng.integers(30, size=rows)
-    lots, scan_lot = [], scanner._scan_lot
-    monkeypatch.setattr(scanner, "_scan_lot", lambda *a: lots.append(a) or scan_lot(*a))
+    lots, run_task = [], scanner._run_scan_task
+    monkeypatch.setattr(scanner, "_run_scan_task", lambda *a: lots.append(a) or run_task(*a))
     result = run(
         {"x": [*distinct[picks, 0], None], "y": [*distinct[picks, 1], 0]},
         kernel="cosine",
