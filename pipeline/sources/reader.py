@@ -117,11 +117,8 @@ class Reader:
             if source.geographic_crs:
                 coordinates = in_wgs84(coordinates, source.geographic_crs)
             columns = coordinates + columns
-            if (
-                non_points
-                and source.on_invalid == "error"
-                and np.isinf(coordinates[0][chosen]).any()
-            ):
+            strict = source.on_invalid == "error"
+            if non_points and strict and np.isinf(coordinates[0][chosen]).any():
                 (row, what), *_ = non_points.items()
                 raise DataError(
                     f"{partition.file.path}, row {first_row + row + 1:,}: {source.geometry!r} is "

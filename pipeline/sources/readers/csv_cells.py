@@ -131,7 +131,7 @@ class TypeEvidence:
             self.printed_as = {way for way in ways if not _matches(text, way).false_count}
 
     def type_with(self, mark: str, is_key: bool) -> pa.DataType:
-        """Return the type. A key is a number only if it prints as written, as 1.10 does not."""
+        """Return the type. Keys that would print differently, such as 1.10, stay text."""
         if self.empty or self.whole:
             return pa.null() if self.empty else pa.int64()
         # Values that fit both marks might be read wrongly, and as text they lose nothing.
