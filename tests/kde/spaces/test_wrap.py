@@ -157,3 +157,13 @@ def test_an_incremental_run_follows_a_mean_that_moves(configure, run, rng, tmp_p
 def test_mistakes_are_named(run, options, message):
     with pytest.raises(pipeline.ConfigError, match=message):
         run({"x": [1.0, 2.0, 4.0]}, **options)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_tiles_come_round_on_any_axis(run, rng, tiny_tiles, axis):
+    data = {name: rng.normal(0, 1, 200) for name in "xyz"}
+    options = {"wrap": [[0, 9] if k == axis else None for k in range(3)], "bandwidth": 0.3}
+    whole = run(data, size=20, value="center", **options)
+    tiny_tiles()
+    tiled = run(data, size=20, value="center", **options)
+    assert error(tiled.grid_values(), whole.grid_values()) < 2e-4

@@ -37,6 +37,11 @@ def _locate(
         out[0, i], out[1, i] = first, min(max(last - first + 1, 0), count)
 
 
+@jit(inline=True)
+def _in_range(tile: int, count: int) -> int:
+    return tile - count if tile >= count else tile  # Past the last one, a circle starts again.
+
+
 @jit()
 def _pair_up(blocks: Ints, reached: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """Return every pair of a tile and a row that reaches it. `reached` always has three axes."""
@@ -46,10 +51,11 @@ def _pair_up(blocks: Ints, reached: Ints, counts: Ints) -> tuple[Ints, Ints]:
     tiles, rows, done = np.empty(total, np.int64), np.empty(total, np.int64), 0
     for i in range(len(blocks)):
         for a in range(reached[0, 0, i], reached[0, 0, i] + reached[0, 1, i]):
-            plane = blocks[i] * counts[0] + a - counts[0] * (a >= counts[0])
+            plane = blocks[i] * counts[0] + _in_range(a, counts[0])
             for b in range(reached[1, 0, i], reached[1, 0, i] + reached[1, 1, i]):
+                line = plane * counts[1] + _in_range(b, counts[1])
                 for c in range(reached[2, 0, i], reached[2, 0, i] + reached[2, 1, i]):
-                    tiles[done], rows[done] = (plane * counts[1] + b) * counts[2] + c, i
+                    tiles[done], rows[done] = line * counts[2] + _in_range(c, counts[2]), i
                     done += 1
     return tiles, rows
 
