@@ -96,14 +96,14 @@ def _open(
 ) -> Opened | Result:
     draft.check()
     inputs = Inputs.listed(config, window)
-    as_of = window.describe(inputs.wanted.zone)["as_of"] if window else None
+    as_of = window.describe(inputs.selection.zone)["as_of"] if window else None
     # With no version to go by, a file may have been rewritten at the same size.
     force = force or not all(file.entry.version for file in inputs.files)
     if earlier := draft.begin(fingerprint_of(config, window, inputs.files), as_of, force):
         return earlier
     settings = None if config.input.geometry else job_settings(config)
     tiled = settings and (grid := settings.given_grid) and is_tiled(grid, 1, settings)
-    runner.workers.check(inputs.files, draft.sign_of_life if tiled or config.incremental else None)
+    runner.workers.check(inputs.files, draft.heartbeat if tiled or config.incremental else None)
     cache = draft.output / CACHE if config.incremental else None
     return inputs.open(runner, cache, draft.is_backfill)
 
@@ -116,7 +116,7 @@ def _evaluate(
     summed, scanner = opened.ready_to_sum(fit)
     if not fit.tiled:
         return evaluate(summed, scanner, summariser.take_early_sums), {}
-    tiled, alive = in_tiles(summed), draft.sign_of_life()
+    tiled, alive = in_tiles(summed), draft.heartbeat()
     opened.scanner.runner.workers.check((), lambda: alive)
     estimates = Estimates(opened.config, opened.dataset, fit)
     files = BlockFiles.of(estimates, tiled.tiling, draft.shared_folder, alive, draft.scratch)

@@ -140,7 +140,7 @@ class KernelDensity(Estimator):
                 f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        columns = self._table.check.folded(_columns(matrix, sphere))
+        columns = self._table.check.wrapped(_columns(matrix, sphere))
         scores = np.full(len(matrix), -np.inf)
         (inside,) = self._table.check.in_domain(columns).nonzero()
         batches = [
@@ -205,7 +205,7 @@ class KernelDensity(Estimator):
         }
         axes = names[::-1] if sphere else names
         settings, estimate = settings_from(keywords, axes, sphere, self.weight_kind, on_grid=False)
-        if estimate.compares:
+        if estimate.adjust_is_list:
             raise ConfigError("adjust takes one number here. pipeline.density compares several.")
         if metric in ("euclidean", "haversine"):
             return settings, estimate

@@ -127,7 +127,13 @@ def _estimate(
 
     def per_adjust(values: Floats) -> Any:
         """Drop the first axis, unless several values of `adjust` are compared."""
-        return values if estimate.compares else values[0] if values.ndim > 1 else float(values[0])
+        return (
+            values
+            if estimate.adjust_is_list
+            else values[0]
+            if values.ndim > 1
+            else float(values[0])
+        )
 
     one_bandwidth = len(columns) == 1 or (sphere and fit.smoothings)
     bandwidth = fit.bandwidth[:, 0] if one_bandwidth else fit.bandwidth
@@ -148,6 +154,6 @@ def _estimate(
         rows=int(fit.moments.rows[0]),
         mass_in_grid=per_adjust(mass),
         grid=field.grid,
-        adjust=settings.adjust if estimate.compares else None,
+        adjust=settings.adjust if estimate.adjust_is_list else None,
         _fit=fit,
     )

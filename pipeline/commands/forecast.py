@@ -63,14 +63,14 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
     window = Window.of(config.input.time, as_of)
     inputs = Inputs.listed(config, window)
     with open_runner(Cluster(), Silence(), config.input.path) as runner:
-        partitions = inspect_files(inputs.table.files, inputs.wanted, runner)
-        dataset, config = open_dataset(inputs.table, partitions, config, inputs.wanted)
+        partitions = inspect_files(inputs.table.files, inputs.selection, runner)
+        dataset, config = open_dataset(inputs.table, partitions, config, inputs.selection)
         settings, filled = job_settings(config), [p for p in dataset.partitions if p.rows]
         check_requested(settings, 1)
         size = bytes_text(sum(p.file.entry.size for p in filled))
         lines = {"Files": f"{len(filled):,}, of {size}", "Rows": f"{dataset.rows:,} to read"}
         if window:
-            lines["Window"] = "{start} to {as_of}".format(**window.describe(inputs.wanted.zone))
+            lines["Window"] = "{start} to {as_of}".format(**window.describe(inputs.selection.zone))
         pilot = _Pilot(dataset.table, dataset.partitions, dataset.reader, dataset.rows_per_block)
         try:
             find_groups(pilot, runner)

@@ -87,7 +87,7 @@ def project(
     if fit.statistics.quartiles is not None or not (settings.grid and settings.grid.bounds):
         drawn = (sample_rates(rows, columns) * rows).sum() * columns
         numbers += 4 * (drawn + min(12 * drawn, 4 * KEPT_VALUES, dataset.rows * columns - drawn))
-    if dataset.read.remembered is not None and not config.cluster.distributed:
+    if dataset.read.cached is not None and not config.cluster.distributed:
         numbers += 1.5 * dataset.rows * len(dataset.reader.check.ranges)
     drawn = axes * len(fit.bandwidth) * config.sample.rows if config.sample else 0
     numbers += 6 * drawn + (min(10 * dataset.rows * axes, 1e8) if config.score else 0)

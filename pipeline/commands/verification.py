@@ -111,6 +111,6 @@ def _check_cells(result: Result, opened: Opened) -> str:
         where[name] = float(grid.coordinates(axis)[fault.cell[axis]])
     place = ", ".join(f"{key} = {value}" for key, value in where.items())
     raise DataError(
-        f"{result.path} fails: the cell at {place} holds {fault.found:.9g} in {DENSITY}, but the "
+        f"{result.path} fails: the cell at {place} holds {fault.stored:.9g} in {DENSITY}, but the "
         f"rows give {np.float64(fault.expected):.9g}."
     )

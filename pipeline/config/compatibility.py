@@ -46,7 +46,7 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "`covariance`": lambda r: r.estimate.covariance != "diagonal",
     "a bandwidth matrix or `covariance: full`": lambda r: r.correlated,
     "`adjust`": lambda r: r.estimate.adjust != 1,
-    "a list under `adjust`": lambda r: r.estimate.compares,
+    "a list under `adjust`": lambda r: r.estimate.adjust_is_list,
     "`shared_bandwidth`": lambda r: r.estimate.shared_bandwidth,
     "`transform`": lambda r: any(r.estimate.transform or ()),
     "`sqrt`, `square` or `boxcox`": lambda r: r.transforms_with("sqrt", "square", "boxcox"),

@@ -134,7 +134,7 @@ class Estimate(Section):
         return isinstance(self.bandwidth, list) and isinstance(self.bandwidth[0], list)
 
     @property
-    def compares(self) -> bool:
+    def adjust_is_list(self) -> bool:
         """This is true if `adjust` is a list, which makes it a key of the outputs."""
         return isinstance(self.adjust, list)
 

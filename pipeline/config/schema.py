@@ -212,7 +212,7 @@ class Config(Section):
     @property
     def _added_keys(self) -> list[str]:
         keys = ["period"] if self.input.time and self.input.time.bucket else []
-        return [*keys, "adjust"] if self.estimate.compares else keys
+        return [*keys, "adjust"] if self.estimate.adjust_is_list else keys
 
     def _renamed(self, names: Sequence[str]) -> list[str]:
         return [self.output.rename.get(name, name) for name in names]

@@ -35,7 +35,7 @@ class Inputs:
     """The inputs are the files that a job may read, before any is opened."""
 
     config: Config
-    wanted: Selection
+    selection: Selection
     table: Table
     to_score: Table | None
 
@@ -62,9 +62,9 @@ class Inputs:
         # A search looks at the rows in ways that follow from all of them together.
         if cache_path and not job_settings(self.config).searches:
             index = Index(cache_path, self.config, files, backfill)
-        selection = replace(self.wanted, exact_spans=bool(index and self.wanted.window))
+        selection = replace(self.selection, exact_spans=bool(index and self.selection.window))
         partitions = inspect_files(files, selection, runner, index.known(files) if index else {})
-        dataset, config = open_dataset(self.table, partitions, self.config, self.wanted)
+        dataset, config = open_dataset(self.table, partitions, self.config, self.selection)
         cache = None
         if index:
             index.add(partitions)
@@ -80,7 +80,7 @@ class Inputs:
 
     def _queries(self, dataset: Dataset, runner: TaskRunner) -> QueryTable:
         assert self.config.score is not None
-        selection = replace(dataset.reader.wanted, also=self.config.score.keep)
+        selection = replace(dataset.reader.selection, also=self.config.score.keep)
         source = selection.source
         if self.to_score:  # Its rows are not selected; they only have to find their groups.
             time = source.time if source.time and source.time.bucket else None

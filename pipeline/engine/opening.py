@@ -8,7 +8,7 @@ from pipeline.engine.scanner import rows_per_task
 from pipeline.engine.task_runner import TaskRunner
 from pipeline.errors import ConfigError, DataError
 from pipeline.sources.crs import parsed_crs, space_of
-from pipeline.sources.dataset import REMEMBERED_BYTES, Dataset, check_partitions
+from pipeline.sources.dataset import CACHED_BYTES, Dataset, check_partitions
 from pipeline.sources.groups import Groups, merge_counts, with_text_alike
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
@@ -30,7 +30,7 @@ def inspect_files(
     slow = any(file.is_csv or "://" in file.path for file in new)
     per_task = min(len(new) // 64 + 1, _FOOTERS_PER_TASK) if slow else _FOOTERS_PER_TASK
     # This process's memory is shared out by the files' sizes. Workers keep nothing.
-    budget = REMEMBERED_BYTES if runner.workers is runner.local else 0
+    budget = CACHED_BYTES if runner.workers is runner.local else 0
     total_size = sum(file.entry.size for file in new) or 1
     calls = [(file, selection, budget * file.entry.size / total_size) for file in new]
     inspected = runner.starmap("Reading footers", inspect, calls, per_task)
@@ -71,5 +71,5 @@ def find_groups(dataset: Dataset, runner: TaskRunner) -> None:
     if reader.key_types:
         counts = runner.fold("Listing groups", reader.count_groups, dataset.blocks, merge_counts)
         if not len(counts):
-            raise no_rows_selected(reader.wanted)
+            raise no_rows_selected(reader.selection)
         reader.groups = Groups(counts)

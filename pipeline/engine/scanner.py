@@ -10,7 +10,7 @@ from pipeline.engine.task_runner import TaskRunner
 from pipeline.engine.thread_pool import stop_if_abandoned
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Ints
-from pipeline.kde.core.points import BATCH_ROWS, Points, joined
+from pipeline.kde.core.points import BATCH_ROWS, Points, in_long_batches
 from pipeline.kde.core.reduction import Reduction, Scanner, State, spare_tasks
 
 # The split depends on the input alone, never on the workers, so sums always add in one order.
@@ -90,7 +90,7 @@ def tasks_for(reduction: Reduction[Any], rows: int) -> int:
 def _run_scan_task(read: ReadRange, task: _ScanTask) -> _Results:
     state, dropped = task.reduction.start(), Counter[str]()
     batches = task.share_of(read(task.row_range, dropped))
-    for points in joined(batches) if task.reduction.long_batches else batches:
+    for points in in_long_batches(batches) if task.reduction.long_batches else batches:
         stop_if_abandoned()
         task.reduction.add(state, points)
     dropped = Counter() if task.share else dropped

@@ -95,7 +95,7 @@ class Settings:
         return self.rule_searches or self.fits_transforms
 
     @property
-    def wants_quartiles(self) -> bool:
+    def needs_quartiles(self) -> bool:
         """This is true if quartiles are needed. Without a kernel, they set the cells' width."""
         for_cells = not self.bandwidth and self.grid and not self.grid.has_cells
         return bool(self.rule or for_cells or self.statistics or self.fits_transforms)

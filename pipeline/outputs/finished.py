@@ -34,7 +34,7 @@ class Estimates:
         """The key columns identify the estimates. A job with only one has none."""
         group_of = self.fit.group_of
         keys = [column.take(group_of) for column in self.dataset.keys]
-        if self.config.estimate.compares:
+        if self.config.estimate.adjust_is_list:
             keys.append(pa.array(np.resize(self.fit.settings.adjust, len(group_of))))
         return dict(zip(self.config.key_names, keys, strict=True))
 

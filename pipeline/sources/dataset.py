@@ -18,7 +18,7 @@ from pipeline.sources.rows import TEXT_TYPES, is_numeric
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import Table
 
-REMEMBERED_BYTES = 1 << 29  # Twice that for WKB, which takes twenty times as long to decode.
+CACHED_BYTES = 1 << 29  # Twice that for WKB, which takes twenty times as long to decode.
 _SMALL_FILE_ROWS = 50_000
 
 Block = Sequence[Piece]
@@ -94,25 +94,25 @@ class Reading:
     """Read a task's blocks. Within one process, they can be kept for later scans."""
 
     reader: Reader
-    remembered: dict[int, tuple[list[Points], Counter[str]]] | None = field(repr=False)
+    cached: dict[int, tuple[list[Points], Counter[str]]] | None = field(repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reading, (self.reader, None)
 
     def __call__(self, blocks: Sequence[Block], dropped: Counter[str]) -> Iterator[Points]:
         for block in blocks:
-            if self.remembered is None:
+            if self.cached is None:
                 yield from self.reader.points(block, dropped)
                 continue
-            if (position := block[0].position) not in self.remembered:
+            if (position := block[0].position) not in self.cached:
                 counts: Counter[str] = Counter()
-                self.remembered[position] = list(self.reader.points(block, counts)), counts
+                self.cached[position] = list(self.reader.points(block, counts)), counts
             else:
                 for file in (piece.partition.file for piece in block):
                     if not file.place.remote:  # There it would cost a request.
                         with file.place.failing_as(DataError, "read"):
                             file.check_unchanged()
-            batches, counts = self.remembered[position]
+            batches, counts = self.cached[position]
             dropped.update(counts)
             yield from batches
 
@@ -146,14 +146,14 @@ class Dataset:
     @cached_property
     def read(self) -> Reading:
         """The reading keeps its blocks if they are costly to decode, and fit in memory."""
-        selection, files = self.reader.wanted, [partition.file for partition in self.partitions]
+        selection, files = self.reader.selection, [partition.file for partition in self.partitions]
         shapes = (p.types.get(selection.source.geometry or "") for p in self.partitions)
         encoded = any(kind is not None and not pa.types.is_struct(kind) for kind in shapes)
         # Plain columns of large local files decode as fast as fresh memory can be had.
         small = self.rows < _SMALL_FILE_ROWS * len(files)
         slow = any(file.is_csv or "://" in file.path for file in files)
         costly = selection.selecting or encoded or small or slow
-        fits = 8 * self.rows * len(self.reader.check.ranges) <= REMEMBERED_BYTES * (1 + encoded)
+        fits = 8 * self.rows * len(self.reader.check.ranges) <= CACHED_BYTES * (1 + encoded)
         return Reading(self.reader, {} if costly and fits else None)
 
     def split(self, rows_per_task: int) -> list[Sequence[Block]]:

@@ -155,7 +155,7 @@ class Groups:
         return numbers[codes]
 
 
-def places_among(keys: pa.Table, distinct: pa.Table) -> Ints:
+def indices_among(keys: pa.Table, distinct: pa.Table) -> Ints:
     """Return for each row of keys the row of `distinct` that equals it, or -1."""
     names = list(map(str, range(distinct.num_columns)))
     indexed = distinct.rename_columns(names).append_column("rows", [np.arange(len(distinct))])

@@ -39,7 +39,7 @@ class QueryTable:
         self.reader.groups = fitted.reader.groups
         self.dropped: Counter[str] = Counter()
 
-    def lots(self) -> Iterator[list[QueryBatch]]:
+    def chunks(self) -> Iterator[list[QueryBatch]]:
         """Yield, in input order, chunks of the rows that pass the filter and the window."""
         self.dropped.clear()
         chunk, size, width = [], 0, len(self.reader.check.ranges) + 1
@@ -57,14 +57,14 @@ class QueryTable:
         """Read the points of the later chunks once more, without counting dropped rows."""
         uncounted = copy.copy(self)
         uncounted.dropped = Counter()
-        for chunk in itertools.islice(uncounted.lots(), skipped, None):
+        for chunk in itertools.islice(uncounted.chunks(), skipped, None):
             yield [batch.points for batch in chunk if batch.points]
 
     def _batches(self) -> Iterator[QueryBatch]:
         reader = self.reader
         for piece in pieces_of(self.partitions):
             done = 0
-            for rows, batch in piece.batches(reader.wanted.names):
+            for rows, batch in piece.batches(reader.selection.names):
                 columns = zip(self.keep, self.kept_types, strict=True)
                 kept = [_kept_column(piece.partition, batch, rows, *pair) for pair in columns]
                 if not reader.has_all_columns(piece.partition):

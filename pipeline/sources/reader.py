@@ -57,7 +57,7 @@ class Reader:
     def __init__(
         self, partitions: Sequence[Partition], selection: Selection, estimate: Estimate
     ) -> None:
-        self.wanted, self.estimate, source = selection, estimate, selection.source
+        self.selection, self.estimate, source = selection, estimate, selection.source
         self.key_types = [key_type(partitions, name) for name in source.group_by]
         if source.time and source.time.bucket:
             self.key_types.append(pa.timestamp("us", source.time.timezone))
@@ -67,14 +67,14 @@ class Reader:
         self.groups: Groups | None = None
 
     def has_all_columns(self, partition: Partition) -> bool:
-        return all(name in partition.types for name in self.wanted.needed)
+        return all(name in partition.types for name in self.selection.needed)
 
     def count_groups(self, pieces: Sequence[Piece]) -> pa.Table:
         """Count each group's rows, reading only the columns that select and group them."""
         counts = [count_keys([KeyColumn.constant(None, kind, 0) for kind in self.key_types])]
         for piece in (piece for piece in pieces if self.has_all_columns(piece.partition)):
             first_row = piece.first_row
-            for rows, batch in piece.batches(self.wanted.selecting):
+            for rows, batch in piece.batches(self.selection.selecting):
                 left_out, keys = self._select(piece.partition, batch, rows, first_row)
                 first_row += rows
                 counts.append(count_keys(keys, _none_of(left_out)))
@@ -93,7 +93,7 @@ class Reader:
                 dropped["missing_column"] += piece.rows
                 continue
             done = 0
-            for rows, batch in piece.batches(self.wanted.needed):
+            for rows, batch in piece.batches(self.selection.needed):
                 position = position if waiting else piece.position + done
                 waiting.append(self.decode(piece, batch, rows, done, dropped))
                 done, buffered = done + rows, buffered + rows
@@ -107,11 +107,12 @@ class Reader:
         self, piece: Piece, batch: dict[str, pa.Array], rows: int, done: int, dropped: Counter[str]
     ) -> Decoded:
         """Convert and check a batch, which follows the first `done` rows of the piece."""
-        partition, source, first_row = piece.partition, self.wanted.source, piece.first_row + done
+        partition, source = piece.partition, self.selection.source
+        first_row = piece.first_row + done
         left_out, keys = self._select(partition, batch, rows, first_row)
         dropped.update({why: int(np.count_nonzero(mask)) for why, mask in left_out.items()})
         chosen = _none_of(left_out)
-        columns = self.check.as_numbers([batch[name] for name in self.wanted.numbers])
+        columns = self.check.as_numbers([batch[name] for name in self.selection.numbers])
         if source.geometry:
             coordinates, non_points = coordinates_of(batch[source.geometry])
             if source.geographic_crs:
@@ -153,14 +154,14 @@ class Reader:
     def _select(
         self, partition: Partition, batch: dict[str, pa.Array], rows: int, first_row: int
     ) -> tuple[dict[str, Flags], list[KeyColumn]]:
-        source, deleted = self.wanted.source, {}
+        source, deleted = self.selection.source, {}
         if partition.file.deleted:
             deleted["deleted"] = np.zeros(rows, bool)
             deleted["deleted"][partition.file.deleted.among(first_row, rows)] = True
-        if not self.wanted.selecting:
+        if not self.selection.selecting:
             return deleted, []
         try:
-            left_out, times = self.wanted.select(partition, batch, rows, first_row)
+            left_out, times = self.selection.select(partition, batch, rows, first_row)
             keys = [
                 KeyColumn.of(batch[name], kind, name)
                 if name in batch

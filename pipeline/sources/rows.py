@@ -114,7 +114,7 @@ class RowCheck:
         ranges = self.ranges[len(self.ranges) - len(columns) :]
         return [limits.as_numbers(column) for column, limits in zip(columns, ranges, strict=True)]
 
-    def folded(self, columns: Sequence[Floats]) -> list[Floats]:
+    def wrapped(self, columns: Sequence[Floats]) -> list[Floats]:
         """Return the columns, with the values of each circular one brought into its period."""
         folded = list(columns)
         for axis in (axis for axis, ends in enumerate(self.periods) if ends):
@@ -122,7 +122,7 @@ class RowCheck:
         return folded
 
     def points(self, columns: Sequence[Floats], starts: Ints, position: int) -> Points:
-        columns = self.folded(columns)
+        columns = self.wrapped(columns)
         if self.weighted:
             return Points(tuple(columns[:-1]), columns[-1], starts, position)
         return Points(tuple(columns), None, starts, position)

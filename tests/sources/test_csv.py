@@ -107,7 +107,7 @@ def test_what_only_the_end_of_a_long_csv_file_shows(run, lake, first, last, mean
 def test_a_csv_file_too_large_to_hold_is_read_again(run, lake, monkeypatch):
     folder = lake({"a.csv": "k;amount\n" + "".join(f"{n % 3};{n},5\n" for n in range(MANY))})
     held = run(folder, group_by="k", **OPTIONS).summary
-    monkeypatch.setattr("pipeline.engine.opening.REMEMBERED_BYTES", 1000)
+    monkeypatch.setattr("pipeline.engine.opening.CACHED_BYTES", 1000)
     assert run(folder, group_by="k", **OPTIONS).summary.equals(held)
     assert held["min"].to_pylist() == [0.5, 1.5, 2.5]
 

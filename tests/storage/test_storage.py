@@ -105,7 +105,7 @@ def test_an_object_replaced_during_the_run(run, lake, bucket, monkeypatch):
     from pipeline.sources import dataset
 
     url, fit = upload(lake({"p.parquet": {"x": [1.0, 2.0]}}), bucket), KernelEstimator.fit
-    monkeypatch.setattr(dataset, "REMEMBERED_BYTES", 0)
+    monkeypatch.setattr(dataset, "CACHED_BYTES", 0)
     monkeypatch.setattr(
         KernelEstimator,
         "fit",

@@ -74,7 +74,7 @@ class _Work:
             nothing = False
             yield points.pooled() if self.pooled else points
         if nothing:
-            columns = [np.empty(0)] * len(self.reader.wanted.source.coordinates)
+            columns = [np.empty(0)] * len(self.reader.selection.source.coordinates)
             yield Points.of(columns, np.zeros(len(self.cache_ids) + 1, np.int64))
 
     def merge(self, first: _Reduced, second: _Reduced) -> _Reduced:

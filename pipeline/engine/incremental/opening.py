@@ -23,7 +23,7 @@ def open_cache(index: Index, dataset: Dataset, runner: TaskRunner) -> FileCache:
     reader, filled = dataset.reader, [p for p in dataset.partitions if p.rows]
     for partition in dataset.partitions:
         record = index.files[partition.file.path]
-        span = _span_within(partition, reader.wanted.window)
+        span = _span_within(partition, reader.selection.window)
         if record.get("part") != span or not partition.rows:
             record.pop("counts", None)
             record.update(part=span, blobs={})
@@ -79,7 +79,7 @@ def _number_groups(
             rows[numbers] += file_rows
     counted = merge_counts(keys.append_column("rows", pa.array(rows)).filter(rows > 0), *new_counts)
     if not len(counted):
-        raise no_rows_selected(reader.wanted)
+        raise no_rows_selected(reader.selection)
     reader.groups = groups = Groups(counted)
 
     cache_ids, known = np.full(len(counted), -1), _numbers(groups, keys)

@@ -17,7 +17,7 @@ from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.reduction import Scanner
 from pipeline.kde.spaces.smoothing import Smoothing
 from pipeline.kde.summary.reductions.binning import MAX_COLUMNS, Cells
-from pipeline.kde.summary.searches import Binned, Search, Whole
+from pipeline.kde.summary.searches import Binned, Search, Unbinned
 
 SUBSAMPLE_ROWS = 10_000
 
@@ -52,7 +52,7 @@ class CrossValidation:
         binnable = axes <= MAX_COLUMNS and self.rows > (300, 2000)[axes - 1]
         if binnable and (validated := (yield from self._on_cells())):
             return validated
-        cells = yield Whole(SUBSAMPLE_ROWS)
+        cells = yield Unbinned(SUBSAMPLE_ROWS)
         assert cells is not None
         binned = self._likelihood(cells, np.zeros(axes))
         factors, drop_ties = self._resolve_ties([binned], self._best_factor(binned, 1.0, False))
@@ -75,7 +75,7 @@ class CrossValidation:
         factor = best = 1.0
         for _ in range(_REFINEMENTS):
             width = np.full(len(self.least), factor / self._fineness)
-            if (cells := (yield Binned(width * self.reference.thinnest[0]))) is None:
+            if (cells := (yield Binned(width * self.reference.narrowest[0]))) is None:
                 break
             binnings.append(self._likelihood(cells, width))
             best = self._best_factor(binnings[-1], factor, False)
@@ -171,7 +171,7 @@ class CrossValidation:
             if not (coarse := self._unresolved(binned, factors)).any():
                 return factors
             width = np.where(coarse, factors / 2, factors) / self._fineness
-            if (cells := (yield Binned(width * self.reference.thinnest[0]))) is None:
+            if (cells := (yield Binned(width * self.reference.narrowest[0]))) is None:
                 return factors
             binned = self._likelihood(cells, width)
         return common

@@ -45,7 +45,7 @@ class Likelihood:
         order, self._nodes, self._boxes = rows[-1].astype(int), nodes[used], boxes[used]
         self._leaves = np.flatnonzero(self._nodes[:, 2] == 0)
         self._shares = cells.weights[order] / cells.weights.sum()
-        self._places, self._left_out = rows[:-1], cells.own[order] / cells.weights.sum()
+        self._places, self._left_out = rows[:-1], cells.left_out[order] / cells.weights.sum()
         has_others = self._shares > self._left_out * (1 + 1e-9)
         self._ties = np.where(has_others, self._shares - self._left_out, 0.0)
         # A heavy cell that is left out of its own sum must not dominate its neighbours' sums.
@@ -83,7 +83,7 @@ class Likelihood:
         smoothing = replace(self.reference, bandwidth=self.reference.bandwidth * factors)
         others, squares = self._neighbours(factors, drop_ties, slopes)
         # Without the cell, the rest of the kernel must hold all of its mass.
-        thinness = self.reference.thinnest[0] / self.reference.h[0]
+        thinness = self.reference.narrowest[0] / self.reference.h[0]
         hole = np.prod(self.width * thinness / factors / math.sqrt(2 * math.pi)) * self._narrowing
         hole = np.minimum(hole, 0.5) if drop_ties and not self.exact else 0.0
         with np.errstate(divide="ignore", invalid="ignore"):

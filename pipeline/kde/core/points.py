@@ -112,7 +112,7 @@ def join(batches: Sequence[Points]) -> tuple[Points, Ints]:
     return whole.take(order)._replace(starts=starts), order
 
 
-def joined(batches: Iterator[Points]) -> Iterator[Points]:
+def in_long_batches(batches: Iterator[Points]) -> Iterator[Points]:
     """Yield the same rows, in batches about eight times as long."""
     while chunk := list(itertools.islice(batches, 8)):
         yield join(chunk)[0]._replace(seed=chunk[0].seed) if len(chunk) > 1 else chunk[0]

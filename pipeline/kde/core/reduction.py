@@ -70,7 +70,7 @@ class JobRunner(Protocol):
         """Run jobs that share this process's memory, in any order. The label may be empty."""
 
 
-class InTurn(JobRunner):
+class SerialRunner(JobRunner):
     """Run jobs one after another, for work that is already one task's share."""
 
     def run(self, label: str, jobs: Sequence[Job]) -> None:

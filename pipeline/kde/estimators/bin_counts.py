@@ -83,7 +83,7 @@ class CountBins(GridSums):
         return first + second
 
     def finish(self, state: Floats, runner: JobRunner) -> Floats:
-        grid = self.grid.part(self.window)
+        grid = self.grid.subgrid(self.window)
         return state.reshape(-1, *grid.size) / grid.cell_volumes()
 
     def describe(self) -> list[dict[str, object]]:

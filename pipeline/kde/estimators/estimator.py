@@ -27,7 +27,7 @@ class Scores(Protocol):
     def score(self, batches: Sequence[Points]) -> list[Floats]:
         """Return log densities, with NaN where there is no estimate."""
 
-    def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
+    def look_ahead(self, chunks: Iterator[Sequence[Points]]) -> None:
         """Save work, if a look at the batches that are still to come allows it."""
 
     def describe(self) -> dict[str, object]:

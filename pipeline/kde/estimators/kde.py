@@ -76,7 +76,7 @@ class KernelEstimator(Estimator):
 
     def sums_in_first_scan(self, settings: Settings) -> bool:
         # A lattice for a heavy tail needs a wide margin, unless it knows that no rows are there.
-        radial_tail = settings.kernel.heavy_tailed and not settings.kernel.factors
+        radial_tail = settings.kernel.heavy_tailed and not settings.kernel.separable
         needs_rows = settings.rule or any(settings.transforms) or radial_tail
         return bool(settings.grid and settings.grid.bounds and not needs_rows)
 

@@ -14,7 +14,7 @@ from pipeline.kde.spaces.grid import Window
 from pipeline.kde.summation.plan import Plan
 from pipeline.kde.summation.planner import direct_plan, make_plan, plan_for_range
 from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
-from pipeline.kde.summation.shared.far_rows import distances_to_grid
+from pipeline.kde.summation.shared.far_rows import extra_reaches
 
 
 class KernelSums(Combined, GridSums):
@@ -71,8 +71,8 @@ class KernelSummand:
         transformed = problem.transform and problem.transform.transformed
         transform = problem.transform if transformed else None
         places = transform(points) if transform else points
-        further = distances_to_grid(places, problem)
-        reach = 1.001 * problem.reach + (0.0 if further is None else np.maximum(further, 0))
+        extra = extra_reaches(places, problem)
+        reach = 1.001 * problem.reach + (0.0 if extra is None else np.maximum(extra, 0))
         radii = [reach * points.per_row(h) for h in problem.bandwidth.T]
         radii = problem.grid.space.reach_along_axes(radii, list(points.columns))
         spans = [(x - radius, x + radius) for x, radius in zip(places.columns, radii, strict=True)]
@@ -83,13 +83,13 @@ class KernelSummand:
         return list(zip(low.T, high.T, strict=True))
 
     def sums(self, window: Window, groups: Ints, rows: Ints) -> KernelSums:
-        grid = self.problems[0].grid.part(window)
+        grid = self.problems[0].grid.subgrid(window)
         problems = [replace(problem.of(groups), grid=grid, rows=rows) for problem in self.problems]
         return KernelSums.cheapest(problems)
 
     def direct_sums(self, window: Window) -> KernelSums:
         whole = self.problems[0]
         tolerance = max(whole.tolerance / 10, FINEST_LATTICE) if whole.cell_means else 0.0
-        grid = whole.grid.part(window)
+        grid = whole.grid.subgrid(window)
         problems = [replace(problem, grid=grid, tolerance=tolerance) for problem in self.problems]
         return KernelSums([*map(direct_plan, problems)], problems)

@@ -109,7 +109,7 @@ class NeighbourScorer:
     def describe(self) -> dict[str, object]:
         return {"reason": _REASON}
 
-    def look_ahead(self, lots: Iterator[Sequence[Points]]) -> None:
+    def look_ahead(self, chunks: Iterator[Sequence[Points]]) -> None:
         """Do nothing, since every point needs the rows."""
 
     def score(self, batches: Sequence[Points]) -> list[Floats]:

@@ -20,7 +20,7 @@ class Fault(NamedTuple):
 
     estimate: int  # Among those published.
     cell: tuple[int, ...]
-    found: float
+    stored: float
     expected: float
 
 

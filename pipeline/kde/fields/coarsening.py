@@ -49,7 +49,7 @@ class Overview(NamedTuple):
 
     def averaged(self, grid: Grid, sums: Iterable[tuple[Window, Floats]]) -> tuple[Grid, Floats]:
         """Join the results of `block_sums` into a coarse grid and its values."""
-        values, cropped = np.zeros(self.size), grid.part(self.window)
+        values, cropped = np.zeros(self.size), grid.subgrid(self.window)
         for blocks, block_sums in sums:
             values[blocks] += block_sums
         for after, length in enumerate(reversed(cropped.size)):  # The last block may be short.
@@ -57,7 +57,7 @@ class Overview(NamedTuple):
             values /= np.diff(edges).reshape(-1, *[1] * after)
         return Grid(cropped.bounds, self.size, grid.space), values
 
-    def of_parts(self, grid: Grid, tiles: Iterable[tuple[Window, Floats]]) -> tuple[Grid, Floats]:
+    def of_windows(self, grid: Grid, tiles: Iterable[tuple[Window, Floats]]) -> tuple[Grid, Floats]:
         """Average tiles of a grid down at once. The last blocks may reach past the window."""
         _, values = self.averaged(grid, filter(None, (self.block_sums(*tile) for tile in tiles)))
         low = grid.low + grid.cell * [cells.start for cells in self.window]

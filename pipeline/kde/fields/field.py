@@ -28,7 +28,7 @@ class Field:
     mass_in_grid: Floats  # The share of that which lies on the grid.
     modes: tuple[Ints, Floats] | None  # Where each published estimate's start, and their places.
     overviews: Mapping[int, tuple[Grid, Floats]]  # Coarse copies of a large field's heaviest.
-    parts: list[dict[str, object]]  # The methods used, for the manifest.
+    methods: list[dict[str, object]]  # Those used, for the manifest.
     reason: str  # Why those.
 
     @property

@@ -41,7 +41,7 @@ class Finisher:
     def __call__(self, block: Block) -> Digest:
         for step in self.steps:
             step(block)
-        integrals = self.tiling.grid.part(block.window).integrals(block.values)
+        integrals = self.tiling.grid.subgrid(block.window).integrals(block.values)
         modes = self.find_modes(block) if self.find_modes else (block.estimates[:0], integrals[:0])
         coarse_sums = []
         for index in np.flatnonzero(np.isin(block.estimates, list(self.overviews))).tolist():

@@ -23,7 +23,7 @@ class Surface:
     tiles: dict[tuple[int, ...], int]  # Those that hold anything, by their place along each axis.
     load: Callable[[int], Floats]
 
-    def parts(self) -> Iterator[tuple[Window, Floats]]:
+    def windows(self) -> Iterator[tuple[Window, Floats]]:
         for place, tile in self.tiles.items():
             values = self.load(tile)
             starts = (np.array(place) * self.shape).tolist()
@@ -31,7 +31,7 @@ class Surface:
 
     def masses(self, window: Window, values: Floats) -> Floats:
         """Return each cell's share of the total. An infinite value marks a point, with no mass."""
-        masses = values * (self.grid.part(window).cell_volumes() / self.total)
+        masses = values * (self.grid.subgrid(window).cell_volumes() / self.total)
         return masses if np.isfinite(masses.max()) else np.nan_to_num(masses, posinf=0.0)
 
     def with_border(self, window: Window) -> Floats:
@@ -56,4 +56,4 @@ class Surface:
         last = np.minimum((places.max(axis=0) + 1) * self.shape, self.grid.size)
         factor = math.ceil((math.prod((last - first).tolist()) / most_cells) ** (1 / len(first)))
         overview = Overview(tuple(map(slice, first.tolist(), last.tolist())), factor)
-        return overview.of_parts(self.grid, self.parts())
+        return overview.of_windows(self.grid, self.windows())

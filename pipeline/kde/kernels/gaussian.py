@@ -10,12 +10,12 @@ _PROFILE = gaussian.index
 
 
 @jit(inline=True)
-def bell(z: float) -> float:
+def normal_pdf(z: float) -> float:
     """Return the standard normal density."""
     return value_at(_PROFILE, z * z) * (1 / math.sqrt(2 * math.pi))
 
 
 @jit(inline=True)
-def share_below(z: float) -> float:
+def normal_cdf(z: float) -> float:
     """Return the standard normal distribution function."""
     return 0.5 * math.erfc(-z / math.sqrt(2))

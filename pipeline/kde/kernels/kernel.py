@@ -43,7 +43,7 @@ class Kernel:
         return self.profile is exponential
 
     @property
-    def factors(self) -> bool:
+    def separable(self) -> bool:
         """This is true if the kernel is separable: a product of one-dimensional kernels."""
         round_gaussian = self.is_gaussian and self.metric == "euclidean"
         return self.dimensions == 1 or self.metric == "product" or round_gaussian
@@ -71,7 +71,7 @@ class Kernel:
         d = self.dimensions
         if self.metric == "product":
             return self.along_axis.deviation
-        if self.factors and self.is_gaussian:
+        if self.separable and self.is_gaussian:
             return 1.0
         # One coordinate's mean square over the surface of the metric's unit ball.
         share = {"euclidean": 1, "manhattan": 2 / (d + 1), "chebyshev": (d + 2) / 3}[self.metric]
@@ -98,7 +98,7 @@ class Kernel:
             return self.profile.support
         budget = math.log(10 / max(tolerance, _EXACT))
         if self.heavy_tailed:
-            return budget + (0 if self.factors else (self.dimensions - 1) * math.log(budget))
+            return budget + (0 if self.separable else (self.dimensions - 1) * math.log(budget))
         return max(math.sqrt(2 * (budget + math.log(2 * budget))), (budget + 4.5) / 3)
 
     def sphere_mass(self, bandwidth: Floats) -> Floats:
@@ -157,7 +157,7 @@ def resolving_cell(kernel: Kernel) -> float:
 
     It is found by trial, as the error of a kernel with an edge has no useful closed form.
     """
-    unit = kernel.along_axis if kernel.factors else kernel
+    unit = kernel.along_axis if kernel.separable else kernel
     d, profile, reach = unit.dimensions, kernel.profile, unit.reach(1e-2)
     allowed = 1.02 ** (d / kernel.dimensions) - 1
     corners = np.indices([2] * d).reshape(d, -1).T / 2

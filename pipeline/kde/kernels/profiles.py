@@ -46,7 +46,7 @@ class Profile:
         return self.support**2 * (1 + _EDGE if self.cube else 1 - _EDGE)
 
     @property
-    def pointed(self) -> bool:
+    def has_cusp(self) -> bool:
         """This is true if an odd power of the distance gives the kernel a cusp at its centre."""
         return isinstance(self.shape(-0.1), complex)
 
@@ -56,7 +56,7 @@ class Profile:
         return self.compact and self.shape(self.support**2) > 1e-9
 
     @property
-    def creased(self) -> bool:
+    def has_sharp_edge(self) -> bool:
         """This is true if the kernel ends in a step or a corner."""
         return self.compact and self.shape(self.support**2 * (1 - 1e-6)) > 1e-9
 

@@ -134,9 +134,9 @@ def _distances(kernel: Kernel, shares: Floats, arc_h: float | None = None) -> Fl
 
 
 def _unit_noise(kernel: Kernel, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-    if kernel.is_gaussian and kernel.factors:
+    if kernel.is_gaussian and kernel.separable:
         return rng.standard_normal(shape)
-    if kernel.factors:
+    if kernel.separable:
         return _distances(kernel.along_axis, rng.random(shape)) * rng.choice([-1.0, 1.0], shape)
     # Any distribution that depends only on the norm gives directions spread as that norm needs.
     direction, norm = {

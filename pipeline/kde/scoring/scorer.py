@@ -108,7 +108,7 @@ class Scorer:
         kernel = self.smoothing.kernel
         if self.settings.tolerance < FINEST_LATTICE:
             return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
-        if kernel.dimensions > 3 or not (kernel.is_gaussian and kernel.factors):
+        if kernel.dimensions > 3 or not (kernel.is_gaussian and kernel.separable):
             return "Splines serve only the Gaussian kernel on the sphere or in up to three columns."
         return None
 

@@ -19,7 +19,7 @@ from pipeline.kde.spaces.sphere import SPHERE
 from pipeline.kde.summation.planner import make_plan
 from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
 from pipeline.kde.summation.shared.spline import sharpen, sharpening_taps, step_for
-from pipeline.kde.summation.sphere.gaussian_lattice import corner_matters
+from pipeline.kde.summation.sphere.gaussian_lattice import antipode_matters
 
 MAX_CELLS = 1 << 23  # Over all groups.
 
@@ -29,7 +29,7 @@ _SPARE = len(sharpening_taps(ORDER)) // 2  # Cells that the prefilter uses up at
 def map_for(queries: Points, fit: Fit) -> Problem | None:
     """Return a map that covers as many queries as it can, or None if no map is accurate."""
     moments, h = fit.moments, fit.smoothing.h[:, 1]
-    if corner_matters(np.radians(h), FINEST_LATTICE).any():
+    if antipode_matters(np.radians(h), FINEST_LATTICE).any():
         return None
     ratio = step_for(ORDER, FINEST_LATTICE / 2)
     lon, lat = (column[:: len(column) // 20_000 + 1] for column in queries.columns)

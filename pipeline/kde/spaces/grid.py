@@ -71,7 +71,7 @@ class Grid:
         first, stop, step = cells.indices(size)
         return low + np.arange(first + 0.5, stop + 0.5, step) * ((high - low) / size)
 
-    def part(self, window: Sequence[slice], wrap: bool = True) -> "Grid":
+    def subgrid(self, window: Sequence[slice], wrap: bool = True) -> "Grid":
         """Return a window as a grid. With `wrap`, one that lies past 180° is brought back."""
         ends = np.array([(cells.start, cells.stop) for cells in window])
         bounds = np.minimum(self.low[:, None] + ends * self.cell[:, None], self.high[:, None])

@@ -35,7 +35,7 @@ class Smoothing:
         return self.bandwidth / self.space.length_per_unit
 
     @cached_property
-    def thinnest(self) -> Floats:
+    def narrowest(self) -> Floats:
         """Return the widest uncorrelated bandwidths that fit inside the matrix."""
         if self.correlation is None:
             return self.h

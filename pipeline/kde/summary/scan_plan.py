@@ -114,12 +114,12 @@ def plan_scans(settings: Settings, sharer: SharesScans | None) -> list[Scan]:
     """Return the scans in order. One that searches may read the rows more than once."""
     framed, axes = settings.space.locating(0) is not None, len(settings.names)
     first = ["counts and moments"]
-    if settings.wants_quartiles:
+    if settings.needs_quartiles:
         first.append("each group's centre" if framed else "a sample")
     scans = [Scan("summarise", first, Summariser.read)]
     if sharer and sharer.sums_in_first_scan(settings):
         scans[0] = scans[0].with_sums()
-    if not settings.wants_quartiles:
+    if not settings.needs_quartiles:
         return scans
     if framed:
         finds = ["the spread round it", "a sample"]

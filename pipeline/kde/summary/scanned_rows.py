@@ -24,8 +24,8 @@ class ScannedRows(RowSource):
         groups, axes, grid = len(self.scanner.group_rows), len(settings.names), settings.grid
         locating, sampling, counting = None, None, CountMoments(groups, axes)
         # The picture of one column shows a histogram of the sample.
-        if settings.wants_quartiles or (grid and (grid.bounds is None or axes == 1)):
-            locating = settings.space.locating(groups, settings.wants_quartiles)
+        if settings.needs_quartiles or (grid and (grid.bounds is None or axes == 1)):
+            locating = settings.space.locating(groups, settings.needs_quartiles)
             sampling = None if locating else DrawSample(self._rates(settings))
         reductions = counting, locating, sampling, self._kernel_moments(settings, counting), sums
         states = self.scanner.scan("Reading rows", Combined(*reductions))

@@ -26,13 +26,13 @@ class Binned(NamedTuple):
     digits: int = EVEN
 
 
-class Whole(NamedTuple):
+class Unbinned(NamedTuple):
     """This requests about so many unbinned rows, or all if there are no more."""
 
     rows: int
 
 
-Search = Generator[Binned | Whole, Cells | None, Answer]
+Search = Generator[Binned | Unbinned, Cells | None, Answer]
 
 
 class SearchRounds(NamedTuple):
@@ -57,11 +57,13 @@ class SearchRounds(NamedTuple):
             replies = self._reply(requests)
         return answers
 
-    def _reply(self, requests: Mapping[int, Binned | Whole]) -> Iterator[tuple[int, Cells | None]]:
+    def _reply(
+        self, requests: Mapping[int, Binned | Unbinned]
+    ) -> Iterator[tuple[int, Cells | None]]:
         yield from self._bin([(g, r) for g, r in requests.items() if isinstance(r, Binned)])
         rates = np.zeros(len(self.rows))
         for group, request in requests.items():
-            rates[group] = request.rows / self.rows[group] if isinstance(request, Whole) else 0.0
+            rates[group] = request.rows / self.rows[group] if isinstance(request, Unbinned) else 0.0
         values = np.minimum(rates, 1) * self.rows * (self.origin.shape[1] + 2)
         scans = values.cumsum() // _VALUES_AT_A_TIME
         for scan in np.unique(scans[rates > 0]):

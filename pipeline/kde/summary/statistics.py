@@ -46,7 +46,7 @@ class Statistics:
         effective = moments.effective_rows[moments.present]
         if not 0 < effective.min() <= effective.max() < np.inf:
             raise DataError("The weights are too large or too small to square. Rescale them.")
-        if settings.wants_quartiles and not np.isfinite(moments.std).all():
+        if settings.needs_quartiles and not np.isfinite(moments.std).all():
             raise DataError("The values are too large to square. Rescale or filter the column.")
         transform = settings.given_transform(len(moments.rows))
         return cls(settings, moments, transform, moments, moments.mean, moments.std, located)

@@ -38,7 +38,7 @@ def main_body(places: Floats, weights: Floats | None, least_width: float = 0.0) 
     return slice(first, last + 1)
 
 
-def far_piles(ascending: Floats) -> Iterator[tuple[float, float]]:
+def repeated_outliers(ascending: Floats) -> Iterator[tuple[float, float]]:
     """Yield each often repeated value that lies far from all others, with its share of the rows."""
     least = max(_LEAST_PILE_ROWS, math.ceil(_LEAST_PILE_SHARE * len(ascending)))
     # A value that so many rows share is met twice when every half as many is looked at.

@@ -18,13 +18,13 @@ from pipeline.kde.summary.cached.cache import (
     StoredReduction,
     Tables,
     by_group,
-    lasting_parameters,
+    reuse_parameters,
 )
 from pipeline.kde.summary.statistics import Statistics
 from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
 from pipeline.kde.summation.shared.spline import lagrange_pieces
 from pipeline.kde.summation.shared.spread import spreader
-from pipeline.kde.summation.sphere.gaussian_lattice import corner_matters
+from pipeline.kde.summation.sphere.gaussian_lattice import antipode_matters
 
 MAX_ROWS = 1 << 22  # Where nodes cannot replace the rows, up to this many rows are kept.
 
@@ -109,9 +109,9 @@ def _widest_step(problems: Sequence[Problem], shape: tuple[int, ...]) -> Floats:
     if not problems or not problems[0].kernel.is_gaussian:
         return np.zeros(shape)
     tolerance, on_sphere = problems[0].tolerance, problems[0].grid.space.geographic
-    h = np.min([problem.smoothing.thinnest for problem in problems], axis=0)
+    h = np.min([problem.smoothing.narrowest for problem in problems], axis=0)
     widest = np.radians(np.max([problem.bandwidth for problem in problems]))
-    if tolerance < 2 * FINEST_LATTICE or (on_sphere and corner_matters(widest, tolerance / 8)):
+    if tolerance < 2 * FINEST_LATTICE or (on_sphere and antipode_matters(widest, tolerance / 8)):
         return np.zeros(shape)
     return np.asarray(h * min((tolerance / 8 / h.shape[1] / _ERROR) ** (1 / _ORDER), 0.4))
 
@@ -131,7 +131,7 @@ def cached_coreset(
     # With three bits to a step, every node's place is exact.
     fraction, power = np.frexp(widest / _HEADROOM[widest.shape[1] - 1])
     new_step = np.ldexp(np.floor(fraction * 8) / 8, power)
-    step = lasting_parameters(cache, name, new_step, still_serves, moments.present)
+    step = reuse_parameters(cache, name, new_step, still_serves, moments.present)
     table = by_group(cache.reduce(name, Coreset(step, statistics.transform))[0])
     columns = list(table[2:])
     if statistics.settings.space.geographic and (past_pole := np.abs(columns[1]) > 90).any():

@@ -61,7 +61,7 @@ class Problem:
     def separable(self) -> bool:
         """A separable kernel is a product of one kernel for each of the grid's axes."""
         uncorrelated = self.smoothing.correlation is None
-        return self.kernel.factors and uncorrelated and not self.grid.space.geographic
+        return self.kernel.separable and uncorrelated and not self.grid.space.geographic
 
     @cached_property
     def reach(self) -> float:
@@ -115,7 +115,7 @@ class Problem:
             return np.zeros(len(self.rows), bool)
         share = 1e-10 if self.kernel.profile.jumps and not self.cell_means else self.tolerance / 100
         rounding = np.spacing(np.abs(self.grid.bounds).max(axis=1))
-        return np.asarray((rounding < share * self.smoothing.thinnest).all(axis=1))
+        return np.asarray((rounding < share * self.smoothing.narrowest).all(axis=1))
 
     def centres_misstate_mass(self) -> bool:
         """Return whether summing centre values could miss or overstate one point's mass by 2%.
@@ -125,7 +125,7 @@ class Problem:
         that counts once a row is near one.
         """
         grid, kernel, present = self.grid, self.kernel, self.rows > 0
-        cell, h = grid.cell, self.smoothing.thinnest[present]
+        cell, h = grid.cell, self.smoothing.narrowest[present]
         uneven: Floats | float = 0.0
         if not self.coordinates.even:
             near = 2 * kernel.deviation * self.bandwidth

@@ -38,7 +38,7 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
         for number, surface in enumerate(field.surfaces(), start=1):
             name = f"{GROUP_RASTERS}/{file_stem(run, surface.estimate, number)}.tif"
             with rasterio.open(Path(scratch, "plain.tif"), "w+", **profile) as raster:
-                for (columns, rows), values in surface.parts():
+                for (columns, rows), values in surface.windows():
                     window = Window(columns.start, height - rows.stop, *values.shape)
                     raster.write(np.ascontiguousarray(values.T[::-1]), 1, window=window)
                 raster.descriptions, raster.units = [config.estimate.quantity], [units_of(config)]

@@ -59,17 +59,17 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
 def _tiles_with_mass(surface: Surface, mass: float) -> Iterator[tuple[Grid, Floats, Flags]]:
     """Yield each tile's grid, its cells' masses, and which of those are not negligible."""
     floor = _NEGLIGIBLE * mass / (len(surface.tiles) * np.prod(surface.shape) or 1)
-    for window, values in surface.parts():
+    for window, values in surface.windows():
         masses = surface.masses(window, values)
         if (selected := masses > floor).any():
-            yield surface.grid.part(window), masses, selected
+            yield surface.grid.subgrid(window), masses, selected
 
 
 def _in_degrees(grid: Grid, selected: Flags, to_plane: Any) -> tuple[Grid, Flags, float]:
     """Return where to look for hexagons, and about how many km² they will cover."""
     if to_plane is None:
         return grid, selected, float(selected.sum(axis=0) @ grid.cell_volumes())
-    occupied = grid.part([slice(cells.min(), cells.max() + 1) for cells in selected.nonzero()])
+    occupied = grid.subgrid([slice(cells.min(), cells.max() + 1) for cells in selected.nonzero()])
     box = Grid(box_in_degrees(occupied.bounds, to_plane), (1, 1), SPHERE)
     return box, np.ones((1, 1), bool), float(box.cell_volumes()[0])
 

@@ -74,7 +74,7 @@ class DensityTable:
         lines, lines_at_a_time = int(np.prod(line_shape)), max(1, _ROW_GROUP // len(last))
         floor = None
         if self.negligible is not None:
-            tile = self.grid.part(block.window)
+            tile = self.grid.subgrid(block.window)
             mass = np.nan_to_num(tile.integrals(block.values), posinf=0)
             floor = self.negligible * mass / (tile.cell_volumes().mean() * tile.cells)
         for first in range(0, lines, lines_at_a_time):

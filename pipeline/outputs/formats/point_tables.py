@@ -28,7 +28,7 @@ def write_scores(
     rows = unscored = 0
     path = folder / SCORES
     with pq.ParquetWriter(path, schema, use_dictionary=texts, compression=compression) as writer:
-        for number, chunk in enumerate(queries.lots()):
+        for number, chunk in enumerate(queries.chunks()):
             if number == 1:
                 scorer.look_ahead(queries.points_after(1))
             scores = iter(scorer.score([batch.points for batch in chunk if batch.points]))

@@ -90,7 +90,7 @@ def _views(
     names, crop = run.config.axis_names, not (run.config.grid and run.config.grid.bounds)
     if len(names) == 1:
         cells = visible_cells(values[None]) if crop else grid.whole[0]
-        cropped = grid.part([cells])  # The page has no use for a tail that is off its axis.
+        cropped = grid.subgrid([cells])  # The page has no use for a tail that is off its axis.
         view, _ = packed(cropped, values[cells], min(most_bytes // 2, 8000))
         rows = Sampled.of(run.fit.statistics, int(run.fit.group_of[estimate]))
         home = cropped.bounds
@@ -107,7 +107,7 @@ def _views(
         plane = Grid((grid.bounds[x], grid.bounds[y]), image.shape, grid.space)
         view, means = packed(plane, image, most_bytes // len(pairs))
         mass = [occupied(image.sum(axis=1 - axis), 0.002) for axis in range(2)]
-        view["home"] = plane.part(mass).bounds if crop else plane.bounds
+        view["home"] = plane.subgrid(mass).bounds if crop else plane.bounds
         low, _ = colour_scale([means], run.config.is_map)
         views.append(view | {"names": [names[x], names[y]], "low": low})
     return views

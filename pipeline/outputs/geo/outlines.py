@@ -40,7 +40,7 @@ def outlines(surface: Surface, levels: list[float], cell_means: bool) -> list[Ou
     those that end on a plateau, which no line of equal density divides.
     """
     scale = float(surface.grid.cell_volumes().max()) / surface.total
-    ranking = Ranking(scale, ((z, surface.masses(window, z)) for window, z in surface.parts()))
+    ranking = Ranking(scale, ((z, surface.masses(window, z)) for window, z in surface.windows()))
     smooth = {} if cell_means else _smooth(surface, ranking, levels)
     return [smooth.get(level) or _whole_cells(surface, ranking, level) for level in levels]
 
@@ -66,7 +66,7 @@ class _Search:
 
 def _smooth(surface: Surface, ranking: Ranking, levels: list[float]) -> dict[float, Outline]:
     searches, best, tracer = [_Search(ranking, level) for level in levels], {}, None
-    finer = _FINER if sum(_roughness(surface, *tile) for tile in surface.parts()) > _ROUGH else 1
+    finer = _FINER if sum(_roughness(surface, *tile) for tile in surface.windows()) > _ROUGH else 1
     windows = list(_windows(surface, ranking.threshold(max(levels)) / 4, finer))
     for _ in range(_ATTEMPTS):
         pieces: dict[_Search, list[tuple[Any, float]]] = {search: [] for search in searches}
@@ -98,7 +98,7 @@ def _roughness(surface: Surface, window: Window, values: Floats) -> float:
 
 def _windows(surface: Surface, floor: float, finer: int) -> Iterator[Window]:
     """Yield the windows that a contour line may pass through."""
-    for window, values in surface.parts():
+    for window, values in surface.windows():
         side = _SIDE_WHEN_FINER if finer > 1 else max(values.shape)
         starts = (range(cells.start, cells.stop, side) for cells in window)
         for x, y in itertools.product(*starts):
@@ -129,7 +129,9 @@ class _Tracer:
         sharp = z[1:-1, 1:-1] * 28
         for beside in (z[2:, 1:-1], z[:-2, 1:-1], z[1:-1, 2:], z[1:-1, :-2]):
             sharp -= beside
-        self.masses = CellMasses(grid.part(window, wrap=False), surface.masses(window, sharp / 24))
+        self.masses = CellMasses(
+            grid.subgrid(window, wrap=False), surface.masses(window, sharp / 24)
+        )
         for along in (z, z.T):
             along[0], along[-1] = (along[0] + along[1]) / 2, (along[-1] + along[-2]) / 2
         nodes = (np.r_[w.start, np.arange(w.start, w.stop) + 0.5, w.stop] for w in window)
@@ -157,7 +159,7 @@ def _coordinates(grid: Grid, axis: int, cells: Floats) -> Floats:
 def _whole_cells(surface: Surface, ranking: Ranking, level: float) -> Outline:
     last, remaining = ranking.last_rank(level)
     polygons, threshold, mass = [], np.inf, 0.0
-    for window, values in surface.parts():
+    for window, values in surface.windows():
         masses, ranks = surface.masses(window, values), ranking.ranks(values)
         chosen, tied = ranks > last, np.flatnonzero(ranks == last)
         tied_masses = masses.ravel()[tied]

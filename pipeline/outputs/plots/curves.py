@@ -91,7 +91,7 @@ def _draw_quartile_bars(axes: Axes, rows: Sequence[Sampled], colours: Any, top: 
     q1, median, q3 = np.array([column.quartiles_drawn for column in rows]).T
     # On a circle, a bar may leave by one end of the axis and come back by the other.
     lap = np.where(q1 > q3, rows[0].period, 0.0)
-    for left, right in ((q1, q3 + lap), (q1 - lap, q3)):
+    for left, right in ((q1, q3 + lap), (np.where(lap, q1 - lap, q3), q3)):
         axes.hlines(-depths[:-1], left, right, colours[: len(rows)], linewidth=3)
     axes.scatter(median, -depths[:-1], 14, "white", edgecolors="0.2", linewidths=0.8, zorder=5)
     axes.axhline(0, color="0.2", linewidth=0.8)

@@ -76,8 +76,8 @@ def run_facts(run: FinishedRun, field: Field, shown: int) -> list[tuple[str, str
         ("Grid", f"{size} cells, {'means over them' if means else 'values at their centres'}"),
         ("All rows", f"{used:,} used, {dropped_text(run.reading.dropped)}"),
     ]
-    if window := run.dataset.reader.wanted.window:
-        ends = window.describe(run.dataset.reader.wanted.zone)
+    if window := run.dataset.reader.selection.window:
+        ends = window.describe(run.dataset.reader.selection.zone)
         facts.append(("Window", f"{ends['start']} to {ends['as_of']}"))
     if run.keys:
         left_out = f"; this page has the {shown:,} largest" if shown < len(run.published) else ""

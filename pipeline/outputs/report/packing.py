@@ -22,7 +22,7 @@ def packed(grid: Grid, values: Floats, most_bytes: int) -> tuple[dict[str, Any],
     window = tuple(slice(span[0], span[-1] + 1) if len(span) else slice(0, 1) for span in spans)
     factor = math.ceil((values[window].size / (4 * most_bytes)) ** (1 / values.ndim))
     while True:
-        coarse, means = Overview(window, factor).of_parts(grid, [(window, values[window])])
+        coarse, means = Overview(window, factor).of_windows(grid, [(window, values[window])])
         peak = float(means.max()) or 1.0
         heights = 1 - np.log(np.maximum(means / peak, FAINTEST)) / math.log(FAINTEST)
         # Neighbours differ little, so their differences' high bytes are nearly all alike.

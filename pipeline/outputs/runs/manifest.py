@@ -26,7 +26,7 @@ def describe_run(
 ) -> dict[str, Any]:
     """Return the manifest of a folder that holds all of the run's other files."""
     dataset, config, field = run.dataset, run.config, run.field
-    transform, window = run.fit.statistics.transform, dataset.reader.wanted.window
+    transform, window = run.fit.statistics.transform, dataset.reader.selection.window
     names = set(Place(str(folder)).files()) - set(run.written)
     checksums = {name: checksum(Place(str(folder / name))) for name in names}
     timings = {**run.timings, "publish": seconds_writing}
@@ -38,7 +38,7 @@ def describe_run(
         "config": config.model_dump(mode="json"),
         "inputs": fingerprints(dataset.partitions),
         "files_read": run.reading.files,
-        "window": window and window.describe(dataset.reader.wanted.zone),
+        "window": window and window.describe(dataset.reader.selection.zone),
         "rows": {
             "read": dataset.rows,
             "used": int(run.fit.moments.rows.sum()),
@@ -52,7 +52,7 @@ def describe_run(
             "kernel": config.estimate.kernel if run.fit.smoothings else None,
             "tolerance": config.estimate.tolerance,
             "scans": run.reading.scans,
-            "parts": field.parts if field else [],
+            "parts": field.methods if field else [],
             "reason": field and field.reason,
         },
         "bandwidth": _describe_bandwidth(run.fit),

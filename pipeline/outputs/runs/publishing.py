@@ -71,7 +71,7 @@ class Draft:
         """The workers write their files of the run here."""
         return self._final if self.output.remote else Place(f"{self._staging}/run")
 
-    def sign_of_life(self) -> Place:
+    def heartbeat(self) -> Place:
         """Write a marker file in the scratch folder, which tells workers that the run is alive."""
         self.write(lambda _: (self.scratch / "alive").write(b"1"))
         return self.scratch / "alive"

@@ -24,7 +24,7 @@ from pipeline.kde.spaces.space import FLAT
 from pipeline.kde.spaces.sphere import SPHERE
 from pipeline.outputs.runs import layout
 from pipeline.outputs.runs.ranking import Standing
-from pipeline.sources.groups import places_among
+from pipeline.sources.groups import indices_among
 from pipeline.storage import Place, place_at
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Result:
         places = [grid.cells_at(k, density[name].to_numpy()) for k, name in enumerate(spec["axes"])]
         rows = np.zeros(len(density), int)
         if keys:
-            rows = places_among(density.select(keys), estimates)
+            rows = indices_among(density.select(keys), estimates)
         if any((numbers < 0).any() for numbers in (rows, *places)):
             table = self.place / layout.DENSITY
             raise DataError(f"{table} has rows that are not cells of its grid.")

@@ -64,7 +64,7 @@ def _hints_for(run: FinishedRun, group: int, axis: int) -> Iterator[str]:
         )
 
     narrow = fit.smoothing.h[group, axis] * fit.settings.kernel.deviation < 0.5 * step
-    if narrow and not estimate.compares:
+    if narrow and not estimate.adjust_is_list:
         remedy = "Try" if estimate.adjust == 1 else "Leave out estimate.adjust, with"
         yield (
             f"is rounded to {step:g}, which this bandwidth draws as a comb. {remedy} "

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats
-from pipeline.kde.summary.strays import far_piles, stands_alone
+from pipeline.kde.summary.strays import repeated_outliers, stands_alone
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.text.labels import in_groups
 
@@ -50,7 +50,9 @@ def placeholders_in(run: FinishedRun, group: int) -> Iterator[tuple[Placeholder,
     # The sample counts longitudes from the group's own centre, so 0 may have become 360.
     if run.config.input.sphere and (shifted := np.abs(columns[0]) == 360).any():
         columns[0] = np.sort(np.where(shifted, 0, columns[0]))
-    piles = {(axis, *pile) for axis, values in enumerate(columns) for pile in far_piles(values)}
+    piles = {
+        (axis, *pile) for axis, values in enumerate(columns) for pile in repeated_outliers(values)
+    }
     if run.config.is_map:  # A place that is repeated may be real, unless it is 0, 0 or the like.
         values = {value for _, value, _ in piles} | ({0.0} if _has_null_island(columns) else set())
         for value in values:

@@ -353,8 +353,8 @@ def test_a_rule_gives_every_kernel_the_same_variance(rng, kernel, d, product):
 def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng, monkeypatch, dear_stamps, rows):
     dear_stamps(1, only=[])
     distinct, picks = rng.normal(size=(30, 2)), rng.integers(30, size=rows)
-    lots, run_task = [], scanner._run_scan_task
-    monkeypatch.setattr(scanner, "_run_scan_task", lambda *a: lots.append(a) or run_task(*a))
+    tasks, run_task = [], scanner._run_scan_task
+    monkeypatch.setattr(scanner, "_run_scan_task", lambda *a: tasks.append(a) or run_task(*a))
     result = run(
         {"x": [*distinct[picks, 0], None], "y": [*distinct[picks, 1], 0]},
         kernel="cosine",
@@ -365,7 +365,7 @@ def test_heavy_stamps_on_few_rows_are_shared_among_tasks(run, rng, monkeypatch, 
     expected = np.exp(
         log_density("cosine", distinct, 1, cell_centres(edges_of(result)), np.bincount(picks))
     )
-    assert len(lots) > result.manifest["method"]["scans"]
+    assert len(tasks) > result.manifest["method"]["scans"]
     assert result.manifest["rows"] == {"read": rows + 1, "used": rows, "dropped": {"null": 1}}
     assert error(values_of(result).ravel(), expected) <= 1e-4
 

@@ -62,13 +62,13 @@ class GridChooser:
         present, worth_cells = rows > 0, 0
         assert settings.grid is not None
         kernel, deviation = settings.kernel, settings.kernel.deviation
-        least = smoothings[int(np.argmin(settings.adjust))].thinnest[present].min(axis=0)
+        least = smoothings[int(np.argmin(settings.adjust))].narrowest[present].min(axis=0)
         most = smoothings[int(np.argmax(settings.adjust))].h[present].max(axis=0)
         # Past these, an unbounded kernel has under 1e-4 of its mass on one side.
         tail = 4 if kernel.is_gaussian else 12
         margin = kernel.profile.support if kernel.profile.compact else tail
         fine = deviation / (4 if kernel.dimensions == 1 else 2)
-        if not (kernel.is_gaussian or (kernel.factors and not settings.space.isotropic)):
+        if not (kernel.is_gaussian or (kernel.separable and not settings.space.isotropic)):
             fine = min(fine, resolving_cell(kernel))
             worth_cells = min(_CELLS_FOR_ONE_ROW * int(rows.sum()), _COMFORTABLE_IN_ALL)
         estimates = int(present.sum()) * len(smoothings)

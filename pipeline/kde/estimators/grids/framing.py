@@ -42,7 +42,7 @@ def _windows(fit: Fit, groups: Ints) -> list[Window]:
     together = _window(grid, rows.span_of(groups), margin)
     if len(grid.size) == 2:
         windows = [_window(grid, rows.span_of(group), margin) for group in groups[:, None]]
-        if lie_apart([grid.part(window, wrap=False).bounds for window in windows]):
+        if lie_apart([grid.subgrid(window, wrap=False).bounds for window in windows]):
             return windows
     return [together] * len(groups)
 

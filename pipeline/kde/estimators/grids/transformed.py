@@ -26,18 +26,18 @@ def chooser_through(
     if transform is None or not transform.transformed:
         return replace(plain, domain=transform.domain) if transform else plain, RowSpans(statistics)
     h = np.array([smoothing.h for smoothing in smoothings])
-    thinnest = np.min([smoothing.thinnest for smoothing in smoothings], axis=0)
+    least_h = np.min([smoothing.narrowest for smoothing in smoothings], axis=0)
 
     def widths(deviations: float, share: Floats) -> Floats:
         """Return, per group, the least length in the data's units of a share of the bandwidth."""
         steps = np.array([-deviations, 0, deviations])[:, None]
         places = statistics.mean[:, None] + steps * statistics.std[:, None]
         places = places.clip(statistics.min[:, None], statistics.max[:, None])
-        half = (thinnest * share / 2)[:, None]
+        half = (least_h * share / 2)[:, None]
         lengths = transform.inverse(places + half) - transform.inverse(places - half)
         return lengths.min(axis=1)[present]
 
-    least, most = thinnest[present].min(axis=0), h.max(axis=0)[present].max(axis=0)
+    least, most = least_h[present].min(axis=0), h.max(axis=0)[present].max(axis=0)
     narrowest = widths(_USUAL, plain.narrowest / least).min(axis=0)
     widest = np.maximum(widths(_COARSE, plain.widest / most).max(axis=0), narrowest)
     fine = widths(_FINE, plain.fine / least).min(axis=0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats, Ints, aligned_zeros
 from pipeline.kde.core.points import Points, order_by_label
-from pipeline.kde.core.reduction import InTurn
+from pipeline.kde.core.reduction import SerialRunner
 from pipeline.kde.fields.summand import GridSums
 from pipeline.kde.fields.tiles.routing import route
 from pipeline.kde.fields.tiles.sums import Tiled
@@ -131,4 +131,4 @@ class TileBuffer:
                 sums = self.tiled.sums(tile, np.diff(points.starts))
                 sums.add(state := sums.start(), points)
             self.methods.update({str(method["name"]) for method in sums.describe()})
-            yield self.tiled.tiling.block_of(tile, sums.finish(state, InTurn()))
+            yield self.tiled.tiling.block_of(tile, sums.finish(state, SerialRunner()))

@@ -88,7 +88,7 @@ class Cache(Protocol):
         """This cache treats the same rows as one group."""
 
 
-def lasting_parameters(
+def reuse_parameters(
     cache: Cache, name: str, fresh: Floats, is_valid: Callable[[Floats], Flags], present: Flags
 ) -> Floats:
     """Return the stored parameters of the groups where they are valid, and elsewhere `fresh`."""

@@ -10,7 +10,7 @@ from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import Chained, View, Within
 from pipeline.kde.core.reduction import PooledScanner, Reduction, Scanner
 from pipeline.kde.settings import Settings
-from pipeline.kde.summary.cached.cache import Cache, lasting_parameters
+from pipeline.kde.summary.cached.cache import Cache, reuse_parameters
 from pipeline.kde.summary.cached.quantiles import CachedQuantiles
 from pipeline.kde.summary.cached.reductions import StoredMoments, StoredProducts
 from pipeline.kde.summary.reductions.correlation import CountProducts
@@ -27,7 +27,7 @@ class CachedRows(RowSource):
         self.cache, self._groups = cache, len(scanner.group_rows)
 
     def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
-        locating = settings.space.locating(self._groups, settings.wants_quartiles)
+        locating = settings.space.locating(self._groups, settings.needs_quartiles)
         reduction = StoredMoments(self._groups, len(settings.names), None, not locating, locating)
         tables = self.cache.reduce("counts and moments", reduction)
         moments = Moments(reduction.moments(tables), settings.weights_are_counts)
@@ -42,13 +42,13 @@ class CachedRows(RowSource):
         weight = statistics.moments.weight
         locating, name = settings.space.locating(self._groups), "spread round the centre"
         assert locating is not None and located is not None
-        allowed = settings.tolerance / 4 if settings.wants_quartiles else 0.01
+        allowed = settings.tolerance / 4 if settings.needs_quartiles else 0.01
 
         def is_near(stored: Floats) -> Flags:
             return locating.frame_error(stored, located, weight) <= allowed
 
         centres = locating.centres(located, weight)
-        frame = locating.frame(lasting_parameters(self.cache, name, centres, is_near, weight > 0))
+        frame = locating.frame(reuse_parameters(self.cache, name, centres, is_near, weight > 0))
         reduction = StoredMoments(self._groups, settings.frame_columns, frame, sampled=True)
         tables = self.cache.reduce(name, reduction)
         moments = Moments(reduction.moments(tables), settings.weights_are_counts)
@@ -105,5 +105,5 @@ class CachedRows(RowSource):
             return np.asarray(valid.all(axis=1))
 
         parameters, present = np.hstack([fresh, centres]), statistics.moments.present
-        parameters = lasting_parameters(self.cache, name, parameters, all_valid, present)
+        parameters = reuse_parameters(self.cache, name, parameters, all_valid, present)
         return parameters[:, :count].copy()

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.summary.cached import ranked
-from pipeline.kde.summary.cached.cache import Cache, lasting_parameters
+from pipeline.kde.summary.cached.cache import Cache, reuse_parameters
 from pipeline.kde.summary.cached.reductions import StoredBrackets, draws_kept
 from pipeline.kde.summary.reductions.outliers import fences
 from pipeline.kde.summary.reductions.quantiles import OrderStatistics, rank_targets
@@ -82,7 +82,7 @@ class CachedQuantiles:
             return (stored[:, :first] == centres).all(axis=1) & is_valid(brackets(stored))
 
         parameters = np.hstack([centres, fresh.swapaxes(0, 1).reshape(len(present), -1)])
-        return brackets(lasting_parameters(self.cache, name, parameters, all_valid, present))
+        return brackets(reuse_parameters(self.cache, name, parameters, all_valid, present))
 
     def _brackets(self, room: Floats) -> Floats:
         """Return, by column and group, the ascending ends of brackets that do not overlap."""

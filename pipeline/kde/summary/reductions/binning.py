@@ -31,7 +31,7 @@ class Cells(NamedTuple):
 
     places: Floats  # By column, then cell: from the origin.
     weights: Floats
-    own: Floats  # The weight that leaving out one of its rows takes away, on average.
+    left_out: Floats  # The weight that leaving out one of its rows takes away, on average.
     scatter: float  # The rows' root mean square distance from their centroids, in cell widths.
 
 

@@ -100,7 +100,7 @@ def _adder(profile: int, edge: float, count: int) -> Callable[..., None]:
 def _edge_cost(problem: Problem) -> Floats:
     """Return the cost of the exact sums on the kernel's edge, which are stored once per cell."""
     listed = 4.5 * (problem.bandwidth / problem.grid.cell).sum(axis=1)
-    listed += 200 if problem.kernel.profile.pointed else 0
+    listed += 200 if problem.kernel.profile.has_cusp else 0
     looked_at = (problem.rows.sum() / (4 * BATCH_ROWS) + 2) * problem.grid.cells  # Per long batch.
     stored = np.minimum(problem.rows, looked_at / 6) * (10 + 0.5 * listed) + 5 * looked_at
     return np.asarray(problem.rows * (28 + 0.09 * listed) + stored)
@@ -120,7 +120,7 @@ class EdgeLattice(RepeatingLattice):
         if not (cls.may_serve(problem) and profile.compact and centres_of_discs):
             return
         needed, (_, cells) = nodes_needed(problem), cells_spanned(problem, problem.reach)
-        if profile.pointed:
+        if profile.has_cusp:
             needed = np.maximum(needed, 4 if problem.tolerance < 1e-4 else 3)
         needed[(problem.reach * problem.bandwidth > grid.high - grid.low).any(axis=1)] = np.inf
 

@@ -7,7 +7,7 @@ import scipy.fft
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.compiled.jit import jit
-from pipeline.kde.kernels.gaussian import bell, share_below
+from pipeline.kde.kernels.gaussian import normal_cdf, normal_pdf
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.gaussian_lattice import GaussianLattice
 from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Layout
@@ -33,12 +33,12 @@ def _kernel_rows(
             curvature = ((high - low) / h) ** 2 / 24
             for k in range(rows.shape[1]):
                 z = min(abs((low + high) / 2 - (start + k)) / h, 100.0)
-                rows[cell, k] = bell(z) * (1 + curvature * (z * z - 1)) / h
+                rows[cell, k] = normal_pdf(z) * (1 + curvature * (z * z - 1)) / h
         else:
             for k in range(rows.shape[1]):
                 a, b = (low - (start + k)) / h, (high - (start + k)) / h
                 a, b = (-b, -a) if a > 0 else (a, b)  # The lower tail keeps its digits.
-                rows[cell, k] = (share_below(b) - share_below(a)) / (high - low)
+                rows[cell, k] = (normal_cdf(b) - normal_cdf(a)) / (high - low)
     return first, rows
 
 
@@ -76,7 +76,7 @@ def _blur_by_correlation(
     """Convolve the nodes with what a correlated Gaussian has beyond the widest uncorrelated one
     inside it, as variances add. Return the new nodes, and the margins that they spread into."""
     smoothing, root = problem.smoothing, problem.smoothing.root[group]
-    remainder = root @ root.T - np.diag(smoothing.thinnest[group] ** 2)
+    remainder = root @ root.T - np.diag(smoothing.narrowest[group] ** 2)
     remainder /= np.outer(step, step)
     margins = np.ceil(problem.reach * smoothing.h[group] / step).astype(np.int64)
     shape = [scipy.fft.next_fast_len(int(n), real=True) for n in nodes.shape + 2 * margins]
@@ -119,7 +119,7 @@ class FlatLattice(GaussianLattice):
         margin = problem.reach * problem.bandwidth
         error = SPLINE_SHARE * problem.tolerance / len(problem.grid.size)
         (low, high), (least, most) = problem.coordinates.ends, problem.extent
-        step = problem.smoothing.thinnest * step_for(order, error)
+        step = problem.smoothing.narrowest * step_for(order, error)
         return Layout(np.maximum(low - margin, least), np.minimum(high + margin, most), step)
 
     @classmethod
@@ -160,7 +160,7 @@ class FlatLattice(GaussianLattice):
             cells = band if axis == 0 else slice(None)
             origin, step = self.layout.low[group, axis], self.layout.step[group, axis]
             lows, highs = ((end[cells] - origin) / step + before[axis] for end in (lows, highs))
-            h, widths = problem.smoothing.thinnest[group, axis] / step, highs - lows
+            h, widths = problem.smoothing.narrowest[group, axis] / step, highs - lows
             if correlated:
                 reach = math.ceil(problem.reach * h) + 2
                 sums, lows, highs, shares = _extend_period(sums, axis, lows, highs, reach)

@@ -30,7 +30,7 @@ _PIECE_WIDTH = 0.5  # A piece fills this much of a lattice interval, so rounding
 
 
 def pieces_per_cell(profile: Profile) -> int:
-    return 2 * profile.compact + profile.pointed
+    return 2 * profile.compact + profile.has_cusp
 
 
 @cache

@@ -76,7 +76,7 @@ class RadialStamp(Stamp):
         origin, cell, size, edges = self.cells
         widths = np.diff(edges, append=0.0)
         places, shares = gauss_legendre(nodes_for_gaussian(PANEL, problem.tolerance))
-        widest = problem.coordinates.widths.max(axis=0) / problem.smoothing.thinnest.min(axis=0)
+        widest = problem.coordinates.widths.max(axis=0) / problem.smoothing.narrowest.min(axis=0)
         for width in [0.0] * (3 - len(widest)) + widest.tolist():
             panels = min(math.ceil(width / PANEL), 8)
             offsets = (np.arange(panels)[:, None] + places).ravel() / max(panels, 1)

@@ -76,7 +76,7 @@ def nodes_per_cell(problem: Problem, group: int, affordable: Callable[[Ints], bo
     shape = (*(float(f"{h:.6e}") for h in tried), *correlation)
     error = partial(_error, problem.kernel, shape, problem.cell_means, problem.tolerance)
     allowed = _SHARE * problem.tolerance * (10 if problem.cell_means else 1) * 2 / axes
-    nodes = np.ceil(np.minimum(2 / problem.kernel.deviation / unit.smoothing.thinnest[0], 1e6))
+    nodes = np.ceil(np.minimum(2 / problem.kernel.deviation / unit.smoothing.narrowest[0], 1e6))
     while affordable(counts := nodes.astype(np.int64)):
         excess = np.array([error(axis, int(counts[axis])) for axis in range(axes)]) / allowed
         if (excess <= 1).all():
@@ -96,7 +96,7 @@ class SampledLattice(RepeatingLattice):
         profile = problem.kernel.profile
         if not cls.may_serve(problem) or problem.separable:
             return
-        if problem.cell_means or not (profile.creased or profile.pointed):
+        if problem.cell_means or not (profile.has_sharp_edge or profile.has_cusp):
             yield _whole_kernel(problem, to_beat)
         elif profile is exponential:
             yield _without_tips(problem, to_beat)
@@ -119,7 +119,7 @@ class SampledLattice(RepeatingLattice):
             return 0.0
         cells_outside = np.maximum(np.maximum(-first, last + 1 - problem.grid.size), 0)
         outside = cells_outside * problem.grid.cell
-        distance = float(np.linalg.norm(outside / problem.smoothing.thinnest[group]))
+        distance = float(np.linalg.norm(outside / problem.smoothing.narrowest[group]))
         return min(distance, lattice_margin(problem))
 
     def window(self, unit: Problem, group: int, first: Ints, last: Ints) -> tuple[Floats, int]:
@@ -150,7 +150,7 @@ def _whole_kernel(problem: Problem, to_beat: Floats) -> Offer:
 def _without_tips(problem: Problem, to_beat: Floats) -> Offer:
     """Offer the cheapest lattice whose tips are stamped. A finer lattice leaves a smaller tip."""
     _, cells = cells_spanned(problem, lattice_margin(problem))
-    cell, axes = problem.grid.cell / problem.smoothing.thinnest, len(problem.grid.size)
+    cell, axes = problem.grid.cell / problem.smoothing.narrowest, len(problem.grid.size)
     best, per_cell, softening = to_beat.copy(), np.ones(cells.shape, np.int64), np.ones(len(cells))
     for refinement in _REFINEMENTS:
         step = cell.max(axis=1, keepdims=True) / refinement

@@ -60,7 +60,7 @@ def has_far_rows(problem: Problem) -> bool:
     outside = np.maximum(np.maximum(grid.low - problem.low, problem.high - grid.high), 0)
     outside[:, 0] *= not grid.comes_round(0)  # No row is outside an axis that wraps.
     with np.errstate(over="ignore"):
-        distances = np.linalg.norm(outside / problem.smoothing.thinnest, axis=1)
+        distances = np.linalg.norm(outside / problem.smoothing.narrowest, axis=1)
     beyond = distances[problem.rows > 0] > 0.99 * lattice_margin(problem)
     return bool(problem.images or beyond.any())
 
@@ -69,7 +69,7 @@ def within_margin(points: Points, problem: Problem) -> Flags:
     return gaps_to_grid(points, problem)[1] <= lattice_margin(problem)
 
 
-def distances_to_grid(points: Points, problem: Problem) -> Floats | None:
+def extra_reaches(points: Points, problem: Problem) -> Floats | None:
     """Return how many bandwidths past the kernel's reach each row must be stamped, or None if the
     reach is enough. The number is negative for a negligible row."""
     if not problem.kernel.heavy_tailed:

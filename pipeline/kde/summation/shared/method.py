@@ -13,7 +13,7 @@ from pipeline.kde.core.reduction import Job, Reduction
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.cells import padded_line
 from pipeline.kde.summation.shared.costs import PER_NUMBER_HELD, TIP
-from pipeline.kde.summation.shared.far_rows import distances_to_grid, within_margin
+from pipeline.kde.summation.shared.far_rows import extra_reaches, within_margin
 from pipeline.kde.summation.shared.patches import by_patch
 
 _CELLS_PER_PATCH = 512
@@ -96,7 +96,7 @@ class Stamp(Method):
         self.stamp(state, by_patch(points, lows, highs, patches))
 
     def extra_reach(self, points: Points) -> Floats | None:
-        extra_reach = distances_to_grid(points, self.problem)
+        extra_reach = extra_reaches(points, self.problem)
         if extra_reach is None or not self.far_only:
             return extra_reach
         return np.where(within_margin(points, self.problem), -1.0, extra_reach)

@@ -29,7 +29,7 @@ _CUT, _RIPPLES = 1e-5, 1e-4  # As shares of the tolerance.
 _KERNEL_VALUES = 1 << 18  # Held at a time.
 
 
-def corner_matters(h: Floats, tolerance: float) -> Flags:
+def antipode_matters(h: Floats, tolerance: float) -> Flags:
     """Return whether a Gaussian so many radians wide is too wide for any spline.
 
     Great-circle distance comes to a point at the antipode, and so does the kernel. A spline misses
@@ -76,7 +76,7 @@ class SphereLattice(GaussianLattice):
     def suits(cls, problem: Problem) -> Flags:
         if not problem.grid.space.geographic:
             return np.zeros(len(problem.rows), bool)
-        return ~corner_matters(np.radians(problem.bandwidth[:, 1]), problem.tolerance)
+        return ~antipode_matters(np.radians(problem.bandwidth[:, 1]), problem.tolerance)
 
     @classmethod
     def layout_for(cls, problem: Problem, order: int, padded: bool = False) -> Layout:
