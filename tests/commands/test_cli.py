@@ -155,4 +155,4 @@ def test_a_failure_that_no_check_foresaw_is_one_line(monkeypatch, capsys):
     monkeypatch.setattr("pipeline.config.json_schema.json_schema", lambda: 1 / 0)
     assert main(["schema"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("error: Unexpected ZeroDivisionError at test_command.py:")
+    assert line.startswith("error: Unexpected ZeroDivisionError at test_cli.py:")
