@@ -63,7 +63,9 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
     window = Window.of(config.input.time, as_of)
     inputs = Inputs.listed(config, window)
     with open_runner(Cluster(), Silence(), config.input.path) as runner:
-        partitions = inspect_files(inputs.table.files, inputs.selection, runner)
+        partitions = inspect_files(
+            inputs.table.through(runner.spool).files, inputs.selection, runner
+        )
         dataset, config = open_dataset(inputs.table, partitions, config, inputs.selection)
         settings, filled = job_settings(config), [p for p in dataset.partitions if p.rows]
         check_requested(settings, 1)

@@ -1,6 +1,6 @@
 """Run Dask graphs on threads here, on local worker processes, or on a running cluster."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Protocol
 
@@ -11,15 +11,16 @@ from dask.task_spec import Task
 from threadpoolctl import ThreadpoolController
 
 from pipeline.config import Cluster
-from pipeline.engine.thread_pool import ThreadPool
 from pipeline.sources.tables.files import DataFile
 from pipeline.storage import Place
+from pipeline.thread_pool import ThreadPool
 
 Graph = dict[str, Task]
+Leaves = Mapping[str, float | None]  # Where in the input each starts, if it reads the input.
 
 
 class Executor(Protocol):
-    def run(self, graph: Graph, root: str, leaves: Set[str], advance: Callable[[], None]) -> Any:
+    def run(self, graph: Graph, root: str, leaves: Leaves, advance: Callable[[], None]) -> Any:
         """Return the root's value, and call `advance` as each leaf finishes."""
 
     def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
@@ -38,7 +39,7 @@ class Threads:
     def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
         """Check nothing, since threads see what this process sees."""
 
-    def run(self, graph: Graph, root: str, leaves: Set[str], advance: Callable[[], None]) -> Any:
+    def run(self, graph: Graph, root: str, leaves: Leaves, advance: Callable[[], None]) -> Any:
         def finished(key: str, *_: object) -> None:
             if key in leaves:
                 advance()

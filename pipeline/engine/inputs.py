@@ -42,7 +42,9 @@ class Inputs:
     @classmethod
     def listed(cls, config: Config, window: Window | None) -> "Inputs":
         source, score, output = config.input, config.score, config.output.path
-        selection, options = Selection(source, window), source.storage_options
+        # Columns that the scores will keep are fetched with the others, in the same requests.
+        also = score.keep if score and not (score.path or config.incremental) else ()
+        selection, options = Selection(source, window, also), source.storage_options
         table = list_files(source.path, output, options)
         table = replace(table, files=prune(table.files, selection))
         to_score = None
@@ -58,13 +60,14 @@ class Inputs:
         self, runner: TaskRunner, cache_path: Place | None = None, backfill: bool = False
     ) -> "Opened":
         """Open the input, and the table to score too, so that a mistake in it shows early."""
-        files, index = self.table.files, None
+        table, index = self.table.through(runner.spool), None
+        files = table.files
         # A search looks at the rows in ways that follow from all of them together.
         if cache_path and not job_settings(self.config).searches:
             index = Index(cache_path, self.config, files, backfill)
         selection = replace(self.selection, exact_spans=bool(index and self.selection.window))
         partitions = inspect_files(files, selection, runner, index.known(files) if index else {})
-        dataset, config = open_dataset(self.table, partitions, self.config, self.selection)
+        dataset, config = open_dataset(table, partitions, self.config, self.selection)
         cache = None
         if index:
             index.add(partitions)
@@ -86,7 +89,8 @@ class Inputs:
             time = source.time if source.time and source.time.bucket else None
             source = source.model_copy(update={"weight": None, "filter": [], "time": time})
             selection = Selection(source, None, selection.also)
-        inspected = inspect_files((self.to_score or self.table).files, selection, runner)
+        table = (self.to_score or self.table).through(runner.spool)
+        inspected = inspect_files(table.files, selection, runner)
         fitted = dataset.partitions  # A key that is text there must be text here.
         partitions = [*fitted, *map(selection.within_window, inspected)]
         partitions = with_text_alike(partitions, selection.keys)[len(fitted) :]

@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from pipeline.config import Config
 from pipeline.engine.scanner import rows_per_task
-from pipeline.engine.task_runner import TaskRunner
+from pipeline.engine.task_runner import TaskRunner, starts_of
 from pipeline.errors import ConfigError, DataError
 from pipeline.sources.crs import parsed_crs, space_of
 from pipeline.sources.dataset import CACHED_BYTES, Dataset, check_partitions
 from pipeline.sources.groups import Groups, merge_counts, with_text_alike
 from pipeline.sources.partition import Partition
 from pipeline.sources.reader import Reader
-from pipeline.sources.readers.dispatch import inspect
+from pipeline.sources.readers.dispatch import inspect_all
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile, Table
 
 _FOOTERS_PER_TASK = 256
+_FOOTER_BYTES_SENT = 1 << 23  # Each scan's graph carries them.
 
 
 def inspect_files(
@@ -27,13 +29,19 @@ def inspect_files(
 ) -> list[Partition]:
     """Return a partition for each file. Those that are `known`, by path, are not opened."""
     new = [file for file in files if file.path not in known]
-    slow = any(file.is_csv or "://" in file.path for file in new)
-    per_task = min(len(new) // 64 + 1, _FOOTERS_PER_TASK) if slow else _FOOTERS_PER_TASK
-    # This process's memory is shared out by the files' sizes. Workers keep nothing.
-    budget = CACHED_BYTES if runner.workers is runner.local else 0
-    total_size = sum(file.entry.size for file in new) or 1
-    calls = [(file, selection, budget * file.entry.size / total_size) for file in new]
-    inspected = runner.starmap("Reading footers", inspect, calls, per_task)
+    spooled = any(file.spool for file in new)
+    if any(file.is_csv or ("://" in file.path and not spooled) for file in new):
+        per_task = min(len(new) // 64 + 1, _FOOTERS_PER_TASK)
+    else:
+        per_task = _FOOTERS_PER_TASK // 2 if spooled else _FOOTERS_PER_TASK
+    # This process's memory is shared out by the files' sizes. Workers send back only footers.
+    budget = CACHED_BYTES
+    if runner.workers is not runner.local:
+        budget = 0 if any(file.is_csv for file in new) else _FOOTER_BYTES_SENT
+    work = partial(inspect_all, selection, budget / (sum(file.entry.size for file in new) or 1))
+    chunks = [new[k : k + per_task] for k in range(0, len(new), per_task)]
+    starts = starts_of([sum(file.entry.size for file in chunk) for chunk in chunks])
+    inspected = runner.fold("Reading footers", work, chunks, list.__add__, starts) if new else []
     by_path = {**known, **{partition.file.path: partition for partition in inspected}}
     return [by_path[file.path] for file in files]
 
@@ -69,7 +77,8 @@ def no_rows_selected(selection: Selection) -> DataError:
 def find_groups(dataset: Dataset, runner: TaskRunner) -> None:
     reader = dataset.reader
     if reader.key_types:
-        counts = runner.fold("Listing groups", reader.count_groups, dataset.blocks, merge_counts)
+        blocks, starts = dataset.blocks, [dataset.start_of([block]) for block in dataset.blocks]
+        counts = runner.fold("Listing groups", reader.count_groups, blocks, merge_counts, starts)
         if not len(counts):
             raise no_rows_selected(reader.selection)
         reader.groups = Groups(counts)

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, Protocol
 
 from pipeline.engine.task_runner import TaskRunner
-from pipeline.engine.thread_pool import stop_if_abandoned
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.core.points import BATCH_ROWS, Points, in_long_batches
 from pipeline.kde.core.reduction import Reduction, Scanner, State, spare_tasks
+from pipeline.thread_pool import stop_if_abandoned
 
 # The split depends on the input alone, never on the workers, so sums always add in one order.
 _TASKS = 64  # Enough to keep a large machine busy, unless that makes tasks too short or too long.
@@ -41,6 +41,9 @@ class Rows(Protocol):
     def read(self) -> ReadRange: ...
 
     def split(self, rows_per_task: int) -> Sequence[Any]: ...
+
+    def start_of(self, row_range: Any) -> float:
+        """Return the share of the rows that come before a range."""
 
 
 def rows_per_task(rows: int, numbers_held: int = 0) -> int:
@@ -132,7 +135,8 @@ class DaskScanner(Scanner):
             for share in range(shares)
         ]
         work = partial(_run_scan_task, source.read)
-        results = self.runner.fold(label, work, scan_tasks, _merge_results)
+        starts = [source.start_of(task.row_range) for task in scan_tasks]
+        results = self.runner.fold(label, work, scan_tasks, _merge_results, starts)
         self.scans, self.dropped = self.scans + len(reductions), results[0][2]
         if self.dropped.total() == source.rows:
             raise nothing_left(self.dropped)

@@ -1,10 +1,10 @@
 """Map over chunks of work and merge the results, as a Dask graph."""
 
 import contextlib
+import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import dask.system
@@ -12,14 +12,18 @@ from dask.task_spec import Task, TaskRef
 
 from pipeline.config import Cluster
 from pipeline.engine.executors import Executor, Threads, keep_freed_memory
-from pipeline.engine.thread_pool import ThreadPool
 from pipeline.progress import Progress, Silence
+from pipeline.sources.tables.files import is_in_store
+from pipeline.storage.spool import Spool, spool_of
+from pipeline.thread_pool import ThreadPool
 
 Value = TypeVar("Value")
 
 
-def _call_all(work: Callable[..., Value], arguments: Sequence[tuple[Any, ...]]) -> list[Value]:
-    return [work(*call) for call in arguments]
+def starts_of(sizes: Sequence[int]) -> list[float]:
+    """Return the share of the total that comes before each size."""
+    total = sum(sizes) or 1
+    return [before / total for before in itertools.accumulate(sizes, initial=0)][:-1]
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,7 @@ class TaskRunner:
     workers: Executor
     local: Threads  # Shares this process's memory.
     progress: Progress
-
-    def starmap(
-        self, label: str, work: Callable[..., Value], calls: Sequence[tuple[Any, ...]], size: int
-    ) -> list[Value]:
-        """Call `work` with each tuple of arguments, `size` to a task, and return the results."""
-        chunks = [calls[k : k + size] for k in range(0, len(calls), size)]
-        return self.fold(label, partial(_call_all, work), chunks, list.__add__) if chunks else []
+    spool: Spool
 
     def fold(
         self,
@@ -41,9 +39,14 @@ class TaskRunner:
         work: Callable[[Any], Value],
         chunks: Sequence[Any],
         merge: Callable[[Value, Value], Value],
+        starts: Sequence[float] = (),
         locally: bool = False,
     ) -> Value:
-        """Map and merge in a fixed binary tree, which holds few states and always rounds alike."""
+        """Map and merge in a fixed binary tree, which holds few states and always rounds alike.
+
+        `starts` says where in the input each chunk begins, as a share of it. Chunks of the same
+        stretch then go to the same worker, which may have their bytes from an earlier scan.
+        """
         executor = self.local if locally else self.workers
         progress = self.progress if label else Silence()
         with progress.step(label, len(chunks)) as advance:
@@ -57,7 +60,9 @@ class TaskRunner:
                     graph[key] = Task(key, merge, TaskRef(first), TaskRef(second))
                     merged.append(key)
                 level = merged + level[2 * len(merged) :]
-            return executor.run(graph, level[0], set(leaves), advance)
+            return executor.run(
+                graph, level[0], dict(itertools.zip_longest(leaves, starts)), advance
+            )
 
 
 @contextlib.contextmanager
@@ -68,12 +73,15 @@ def open_runner(
     keep_freed_memory()
     threads = None if cluster.distributed else cluster.threads
     waiting = 3 if any("://" in path for path in paths) else 1  # On a network, threads mostly wait.
-    with ThreadPool(threads or waiting * dask.system.CPU_COUNT) as pool:
-        local = Threads(pool)
-        if not cluster.distributed:
-            yield TaskRunner(local, local, progress)
-            return
-        from pipeline.engine.workers import Workers  # Importing distributed takes half a second.
+    spool = spool_of(uuid.uuid4().hex)
+    with contextlib.ExitStack() as resources:
+        resources.callback(spool.clear)
+        pool = resources.enter_context(ThreadPool(threads or waiting * dask.system.CPU_COUNT))
+        workers: Executor
+        workers = local = Threads(pool)
+        if cluster.distributed:
+            from pipeline.engine.workers import Workers  # Importing distributed is slow.
 
-        with Workers(cluster) as workers:
-            yield TaskRunner(workers, local, progress)
+            fetches = any(map(is_in_store, paths))
+            workers = resources.enter_context(Workers(cluster, spool if fetches else None))
+        yield TaskRunner(workers, local, progress, spool)

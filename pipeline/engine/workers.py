@@ -5,11 +5,12 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, Self, cast
 
 import dask.config
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 from distributed.client import ClosedClientError
@@ -17,11 +18,14 @@ from distributed.comm.core import CommClosedError, FatalCommClosedError
 
 from pipeline import __version__
 from pipeline.config import Cluster
-from pipeline.engine.executors import Graph, threads_per_process
+from pipeline.engine.executors import Graph, Leaves, threads_per_process
 from pipeline.engine.readiness import check_access, check_versions, other_version, with_version
 from pipeline.errors import ConfigError, PipelineError, TransientError
 from pipeline.sources.tables.files import DataFile
 from pipeline.storage import Place
+from pipeline.storage.spool import Spool, StoredObject
+
+_SECONDS_TO_ANSWER = 5
 
 
 class _Client(Client):
@@ -44,8 +48,10 @@ def _no_workers_error(states: set[str], seconds: float) -> TransientError:
 class Workers:
     """The workers connect on first use, so that a retry of a stage also retries the connection."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, spool: Spool | None) -> None:
+        self.cluster, self._spool = cluster, spool
+        if spool:
+            spool.ask_others = self._fetched_by_a_worker
         self._resources = contextlib.ExitStack()
         self._client: Any = None
         self._local: Any = None  # The cluster of our own processes, if we started one.
@@ -60,20 +66,23 @@ class Workers:
                 nanny.auto_restart = False
                 with contextlib.suppress(OSError, TypeError):  # It may not be running.
                     os.kill(nanny.pid, signal.SIGKILL)
+        elif self._spool and self._client and not self._local:
+            with contextlib.suppress(Exception):  # A worker that misses this clears its own, later.
+                self._client.run(Spool.clear, self._spool, callback_timeout=_SECONDS_TO_ANSWER)
         self.close()
 
     def close(self) -> None:
         self._resources.close()
         self._client = self._local = None
 
-    def run(self, graph: Graph, root: str, leaves: Set[str], advance: Callable[[], None]) -> Any:
+    def run(self, graph: Graph, root: str, leaves: Leaves, advance: Callable[[], None]) -> Any:
         with self._connected() as client:
             graph = {
                 key: Task(key, with_version, __version__, task.func, *task.args)
                 for key, task in graph.items()
             }
-            others = sorted(leaves - {root})
-            result, *started = client.get(graph, [root, *others], sync=False)
+            others = sorted(leaves.keys() - {root})
+            result, *started = client.get(self._placed(graph, leaves), [root, *others], sync=False)
             # Holding a leaf's future would keep its state in a worker's memory.
             pending = as_completed([result, *started], loop=client.loop)
             del started
@@ -86,6 +95,27 @@ class Workers:
                     advance()
                 del finished
             return result.result()
+
+    def _placed(self, graph: Graph, leaves: Leaves) -> Any:
+        """Give each worker one stretch of a remote input. An idle worker may still take a task."""
+        if not self._spool or None in leaves.values():
+            return graph
+        if not (
+            running := sorted(name for name, state in self._states().items() if state == "running")
+        ):
+            return graph
+        homes = {key: [running[int((start or 0) * len(running))]] for key, start in leaves.items()}
+        annotations = {"workers": homes.get, "allow_other_workers": True}
+        layer = MaterializedLayer(graph, annotations=annotations)
+        return HighLevelGraph({"scan": layer}, {"scan": set()})
+
+    def _fetched_by_a_worker(self, source: StoredObject, start: int, end: int) -> bytes | None:
+        """Return a range from a worker's spool, for this process's own read of the rows."""
+        with contextlib.suppress(Exception):  # The store still has it.
+            peek = Spool.peek, self._spool, source, start, end
+            answers = self._client.run(*peek, callback_timeout=_SECONDS_TO_ANSWER)
+            return next(filter(None, answers.values()), None)
+        return None
 
     def check(self, files: Sequence[DataFile], shared: Callable[[], Place] | None) -> None:
         if self.cluster.address:
@@ -122,17 +152,17 @@ class Workers:
         while not ready():
             time.sleep(0.01)
             if (now := time.monotonic()) - checked > 0.5:
-                checked, states = now, self._worker_states()
+                checked, states = now, set(self._states().values())
                 if "running" in states:
                     last_running = now
                 elif now - last_running > self.cluster.timeout:
                     raise _no_workers_error(states, self.cluster.timeout)
 
-    def _worker_states(self) -> set[str]:
+    def _states(self) -> dict[str, str]:
         if self._client.status != "running":
-            return set()
+            return {}
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
-        return {worker["status"] for worker in workers.values()}
+        return {address: worker["status"] for address, worker in workers.items()}
 
     def _connect(self) -> Any:
         if not self.cluster.address:

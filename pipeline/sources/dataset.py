@@ -13,7 +13,8 @@ from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.core.points import Points
 from pipeline.sources.partition import Partition
-from pipeline.sources.reader import Piece, Reader
+from pipeline.sources.read_ahead import FileRange, read_ahead
+from pipeline.sources.reader import Piece, Reader, byte_ranges
 from pipeline.sources.rows import TEXT_TYPES, is_numeric
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import Table
@@ -100,7 +101,11 @@ class Reading:
         return Reading, (self.reader, None)
 
     def __call__(self, blocks: Sequence[Block], dropped: Counter[str]) -> Iterator[Points]:
-        for block in blocks:
+        def still_needed(block: Block) -> Iterator[FileRange]:
+            is_cached = self.cached is not None and block[0].position in self.cached
+            return byte_ranges(() if is_cached else block, self.reader.selection.needed)
+
+        for block in read_ahead(blocks, still_needed):
             if self.cached is None:
                 yield from self.reader.points(block, dropped)
                 continue
@@ -151,7 +156,7 @@ class Dataset:
         encoded = any(kind is not None and not pa.types.is_struct(kind) for kind in shapes)
         # Plain columns of large local files decode as fast as fresh memory can be had.
         small = self.rows < _SMALL_FILE_ROWS * len(files)
-        slow = any(file.is_csv or "://" in file.path for file in files)
+        slow = any(file.is_csv or ("://" in file.path and not file.spool) for file in files)
         costly = selection.selecting or encoded or small or slow
         fits = 8 * self.rows * len(self.reader.check.ranges) <= CACHED_BYTES * (1 + encoded)
         return Reading(self.reader, {} if costly and fits else None)
@@ -166,3 +171,7 @@ class Dataset:
             tasks[-1].append(block)
             rows_left -= sum(piece.rows for piece in block)
         return list(tasks)
+
+    def start_of(self, blocks: Sequence[Block]) -> float:
+        """Return the share of the rows that come before these blocks."""
+        return blocks[0][0].position / self.rows

@@ -71,6 +71,9 @@ class _InMemory(ABC):
     def split(self, rows_per_task: int) -> list[range]:
         return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
 
+    def start_of(self, row_range: range) -> float:
+        return row_range.start / self.rows
+
 
 @dataclass(frozen=True)
 class Arrays(_InMemory):

@@ -1,13 +1,16 @@
 """Describe what is known of a file before its rows are read."""
 
-from collections.abc import Mapping, Sequence
+import bisect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.errors import DataError
+from pipeline.sources.read_ahead import ByteRange, FileRange, coalesced
 from pipeline.sources.tables.files import DataFile
 
 FieldPath = tuple[str, ...]
@@ -65,6 +68,9 @@ class Partition:
     # Each row group's first and last instant, where the footer says.
     spans: tuple[tuple[int, int] | None, ...] = ()
     batches: Sequence[Batch] | None = field(default=None, repr=False)  # Kept from the inspection.
+    # On an object store, the file's footer, and where each column's bytes lie in each row group.
+    footer: bytes | None = field(default=None, repr=False)
+    extents: Mapping[str, Sequence[ByteRange]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def rows(self) -> int:
@@ -73,6 +79,30 @@ class Partition:
     @property
     def types(self) -> Mapping[str, pa.DataType]:
         return self.columns.types
+
+    def byte_ranges(self, row_groups: Iterable[int], names: Sequence[str]) -> Iterator[FileRange]:
+        """Yield the requests that bring these columns of these row groups from an object store.
+
+        While the spool has room, they bring the job's other columns too, which it will soon need.
+        """
+        spool, columns = self.file.spool, [self.extents[n] for n in names if n in self.extents]
+        for group in row_groups if spool and columns else ():
+            ranges = coalesced(column[group] for column in columns)
+            if spool and spool.has_room:
+                requests = self._requests
+                first = bisect.bisect(requests, self._span_of(group)[0], key=itemgetter(1))
+                last = bisect.bisect_left(requests, self._span_of(group)[1], key=itemgetter(0))
+                ranges = requests[first:last]
+            yield from ((self.file, byte_range) for byte_range in ranges)
+
+    def _span_of(self, group: int) -> ByteRange:
+        starts, ends = zip(*(column[group] for column in self.extents.values()), strict=True)
+        return min(starts), max(ends)
+
+    @cached_property
+    def _requests(self) -> list[ByteRange]:
+        groups = [k for k in range(len(self.row_groups)) if k not in self.skipped]
+        return coalesced(column[k] for column in self.extents.values() for k in groups)
 
     def constant(self, name: str) -> str | None:
         """Return the value that a folder gives the column, or None if no folder does."""

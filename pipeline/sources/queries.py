@@ -15,7 +15,7 @@ from pipeline.kde.core.points import Points
 from pipeline.sources.dataset import Dataset, pieces_of
 from pipeline.sources.groups import common_type
 from pipeline.sources.partition import Partition
-from pipeline.sources.reader import Reader
+from pipeline.sources.reader import Reader, in_turn
 from pipeline.sources.selection.selection import Selection
 
 _BYTES_AT_A_TIME = 1 << 27  # A chunk may cost a scan of the input, so chunks should be long.
@@ -62,7 +62,7 @@ class QueryTable:
 
     def _batches(self) -> Iterator[QueryBatch]:
         reader = self.reader
-        for piece in pieces_of(self.partitions):
+        for piece in in_turn(pieces_of(self.partitions), reader.selection.names):
             done = 0
             for rows, batch in piece.batches(reader.selection.names):
                 columns = zip(self.keep, self.kept_types, strict=True)

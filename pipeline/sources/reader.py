@@ -1,7 +1,7 @@
 """Read pieces of files as batches of checked points, sorted by group."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from pipeline.kde.core.points import Points, batch_rows, order_by_label, read_on
 from pipeline.sources.crs import in_wgs84
 from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_type, merge_counts
 from pipeline.sources.partition import Batch, Partition
+from pipeline.sources.read_ahead import FileRange, read_ahead
 from pipeline.sources.readers.dispatch import read_batches
 from pipeline.sources.readers.geometry import coordinates_of
 from pipeline.sources.rows import RowCheck
@@ -41,6 +42,16 @@ class Piece:
                 batch = {name: column[:left] for name, column in batch.items()}
             yield min(rows, left), batch
             left = max(left - rows, 0)
+
+
+def byte_ranges(pieces: Iterable[Piece], names: Sequence[str]) -> Iterator[FileRange]:
+    for piece in pieces:
+        yield from piece.partition.byte_ranges(piece.row_groups, names)
+
+
+def in_turn(pieces: Iterable[Piece], names: Sequence[str]) -> Iterator[Piece]:
+    """Yield the pieces, while these columns of the next ones are fetched."""
+    return read_ahead(pieces, lambda piece: byte_ranges([piece], names))
 
 
 class Decoded(NamedTuple):
@@ -72,7 +83,8 @@ class Reader:
     def count_groups(self, pieces: Sequence[Piece]) -> pa.Table:
         """Count each group's rows, reading only the columns that select and group them."""
         counts = [count_keys([KeyColumn.constant(None, kind, 0) for kind in self.key_types])]
-        for piece in (piece for piece in pieces if self.has_all_columns(piece.partition)):
+        complete = [piece for piece in pieces if self.has_all_columns(piece.partition)]
+        for piece in in_turn(complete, self.selection.selecting):
             first_row = piece.first_row
             for rows, batch in piece.batches(self.selection.selecting):
                 left_out, keys = self._select(piece.partition, batch, rows, first_row)
@@ -88,7 +100,7 @@ class Reader:
         enough = max(batch_rows(len(self.check.ranges)) // 2, min(64 * groups, 1 << 20))
         waiting: list[Decoded] = []
         buffered = position = 0
-        for piece in pieces:
+        for piece in in_turn(pieces, self.selection.needed):
             if not self.has_all_columns(piece.partition):
                 dropped["missing_column"] += piece.rows
                 continue

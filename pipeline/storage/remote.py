@@ -5,22 +5,27 @@ import io
 import json
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import IO, Any, Self
 
 import fsspec
+import fsspec.asyn
 
 from pipeline.errors import ConfigError, DataError
 from pipeline.storage.faults import TRIES, http_status, retried
+from pipeline.storage.parallel import for_each
 from pipeline.storage.place import Entry, Place
+from pipeline.storage.spool import REQUESTS_IN_FLIGHT, Content
 
 # Without these, a stalled server hangs a job for ever.
 CONNECT_SECONDS, READ_SECONDS = 10.0, 30.0
 _FETCHED_WHOLE = 1 << 20  # Bytes. For a smaller file, more requests would cost more than they save.
 
 _FILE_SYSTEMS: dict[tuple[object, ...], Any] = {}
+_CONNECTING = threading.Lock()
 _ONE_CALL_AT_A_TIME = threading.RLock()  # For clients with a single connection, such as SFTP's.
 
 
@@ -55,8 +60,9 @@ class RemotePlace(Place):
         credentials = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
         server = None if self.is_s3 else self.url.split("/")[2]
         key = self.scheme, server, json.dumps(self.options, default=repr), credentials, os.getpid()
-        if key not in _FILE_SYSTEMS:
-            _FILE_SYSTEMS[key] = self._connect()
+        with _CONNECTING:
+            if key not in _FILE_SYSTEMS:
+                _FILE_SYSTEMS[key] = self._connect()
         return _FILE_SYSTEMS[key]
 
     @property
@@ -75,6 +81,7 @@ class RemotePlace(Place):
                     "connect_timeout": CONNECT_SECONDS,
                     "read_timeout": READ_SECONDS,
                     "retries": {"total_max_attempts": 1},
+                    "max_pool_connections": 2 * REQUESTS_IN_FLIGHT,
                 } | (options.get("config_kwargs") or {})
             elif self.is_http:
                 from aiohttp import ClientTimeout
@@ -131,7 +138,30 @@ class RemotePlace(Place):
     def open(self, size: int | None = None) -> IO[bytes]:
         """Open it for reading. Giving the `size` from a listing saves a request."""
         size = entry_of(self._call("info", self.path)).size if size is None else size
-        return _RangeReader(self, size)  # type: ignore[return-value]
+
+        def fetch(start: int, end: int | None) -> bytes:
+            # With our own errors, so that no parser takes a failed request for a bad file.
+            with self.failing_as(DataError, "read"):
+                return self.read(start, end and end - start)
+
+        if size <= _FETCHED_WHOLE:  # A web server may not say the size, which is then 0.
+            return io.BytesIO(fetch(0, None if self.is_http or not size else size))
+        return RangeReader(self.url, size, fetch)  # type: ignore[return-value]
+
+    def read_with_version(self, start: int, end: int) -> tuple[bytes, str | None]:
+        """Return a range, and the version that it is of. Only S3 tells both in one request."""
+        if not self.is_s3:
+            return self.read(start, end - start), self.version()
+        fs = self.fs
+        bucket, key, _ = fs.split_path(self.path)
+
+        def get() -> tuple[bytes, str]:
+            span = f"bytes={start}-{end - 1}"
+            answer = fs.call_s3("get_object", Bucket=bucket, Key=key, Range=span, **fs.req_kw)
+            content = fsspec.asyn.sync(fs.loop, answer["Body"].read)
+            return content, entry_of(answer | {"size": 0}).version
+
+        return retried(get, 1 if self._client_retries else TRIES)
 
     def read(self, start: int = 0, length: int | None = None) -> bytes:
         if length is None and not start:
@@ -206,26 +236,17 @@ class RemotePlace(Place):
             self._call("rm_file", self.path)
 
     def remove_tree(self) -> None:
-        for name in self.files():  # Not `fs.rm`, which would take a bracket in the path as a glob.
-            (self / name).remove()
+        # Not `fs.rm`, which would take a bracket in the path as a glob.
+        for_each(self, lambda name: (self / name).remove(), self.files())
 
 
-class _RangeReader(io.RawIOBase):
-    """Read a remote file, fetching just the ranges that are asked for.
+class RangeReader(io.RawIOBase):
+    """Read a remote file, fetching just the ranges that are asked for."""
 
-    It raises our own errors, so that no parser above it takes a failed request for a bad file.
-    """
-
-    def __init__(self, place: RemotePlace, size: int) -> None:
-        self._place, self._size, self._position = place, size, 0
-        self._whole: bytes | None = None
-        if size <= _FETCHED_WHOLE:  # A web server may not say the size, which is then 0.
-            self._whole = self._fetch(0, None if place.is_http or not size else size)
-            self._size = len(self._whole)
-
-    def _fetch(self, start: int, length: int | None) -> bytes:
-        with self._place.failing_as(DataError, "read"):
-            return self._place.read(start, length)
+    def __init__(self, url: str, size: int, fetch: Callable[[int, int], Content]) -> None:
+        self._url, self._size, self._fetch = url, size, fetch
+        self._position = 0
+        self._whole: Content | None = None
 
     def readable(self) -> bool:
         return True
@@ -237,15 +258,15 @@ class _RangeReader(io.RawIOBase):
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int = -1) -> Any:
         start = min(self._position, self._size)
         length = self._size - start if size < 0 else min(size, self._size - start)
         self._position = start + length
         if self._whole is None and length:
-            content = self._fetch(start, length)
+            content = self._fetch(start, start + length)
             if len(content) == length:
                 return content
             if len(content) != self._size:
-                raise DataError(f"{self._place} changed during the run, or was cut short.")
+                raise DataError(f"{self._url} changed during the run, or was cut short.")
             self._whole = content  # The server knows no ranges, and has sent it all.
         return (self._whole or b"")[start : start + length]

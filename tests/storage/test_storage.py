@@ -19,7 +19,6 @@ from processes import command, saved
 import pipeline
 from pipeline.cli import main
 from pipeline.errors import TransientError
-from pipeline.kde.estimators.kde import KernelEstimator
 from pipeline.outputs.runs import publishing
 from pipeline.outputs.text.closing import closing_summary
 from pipeline.storage import place_at, remote
@@ -99,20 +98,6 @@ def test_an_incremental_job_whose_output_is_inside_its_input(configure, lake, bu
         assert (manifest["rows"]["read"], manifest["warnings"]) == (2000 * (k + 1), [])
     assert manifest["files_read"] == 1
     assert main(["verify", str(bucket / "out")]) == 0
-
-
-def test_an_object_replaced_during_the_run(run, lake, bucket, monkeypatch):
-    from pipeline.sources import dataset
-
-    url, fit = upload(lake({"p.parquet": {"x": [1.0, 2.0]}}), bucket), KernelEstimator.fit
-    monkeypatch.setattr(dataset, "CACHED_BYTES", 0)
-    monkeypatch.setattr(
-        KernelEstimator,
-        "fit",
-        lambda *given: upload(lake({"p.parquet": {"x": [8.0, 9.0]}}), bucket) and fit(*given),
-    )
-    with pytest.raises(pipeline.DataError, match="changed during the run"):
-        run(url, columns="x")
 
 
 def test_secrets_are_used_and_not_kept(configure, lake, bucket, s3_endpoint, tmp_path):

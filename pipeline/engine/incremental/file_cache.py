@@ -4,6 +4,7 @@ import itertools
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,14 +14,17 @@ from pipeline.engine.incremental import blobs
 from pipeline.engine.incremental.blobs import Blob
 from pipeline.engine.incremental.index import Index, packed
 from pipeline.engine.scanner import nothing_left
-from pipeline.engine.task_runner import TaskRunner
+from pipeline.engine.task_runner import TaskRunner, starts_of
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.core.points import Points
 from pipeline.kde.summary.cached.cache import StoredReduction, Tables, by_group
 from pipeline.sources.dataset import pieces_of
 from pipeline.sources.partition import Partition
-from pipeline.sources.reader import Reader
+from pipeline.sources.read_ahead import FileRange, read_ahead
+from pipeline.sources.reader import Reader, byte_ranges
 from pipeline.storage import Place
+from pipeline.storage.parallel import CALLS_AT_ONCE
+from pipeline.thread_pool import ThreadPool
 
 _FILES_BESIDE_A_TOTAL = 8  # With more, the total is written again.
 _ROWS_PER_TASK = 1 << 22
@@ -30,6 +34,18 @@ def _renumbered(tables: Tables, numbers: Ints) -> Tables:
     if (numbers == np.arange(len(numbers))).all():
         return tables
     return [by_group(np.vstack([numbers[t[0].astype(np.int64)], t[1:]])) for t in tables]
+
+
+def in_tasks(partitions: Sequence[Partition]) -> tuple[list[slice], list[float]]:
+    """Return the files of each task, and where each task starts in the input."""
+    rows = [partition.rows for partition in partitions]
+    cuts = [
+        0,
+        *(np.flatnonzero(np.diff(np.cumsum(rows) // _ROWS_PER_TASK)) + 1).tolist(),
+        len(rows),
+    ]
+    runs = list(itertools.starmap(slice, itertools.pairwise(cuts)))
+    return runs, starts_of([sum(rows[run]) for run in runs])
 
 
 class _Reduced(NamedTuple):
@@ -56,17 +72,26 @@ class _Work:
         return blobs.save(self.cache, _renumbered(tables, self.cache_ids))
 
     def __call__(self, files: Sequence[tuple[Partition, Blob | None]]) -> _Reduced:
-        read: dict[str, tuple[Blob, Counter[str]]] = {}
+        read: dict[str, tuple[Future[Blob], Counter[str]]] = {}
         reduction, total = self.reduction, self.reduction.start()
-        for partition, blob in files:
-            if (tables := self.load(blob)) is None:
-                dropped, state = Counter[str](), reduction.start()
-                for points in self._points(partition, dropped):
-                    reduction.add(state, points)
-                tables = reduction.compact(reduction.joined(state))
-                read[partition.file.path] = self.save(tables), dropped
-            reduction.add_tables(total, reduction.for_total(tables))
-        return _Reduced(reduction.joined(total), read)
+
+        def to_fetch(file: tuple[Partition, Blob | None]) -> Iterator[FileRange]:
+            pieces = [] if file[1] else pieces_of(file[:1])
+            return byte_ranges(pieces, self.reader.selection.needed)
+
+        with ThreadPool(CALLS_AT_ONCE if self.cache.remote else 1) as pool:
+            loaded = [pool.submit(self.load, blob) if blob else None for _, blob in files][::-1]
+            for partition, _ in read_ahead(files, to_fetch):
+                tables = loading.result() if (loading := loaded.pop()) else None
+                if tables is None:
+                    dropped, state = Counter[str](), reduction.start()
+                    for points in self._points(partition, dropped):
+                        reduction.add(state, points)
+                    tables = reduction.compact(reduction.joined(state))
+                    read[partition.file.path] = pool.submit(self.save, tables), dropped
+                reduction.add_tables(total, reduction.for_total(tables))
+            saved = {path: (blob.result(), dropped) for path, (blob, dropped) in read.items()}
+        return _Reduced(reduction.joined(total), saved)
 
     def _points(self, partition: Partition, dropped: Counter[str]) -> Iterator[Points]:
         nothing = True
@@ -156,10 +181,9 @@ class FileCache:
     def _reduce_files(
         self, name: str, work: _Work, files: list[tuple[Partition, Blob | None]]
     ) -> Tables:
-        tasks = np.cumsum([partition.rows for partition, _ in files]) // _ROWS_PER_TASK
-        cuts = [0, *(np.flatnonzero(np.diff(tasks)) + 1).tolist(), len(files)]
-        chunks = [files[a:b] for a, b in itertools.pairwise(cuts)]
-        tables, read = self.runner.fold(f"Updating the {name}", work, chunks, work.merge)
+        runs, starts = in_tasks([partition for partition, _ in files])
+        chunks = [files[run] for run in runs]
+        tables, read = self.runner.fold(f"Updating the {name}", work, chunks, work.merge, starts)
         for path, (blob, dropped) in read.items():
             record = self.index.files[path]
             record["blobs"][name], record["dropped"] = blob, dict(dropped)

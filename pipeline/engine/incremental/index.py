@@ -21,6 +21,7 @@ from pipeline.errors import PipelineError
 from pipeline.sources.partition import Columns, Partition
 from pipeline.sources.tables.files import DataFile
 from pipeline.storage import Place
+from pipeline.storage.parallel import for_each
 
 # A backfill keeps an index of its own, so that the nightly run still finds what it left.
 _INDEX, _BACKFILL_INDEX = "index.json", "backfill.json"
@@ -120,9 +121,9 @@ class Index:
         used = _blobs_named(content) | _blobs_named(self._read(self._other))
         with self.cache.failing_as(PipelineError, "write the cache in"):
             (self.cache / self._name).write(self._digest(body) + b"\n" + body)
-            for name in set(self.cache.names()) - used - {_INDEX, _BACKFILL_INDEX}:
-                if not name.endswith(".tmp") or self._is_stale(name):
-                    (self.cache / name).remove()
+            unused = set(self.cache.names()) - used - {_INDEX, _BACKFILL_INDEX}
+            unused = {name for name in unused if not name.endswith(".tmp") or self._is_stale(name)}
+            for_each(self.cache, lambda name: (self.cache / name).remove(), unused)
 
     def _is_stale(self, name: str) -> bool:
         with contextlib.suppress(OSError):

@@ -2,11 +2,12 @@
 
 from base64 import b64decode
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.engine.incremental.file_cache import FileCache
+from pipeline.engine.incremental.file_cache import FileCache, in_tasks
 from pipeline.engine.incremental.index import Index, packed
 from pipeline.engine.opening import no_rows_selected
 from pipeline.engine.task_runner import TaskRunner
@@ -14,7 +15,8 @@ from pipeline.kde.compiled.arrays import Ints
 from pipeline.sources.dataset import Dataset, pieces_of
 from pipeline.sources.groups import MAX_GROUPS, Groups, KeyColumn, merge_counts
 from pipeline.sources.partition import Partition
-from pipeline.sources.reader import Reader
+from pipeline.sources.read_ahead import read_ahead
+from pipeline.sources.reader import Reader, byte_ranges
 from pipeline.sources.time.clock import Window
 
 
@@ -64,14 +66,21 @@ def _numbers(groups: Groups, keys: pa.Table) -> Ints:
     return groups.number([KeyColumn(column.combine_chunks(), codes) for column in keys.columns])
 
 
+def _count_groups(reader: Reader, partitions: Sequence[Partition]) -> list[pa.Table]:
+    by_file, names = (pieces_of([p]) for p in partitions), reader.selection.selecting
+    ahead = read_ahead(by_file, lambda pieces: byte_ranges(pieces, names))
+    return [reader.count_groups(pieces) for pieces in ahead]
+
+
 def _number_groups(
     index: Index, partitions: Sequence[Partition], reader: Reader, runner: TaskRunner
 ) -> tuple[Ints, set[str]]:
     """Find the groups, and return their numbers in the cache and the paths that were read."""
     keys = _stored_keys(index, reader)
     new = [p for p in partitions if "counts" not in index.files[p.file.path]]
-    calls = [(pieces_of([partition]),) for partition in new]
-    new_counts = runner.starmap("Listing groups", reader.count_groups, calls, 16)
+    runs, starts = in_tasks(new)
+    work, chunks = partial(_count_groups, reader), [new[run] for run in runs]
+    new_counts = runner.fold("Listing groups", work, chunks, list.__add__, starts) if new else []
     rows = np.zeros(len(keys), np.int64)
     for partition in partitions:
         if counts := index.files[partition.file.path].get("counts"):

@@ -16,6 +16,7 @@ from pipeline.outputs.runs import layout
 from pipeline.outputs.runs.drafts import RUN_ID
 from pipeline.outputs.runs.ranking import Standing
 from pipeline.storage import Place
+from pipeline.storage.parallel import for_each
 
 _NO_LINKS = errno.EPERM, errno.EACCES, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EIO
 
@@ -140,11 +141,15 @@ def _copy_tables(run: Place, latest: Place) -> None:
             return
     files, copies = run.files(), latest.files()
     (latest / layout.MANIFEST).remove()
-    for name in (*layout.TABLES, layout.MANIFEST):
+
+    def bring_in_line(name: str) -> None:
         if name in files:
             (latest / name).copy_from(run / name)
         elif name in copies:
             (latest / name).remove()
+
+    for_each(latest, bring_in_line, layout.TABLES)
+    bring_in_line(layout.MANIFEST)
 
 
 def flush(path: Path) -> None:

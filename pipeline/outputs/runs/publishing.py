@@ -24,6 +24,7 @@ from pipeline.outputs.runs.ranking import Standing
 from pipeline.outputs.runs.result import Result
 from pipeline.progress import Progress
 from pipeline.storage import Place, place_at
+from pipeline.storage.parallel import for_each
 
 Value = TypeVar("Value")
 
@@ -169,10 +170,11 @@ class Draft:
     def _upload(self, folder: Path) -> None:
         """Upload the folder. One with no manifest is no run, so the manifest goes last."""
         final: Any = self._final
-        for name in sorted(Place(str(folder)).files(), key=lambda name: name == MANIFEST):
-            if name == MANIFEST and not (self.output / folder.parent.name).exists():
-                raise PipelineError("Another run took this one for dead, and cleared its files.")
-            (final / name).upload(str(folder / name))
+        names = Place(str(folder)).files().keys() - {MANIFEST}
+        for_each(final, lambda name: (final / name).upload(str(folder / name)), sorted(names))
+        if not (self.output / folder.parent.name).exists():
+            raise PipelineError("Another run took this one for dead, and cleared its files.")
+        (final / MANIFEST).upload(str(folder / MANIFEST))
 
 
 def _as_json(manifest: dict[str, Any]) -> str:

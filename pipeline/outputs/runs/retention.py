@@ -19,6 +19,7 @@ from pipeline.outputs.runs.result import Result
 from pipeline.sources.tables.files import DataFile
 from pipeline.sources.time.clock import Window
 from pipeline.storage import Place
+from pipeline.storage.parallel import for_each
 
 _REREAD_BYTES = 1 << 28  # A larger run is trusted if its files are all there.
 
@@ -82,7 +83,7 @@ def prune(output: Place, keep: int, this_run: str) -> list[str]:
         if not output.remote:
             folders = {folder for path in paths for folder in path.parents[:-1]}
             paths += sorted(folders, reverse=True)
-        for path in (*paths, MANIFEST):
-            (run.place / str(path)).remove()
+        for_each(output, lambda place: place.remove(), [run.place / str(path) for path in paths])
+        (run.place / MANIFEST).remove()
         run.place.remove()
     return deleted

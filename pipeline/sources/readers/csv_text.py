@@ -22,6 +22,7 @@ from pipeline.sources.tables.files import DataFile
 from pipeline.sources.tables.signatures import refuse_other_formats
 
 HEADER_WITHIN = 10_000  # Lines. Titles and notes may come first.
+REMOTE_BUFFER = 1 << 23  # Bytes in one request.
 
 _DELIMITERS = ",;\t|"
 _COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
@@ -43,7 +44,9 @@ def _text_of(file: DataFile, options: Csv) -> Iterator[TextIO]:
     encoding = "utf-8-sig" if options.encoding in ("utf-8", "utf8") else options.encoding
     with file.opened() as raw:
         try:
-            stream = pa.input_stream(raw, compression, 1 << (23 if file.place.remote else 16))
+            stream = pa.input_stream(
+                raw, compression, REMOTE_BUFFER if file.place.remote else 1 << 16
+            )
             yield io.TextIOWrapper(stream, encoding, newline="")
         except UnicodeError:
             if not compression:

@@ -12,7 +12,9 @@ from pipeline.config.schema import Csv
 from pipeline.errors import DataError
 from pipeline.kde.core.points import BATCH_ROWS
 from pipeline.sources.partition import Batch, Partition
+from pipeline.sources.read_ahead import FileRange, read_ahead
 from pipeline.sources.readers import csv, parquet
+from pipeline.sources.readers.csv_text import REMOTE_BUFFER
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile
 from pipeline.sources.time.clock import UNREADABLE
@@ -22,10 +24,24 @@ def _reader(file: DataFile) -> ModuleType:
     return csv if file.is_csv else parquet
 
 
+def inspect_all(
+    selection: Selection, budget_per_byte: float, files: Sequence[DataFile]
+) -> list[Partition]:
+    ahead = read_ahead(files, _read_first)
+    return [inspect(file, selection, budget_per_byte * file.entry.size) for file in ahead]
+
+
+def _read_first(file: DataFile) -> list[FileRange]:
+    size = file.entry.size
+    if file.is_csv:
+        return [(file, (0, min(size, REMOTE_BUFFER)))] if file.spool else []
+    return [(file, (max(size - parquet.FOOTER_GUESS, 0), size))] if file.spool else []
+
+
 def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
     """Describe a file by its own schema, so that no file's types are forced on another.
 
-    A file that must be read whole for this may keep `budget` bytes of its columns for the scans.
+    It may keep `budget` bytes for the scans: a CSV file's columns, or a remote footer.
     """
     partition, time = _reader(file).inspect(file, selection, budget), selection.source.time
     if not (selection.exact_spans and time and time.column in partition.types):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from pipeline.config.schema import Csv
 from pipeline.errors import DataError, PipelineError
 from pipeline.kde.core.points import batch_rows
 from pipeline.sources.partition import Batch, Columns, FieldPath, Partition
+from pipeline.sources.read_ahead import LONGEST_REQUEST, ByteRange, read_ahead
 from pipeline.sources.readers.geometry import declared_crs
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile
@@ -20,14 +22,20 @@ from pipeline.sources.time.clock import instants
 GEOMETRY = pa.sparse_union([])  # No Parquet column can have this type.
 
 
+FOOTER_GUESS = 1 << 16  # Arrow reads so much of a file's end first.
+
+
 @contextlib.contextmanager
-def _opened(file: DataFile, as_dictionary: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+def _opened(
+    file: DataFile, as_dictionary: Sequence[str] = (), footer: bytes | None = None
+) -> Iterator[pq.ParquetFile]:
     with file.opened() as handle:
         try:
             # A buffer streams the pages, so a huge row group is never held whole.
             yield pq.ParquetFile(
                 handle,
-                buffer_size=1 << (23 if "://" in file.path else 16),
+                metadata=footer and pq.read_metadata(pa.BufferReader(footer)),
+                buffer_size=LONGEST_REQUEST if "://" in file.path else 1 << 16,
                 pre_buffer=False,
                 page_checksum_verification=True,
                 read_dictionary=as_dictionary,
@@ -80,10 +88,18 @@ def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
         columns = Columns.matching(selection.names, list(leaves), file, details)
         if source.geometry and source.geometry in columns.fields:
             details["crs"] = declared_crs(parquet, ".".join(columns.fields[source.geometry]))
-    rows = tuple(group.num_rows for group in groups)
-    if not (selection.conditions or source.time):
-        return Partition(file, columns, rows)
+    partition = Partition(file, columns, tuple(group.num_rows for group in groups))
+    if not (file.spool or selection.conditions or source.time):
+        return partition
     paths = [metadata.schema.column(k).path for k in range(metadata.num_columns)]
+    if file.spool:
+        size, footer_size = file.entry.size, metadata.serialized_size + 8
+        fits = footer_size <= budget
+        footer = bytes(file.spool.read(file, size - footer_size, size)) if fits else None
+        extents = {name: _extents(groups, paths, path) for name, path in columns.fields.items()}
+        partition = replace(partition, footer=footer, extents=extents)
+    if not (selection.conditions or source.time):
+        return partition
     indices = {
         name: paths.index(path)
         for name in selection.selecting
@@ -117,7 +133,18 @@ def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
         return first, last
 
     skipped = frozenset(k for k, group in enumerate(groups) if ruled_out(group))
-    return Partition(file, columns, rows, skipped, tuple(map(span, groups)))
+    return replace(partition, skipped=skipped, spans=tuple(map(span, groups)))
+
+
+def _extents(groups: Sequence[Any], paths: Sequence[str], field: FieldPath) -> list[ByteRange]:
+    """Return where a field's bytes lie in each row group. A struct's leaves lie together."""
+    leaves = [k for k, path in enumerate(paths) if f"{path}.".startswith(".".join(field) + ".")]
+
+    def start_of(chunk: Any) -> int:
+        return int(min(chunk.dictionary_page_offset or 1 << 62, chunk.data_page_offset or 1 << 62))
+
+    ends = ((group.column(leaves[0]), group.column(leaves[-1])) for group in groups)
+    return [(start_of(first), start_of(last) + last.total_compressed_size) for first, last in ends]
 
 
 def read_batches(
@@ -127,7 +154,9 @@ def read_batches(
     dotted = {name: ".".join(path) for name, path in paths.items()}
     texts = [dotted[n] for n in paths if partition.types[n] in (pa.string(), pa.large_string())]
     in_utc = [name for name in partition.columns.details.get("in_utc", ()) if name in paths]
-    with _opened(partition.file, texts) as parquet:
+    ahead = read_ahead(row_groups, lambda group: partition.byte_ranges([group], names))
+    rows_left = partition.row_groups[next(ahead)]  # Of the row group that is being read.
+    with _opened(partition.file, texts, partition.footer) as parquet:
         columns = list(dict.fromkeys(dotted.values()))
         rows = batch_rows(len(columns))
         for batch in parquet.iter_batches(rows, row_groups, columns, use_threads=False):
@@ -137,6 +166,9 @@ def read_batches(
                     column.validate(full=True)
             arrays |= {name: arrays[name].cast(pa.timestamp("us", "UTC")) for name in in_utc}
             yield len(batch), arrays
+            rows_left -= len(batch)
+            while rows_left <= 0 and (group := next(ahead, None)) is not None:
+                rows_left += partition.row_groups[group]
 
 
 def _descend(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:

@@ -4,7 +4,8 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
@@ -12,6 +13,8 @@ import pyarrow as pa
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Ints
 from pipeline.storage import Entry, Place, place_at
+from pipeline.storage.faults import http_status
+from pipeline.storage.spool import Spool
 
 # Writers put the codec on either side of the suffix: `.snappy.parquet`, or `.parquet.snappy`.
 PARQUET_NAME = re.compile(
@@ -41,6 +44,7 @@ class DataFile:
     real_path: str  # The same for every way to the file.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     deleted: DeletedRows | None = None
+    spool: Spool | None = field(default=None, repr=False, compare=False)  # On an object store.
 
     @property
     def place(self) -> Place:
@@ -59,6 +63,11 @@ class DataFile:
     def opened(self) -> Iterator[IO[bytes]]:
         """Yield its bytes, and make sure afterwards that they were those of the listed file."""
         place: Any = self.place
+        if self.spool:  # It has checked the version of each range.
+            from pipeline.storage.remote import RangeReader
+
+            yield RangeReader(self.path, self.entry.size, partial(self.spool.read, self))  # type: ignore[misc]
+            return
         with place.failing_as(DataError, "read"):
             if not place.remote:  # There it would cost a request.
                 self.check_unchanged()
@@ -70,6 +79,27 @@ class DataFile:
                 raise
             self.check_unchanged()
 
+    def fetch(self, start: int, end: int) -> bytes:
+        """Return a range of the listed version from its store, for the spool."""
+        place: Any = self.place
+        with place.failing_as(DataError, "read"):
+            try:
+                content, version = place.read_with_version(start, end)
+            except OSError as error:
+                if http_status(error) == 416:  # The range lies past its end.
+                    raise self._changed() from None
+                raise
+        if version != self.entry.version:
+            raise self._changed()
+        # A server that knows no ranges sends it all.
+        content = content[start:end] if len(content) == self.entry.size else content
+        if len(content) != end - start:
+            raise DataError(f"{self.path} changed during the run, or was cut short.")
+        return bytes(content)
+
+    def _changed(self) -> DataError:
+        return DataError(f"{self.path} changed during the run. Run again once it is written.")
+
     def check_unchanged(self) -> None:
         """Raise an error if the file has changed since it was listed."""
         place: Any = self.place
@@ -79,7 +109,7 @@ class DataFile:
         else:  # The version is not compared, since a new link or owner changes it too.
             unchanged = Entry.of(os.stat(self.path))[:2] == self.entry[:2]
         if not unchanged:
-            raise DataError(f"{self.path} changed during the run. Run again once it is written.")
+            raise self._changed()
 
 
 @dataclass(frozen=True)
@@ -88,6 +118,17 @@ class Table:
 
     files: list[DataFile]
     ignored: list[str]  # Files beside them that are neither data nor a writer's leftovers.
+
+    def through(self, spool: Spool) -> "Table":
+        """Return the table with its objects read through a spool. Web servers promise less."""
+        files = [
+            replace(file, spool=spool) if is_in_store(file.path) else file for file in self.files
+        ]
+        return replace(self, files=files)
+
+
+def is_in_store(path: str) -> bool:
+    return "://" in path and not path.startswith(("http://", "https://"))
 
 
 def is_hidden(name: str) -> bool:

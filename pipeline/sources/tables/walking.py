@@ -16,6 +16,7 @@ from pipeline.errors import DataError
 from pipeline.sources.tables.commit_markers import uncommitted
 from pipeline.sources.tables.files import DataFile, is_hidden
 from pipeline.storage import Entry, Place
+from pipeline.storage.parallel import for_each
 
 if TYPE_CHECKING:
     from pipeline.storage.remote import RemotePlace
@@ -121,14 +122,14 @@ def _refuse_table_format(folder: str) -> None:
 
 def walk_store(given: Place, output: str) -> Iterator[DataFile]:
     place = root = cast("RemotePlace", given)
-    if entry := place.entry():
-        yield _data_file(place.url, entry, place.url, place.options)
-        return
-    if place.is_http:  # A web server has files, but no folders to list.
-        return
-    if not place.exists():
+    # Listing comes first, as that is all that a folder needs. A web server has none to list.
+    if not (files := {} if place.is_http else place.files()):
+        if entry := place.entry():
+            yield _data_file(place.url, entry, place.url, place.options)
+        if entry or place.is_http:
+            return
         root = replace(place, url=re.sub(r"/[^/]*[*?\[].*", "", place.url))
-    files = root.files()
+        files = root.files()
     pattern = [part for part in place.url[len(root.url) + 1 :].split("/") if part]
     pointers = [name for name in files if f"/{name}".endswith("/latest.json")]
     outputs = [f"{output}/", *(f"{root.url}/{p.removesuffix('latest.json')}" for p in pointers)]
@@ -181,14 +182,17 @@ def _refuse_stored_table_format(root: Place, names: list[str], matching: list[st
     for prefix, kind in tables.items():
         if any(name.startswith(prefix) for name in matching):
             raise _table_format_error(f"{root.url}/{prefix}".rstrip("/"), kind)
-    folder = root.url
+    folder, signs = root.url, []
     while names and folder.count("/") > 2:
         folder, child = folder.rsplit("/", 1)
-        above = replace(root, url=folder)
+        signs += [(folder, marker) for marker in _TABLE_MARKERS]
+        signs += [(folder, "metadata")] if child == "data" else []
+
+    def refuse_if_marked(sign: tuple[str, str]) -> None:
+        folder, marker = sign
         with contextlib.suppress(PermissionError):  # A role may see only its own prefix.
-            for marker, kind in _TABLE_MARKERS.items():
-                if (above / marker).exists():
-                    raise _table_format_error(folder, kind)
-            metadata = (above / "metadata").names() if child == "data" else []
-            if any(name.endswith(".metadata.json") for name in metadata):
-                raise _table_format_error(folder, _ICEBERG)
+            inside = replace(root, url=f"{folder}/{marker}").names()
+            if any(marker != "metadata" or name.endswith(".metadata.json") for name in inside):
+                raise _table_format_error(folder, _TABLE_MARKERS.get(marker, _ICEBERG))
+
+    for_each(root, refuse_if_marked, signs)

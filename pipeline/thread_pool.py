@@ -30,7 +30,7 @@ class ThreadPool:
         self.size = size
         self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._closing = threading.Event()
+        self.closing = threading.Event()
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -42,8 +42,8 @@ class ThreadPool:
         return future
 
     def _serve(self) -> None:
-        _this_thread.closing = self._closing
-        while (work := self._queue.get()) and not self._closing.is_set():
+        _this_thread.closing = self.closing
+        while (work := self._queue.get()) and not self.closing.is_set():
             future, function, arguments = work
             try:
                 future.set_result(function(*arguments))
@@ -54,10 +54,14 @@ class ThreadPool:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._closing.set()
+    def abandon(self) -> None:
+        """Have each thread end after its present task. Tasks that have not begun never will."""
+        self.closing.set()
         for _thread in self._threads:
             self._queue.put(None)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.abandon()
         if kind is None or issubclass(kind, Exception):
             for thread in self._threads:
                 thread.join()
