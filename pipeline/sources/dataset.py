@@ -19,7 +19,8 @@ from pipeline.sources.rows import TEXT_TYPES, is_numeric
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import Table
 
-CACHED_BYTES = 1 << 29  # Twice that for WKB, which takes twenty times as long to decode.
+CACHED_BYTES = 1 << 29  # Twice that for WKB, which takes twenty times as long to decode,
+# and half of it beside a spool.
 _SMALL_FILE_ROWS = 50_000
 
 Block = Sequence[Piece]
@@ -158,7 +159,8 @@ class Dataset:
         small = self.rows < _SMALL_FILE_ROWS * len(files)
         slow = any(file.is_csv or ("://" in file.path and not file.spool) for file in files)
         costly = selection.selecting or encoded or small or slow
-        fits = 8 * self.rows * len(self.reader.check.ranges) <= CACHED_BYTES * (1 + encoded)
+        room = CACHED_BYTES * (2 if encoded else 1) / (2 if any(f.spool for f in files) else 1)
+        fits = 8 * self.rows * len(self.reader.check.ranges) <= room
         return Reading(self.reader, {} if costly and fits else None)
 
     def split(self, rows_per_task: int) -> list[Sequence[Block]]:

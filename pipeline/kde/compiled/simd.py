@@ -140,3 +140,15 @@ def smaller(typing: Any, first: Any, second: Any) -> Any:
         return call_llvm(builder, "minnum", *args, flags=("nnan", "nsz"))
 
     return types.float64(types.float64, types.float64), generate
+
+
+@intrinsic
+def whole_number(typing: Any, value: Any) -> Any:
+    """Return a whole float from 0 to 2^52 as an integer. Unlike `int`, AVX2 can vectorise it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # Beside 2^52, a whole number is the low bits of the float.
+        biased = builder.fadd(args[0], ir.Constant(ir.DoubleType(), 2.0**52))
+        return builder.and_(builder.bitcast(biased, ir.IntType(64)), ir.IntType(64)((1 << 52) - 1))
+
+    return types.int64(types.float64), generate

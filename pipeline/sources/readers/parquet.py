@@ -27,15 +27,16 @@ FOOTER_GUESS = 1 << 16  # Arrow reads so much of a file's end first.
 
 @contextlib.contextmanager
 def _opened(
-    file: DataFile, as_dictionary: Sequence[str] = (), footer: bytes | None = None
+    file: DataFile, as_dictionary: Sequence[str] = (), footer: bytes | None = None, streamed: bool = True
 ) -> Iterator[pq.ParquetFile]:
+    # A buffer streams the pages, so a huge row group is never held whole.
+    buffer_size = LONGEST_REQUEST // (1 if file.spool else 4) if "://" in file.path else 1 << 16
     with file.opened() as handle:
         try:
-            # A buffer streams the pages, so a huge row group is never held whole.
             yield pq.ParquetFile(
                 handle,
                 metadata=footer and pq.read_metadata(pa.BufferReader(footer)),
-                buffer_size=LONGEST_REQUEST if "://" in file.path else 1 << 16,
+                buffer_size=buffer_size if streamed else 0,
                 pre_buffer=False,
                 page_checksum_verification=True,
                 read_dictionary=as_dictionary,
@@ -156,7 +157,10 @@ def read_batches(
     in_utc = [name for name in partition.columns.details.get("in_utc", ()) if name in paths]
     ahead = read_ahead(row_groups, lambda group: partition.byte_ranges([group], names))
     rows_left = partition.row_groups[next(ahead)]  # Of the row group that is being read.
-    with _opened(partition.file, texts, partition.footer) as parquet:
+    chunks = (column[group] for column in partition.extents.values() for group in row_groups)
+    # Chunks that the spool holds whole are decoded in place.
+    streamed = not partition.extents or any(b - a > LONGEST_REQUEST for a, b in chunks)
+    with _opened(partition.file, texts, partition.footer, streamed) as parquet:
         columns = list(dict.fromkeys(dotted.values()))
         rows = batch_rows(len(columns))
         for batch in parquet.iter_batches(rows, row_groups, columns, use_threads=False):

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.compiled.jit import jit
-from pipeline.kde.compiled.simd import add_row, polynomials_at, prefetch
+from pipeline.kde.compiled.simd import add_row, polynomials_at, prefetch, whole_number
 from pipeline.kde.summation.shared.spline import Stencil
 
 _BLOCK = 512  # Points located at a time: their scratch space stays in the first-level cache.
@@ -39,7 +39,7 @@ def locate(
         interval = np.floor(along)
         fractions[i] = along - interval
         inside = (along >= 0.0) & (along < intervals) & (offsets[i] >= 0)
-        offsets[i] = offsets[i] * nodes + int(interval if inside else 0.0) if inside else -1
+        offsets[i] = offsets[i] * nodes + whole_number(interval) if inside else -1
 
 
 @cache
