@@ -25,7 +25,8 @@ from pipeline.outputs.formats.writers import check_installed, check_raster_size
 from pipeline.outputs.geo.georeference import projection_of
 from pipeline.outputs.text.wording import bandwidth_text, bytes_text, labelled_lines
 from pipeline.progress import Silence
-from pipeline.sources.dataset import Dataset, split
+from pipeline.sources.dataset import Dataset, row_groups_of
+from pipeline.sources.pilot import heads
 from pipeline.sources.reader import Piece
 from pipeline.sources.time.clock import Window
 
@@ -48,11 +49,15 @@ class _Pilot(Dataset):
 
     @cached_property
     def blocks(self) -> list[list[Piece]]:
-        pieces = [piece for block in split(self.partitions, 1) for piece in block]
+        pieces = row_groups_of(self.partitions)
         enough = len(pieces) * _PILOT_PIECES * BATCH_ROWS // 4 // sum(p.rows for p in pieces)
-        count = max(_PILOT_PIECES, min(enough, 400))
-        chosen = np.unique(np.linspace(0, len(pieces) - 1, count).round().astype(int))
-        return [[replace(pieces[k], rows=min(pieces[k].rows, BATCH_ROWS))] for k in chosen]
+        return [
+            [piece] for piece in heads(pieces, max(_PILOT_PIECES, min(enough, 400)), BATCH_ROWS)
+        ]
+
+    @cached_property
+    def pilot(self) -> None:
+        """It needs no pilot of its own."""
 
     @cached_property
     def rows(self) -> int:

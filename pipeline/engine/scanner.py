@@ -10,7 +10,8 @@ from pipeline.engine.task_runner import TaskRunner
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.core.points import BATCH_ROWS, Points, in_long_batches
-from pipeline.kde.core.reduction import Reduction, Scanner, State, spare_tasks
+from pipeline.kde.core.reduction import Pilot, Reduction, Scanner, State, spare_tasks
+from pipeline.sources.dataset import PilotPlan
 from pipeline.thread_pool import stop_if_abandoned
 
 # The split depends on the input alone, never on the workers, so sums always add in one order.
@@ -39,6 +40,9 @@ class Rows(Protocol):
 
     @property
     def read(self) -> ReadRange: ...
+
+    @property
+    def pilot(self) -> PilotPlan | None: ...
 
     def split(self, rows_per_task: int) -> Sequence[Any]: ...
 
@@ -141,6 +145,13 @@ class DaskScanner(Scanner):
         if self.dropped.total() == source.rows:
             raise nothing_left(self.dropped)
         return [results[index][1] for index in range(len(reductions))]
+
+    def pilot(self) -> Pilot | None:
+        if (plan := self.source.pilot) is None:
+            return None
+        starts = [self.source.start_of([block]) for block in plan.blocks]
+        stretches = self.runner.fold("Sampling rows", plan.read, plan.blocks, list.__add__, starts)
+        return Pilot(stretches, plan.share, *plan.extremes) if stretches else None
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
         if chunks := [jobs[k::_TASKS] for k in range(min(_TASKS, len(jobs)))]:

@@ -1,17 +1,18 @@
 """Check the input's partitions, and split them into tasks."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import DataError
-from pipeline.kde.compiled.arrays import Ints
+from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.core.points import Points
+from pipeline.sources import pilot
 from pipeline.sources.partition import Partition
 from pipeline.sources.read_ahead import FileRange, read_ahead
 from pipeline.sources.reader import Piece, Reader, byte_ranges
@@ -31,6 +32,13 @@ class RowsRead(NamedTuple):
     scans: int
     files: int  # Opened for their rows.
     from_cache: bool | None  # Whether the cache replaced reading the old files; None if unused.
+
+
+class PilotPlan(NamedTuple):
+    blocks: Sequence[Block]
+    read: Callable[[Block], list[Points]]
+    share: float  # Of all rows.
+    extremes: Floats
 
 
 def check_partitions(partitions: Sequence[Partition], selection: Selection) -> None:
@@ -84,6 +92,10 @@ def split(partitions: Sequence[Partition], rows_per_block: int) -> list[list[Pie
                     blocks.append([])
                     rows_left = rows_per_block
     return [block for block in blocks if block]
+
+
+def row_groups_of(partitions: Sequence[Partition]) -> list[Piece]:
+    return [piece for block in split(partitions, 1) for piece in block]
 
 
 def pieces_of(partitions: Sequence[Partition]) -> list[Piece]:
@@ -173,6 +185,25 @@ class Dataset:
             tasks[-1].append(block)
             rows_left -= sum(piece.rows for piece in block)
         return list(tasks)
+
+    @cached_property
+    def pilot(self) -> PilotPlan | None:
+        """There is no pilot for a small input, or one whose rows are kept decoded anyway."""
+        selection = self.reader.selection
+        if (
+            self.rows < pilot.LEAST_ROWS
+            or self.read.cached is not None
+            or selection.source.geometry
+        ):
+            return None
+        extremes = pilot.extremes_of(self.partitions, selection.source.coordinates)
+        pieces = pilot.pilot_pieces(row_groups_of(self.partitions), self.reader)
+        if extremes is None or not pieces:
+            return None
+        stride = pilot.stride_for(pieces, self.rows)
+        share = sum(piece.rows for piece in pieces) / stride / self.rows
+        read = partial(pilot.read_stretches, self.reader, stride)
+        return PilotPlan([[piece] for piece in pieces], read, share, extremes)
 
     def start_of(self, blocks: Sequence[Block]) -> float:
         """Return the share of the rows that come before these blocks."""

@@ -71,6 +71,11 @@ class _InMemory(ABC):
     def split(self, rows_per_task: int) -> list[range]:
         return [range(self.rows)[k : k + rows_per_task] for k in range(0, self.rows, rows_per_task)]
 
+    @property
+    def pilot(self) -> None:
+        """There is no pilot, since another scan decodes nothing."""
+        return None
+
     def start_of(self, row_range: range) -> float:
         return row_range.start / self.rows
 

@@ -68,6 +68,7 @@ class Partition:
     # Each row group's first and last instant, where the footer says.
     spans: tuple[tuple[int, int] | None, ...] = ()
     batches: Sequence[Batch] | None = field(default=None, repr=False)  # Kept from the inspection.
+    extremes: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # Of coordinates.
     # On an object store, the file's footer, and where each column's bytes lie in each row group.
     footer: bytes | None = field(default=None, repr=False)
     extents: Mapping[str, Sequence[ByteRange]] = field(default_factory=dict, repr=False)

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from pipeline.kde.compiled.arrays import Ints
+from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.core.points import Points, View
 
 State = TypeVar("State")
@@ -78,6 +78,15 @@ class SerialRunner(JobRunner):
             job()
 
 
+class Pilot(NamedTuple):
+    """A pilot holds a few stretches of the rows, read before any scan."""
+
+    stretches: list[Points]
+    share: float  # Of all rows.
+    low: Floats  # Per column: no row lies below this, or above `high`.
+    high: Floats
+
+
 class Scanner(JobRunner, Protocol):
     """A scanner runs reductions over all rows. The user sees the labels as progress."""
 
@@ -90,6 +99,10 @@ class Scanner(JobRunner, Protocol):
 
     def scan(self, label: str, reduction: Reduction[State]) -> State:
         return self.scan_each(label, [reduction])[0]
+
+    def pilot(self) -> Pilot | None:
+        """Return a pilot, if a scan is dear enough for one to pay."""
+        return None
 
 
 def spare_tasks(rows: int) -> int:

@@ -96,11 +96,13 @@ class KernelEstimator(Estimator):
         by_formula = settings.rule and not (settings.searches or settings.shared_bandwidth)
         return bool(settings.grid and by_formula and settings.kernel.is_gaussian)
 
-    def sums_within(self, statistics: Statistics, search: QuantileSearch) -> KernelSums | None:
+    def sums_within(
+        self, statistics: Statistics, search: QuantileSearch, doubt: float
+    ) -> KernelSums | None:
         """Return lattices that suit any bandwidth that the quartiles' brackets allow.
 
         Only the convolution needs the exact bandwidth, so the rows can be spread in the same scan
-        that settles the quartiles.
+        that settles the quartiles. `doubt` is a factor by which the range is widened each way.
         """
         settings = statistics.settings
         least, most = search.brackets(statistics.forward if statistics.transform else None)
@@ -109,6 +111,8 @@ class KernelEstimator(Estimator):
         wide, _ = by_rule(statistics, spread_between(statistics, least[..., 0], most[..., 2]))
         if failed.any() or (wide.h > 2 * narrow.h).any() or (narrow.h > wide.h).any():
             return None
+        narrow = replace(narrow, bandwidth=narrow.bandwidth / doubt)
+        wide = replace(wide, bandwidth=wide.bandwidth * doubt)
         narrows, wides = adjusted(narrow, settings), adjusted(wide, settings)
         chooser, rows = chooser_through(statistics, narrows)
         if chooser.needs_tails(rows):

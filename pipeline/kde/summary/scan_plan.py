@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from pipeline.kde.core.reduction import Reduction
 from pipeline.kde.settings import Settings
 from pipeline.kde.summary.reductions.correlation import correlation_from
 from pipeline.kde.summary.reductions.quantiles import QuantileSearch
-from pipeline.kde.summary.source import EarlySums, RowSource
+from pipeline.kde.summary.source import EarlySums, RowSource, SumsOffer
 from pipeline.kde.summary.statistics import Statistics
 from pipeline.kde.summary.transform_fitting import fit_transform
 
 GRID_SUMS = "sums for the grid"
+_PILOT_DOUBT = 1.06  # The factor by which a pilot's deviation and count of rows may misjudge h.
 
 TakeEarlySums = Callable[[], EarlySums | None]
 
@@ -33,7 +35,9 @@ class SharesScans:
     def first_sums(self, settings: Settings, group_rows: Ints) -> Reduction[Any] | None:
         return None
 
-    def sums_within(self, statistics: Statistics, search: QuantileSearch) -> Reduction[Any] | None:
+    def sums_within(
+        self, statistics: Statistics, search: QuantileSearch, doubt: float
+    ) -> Reduction[Any] | None:
         return None
 
 
@@ -51,7 +55,9 @@ class Summariser:
         settings, sharer, sums = self.settings, self.sharer, None
         if sharer and sharer.sums_in_first_scan(settings):
             sums = sharer.first_sums(settings, self.source.scanner.group_rows)
-        self.statistics, self.early_sums = self.source.read(settings, sums)
+        self.statistics, self.early_sums = self.source.read(
+            settings, sums, self._offer(_PILOT_DOUBT)
+        )
 
     def measure(self) -> None:
         self.statistics = self.source.measure_in_frame(self.statistics)
@@ -61,11 +67,15 @@ class Summariser:
         self.statistics = replace(self.statistics, correlation=correlation_from(products))
 
     def find_quartiles(self) -> None:
-        sharer, offer = self.sharer, None
-        if sharer and sharer.sums_with_quartiles(self.settings):
-            offer = sharer.sums_within
-        self.statistics, sums = self.source.find_quartiles(self.statistics, offer)
-        self.early_sums = self.early_sums or sums
+        self.statistics, sums = self.source.find_quartiles(self.statistics, self._offer(1.0))
+        self.early_sums = sums or self.early_sums
+
+    def _offer(self, doubt: float) -> SumsOffer | None:
+        sharer, settings = self.sharer, self.settings
+        correlated = settings.covariance == "full" and len(settings.names) > 1
+        if not (sharer and sharer.sums_with_quartiles(settings)) or (correlated and doubt > 1):
+            return None
+        return partial(sharer.sums_within, doubt=doubt)
 
     def fit_transforms(self) -> None:
         statistics, settings, moments = self.statistics, self.settings, self.statistics.moments

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import Chained, Within
 from pipeline.kde.core.reduction import Combined, PooledScanner, Reduction, ViewedScanner
 from pipeline.kde.settings import Settings
+from pipeline.kde.summary.pilot import Guess, guess_from, suits_pilot
 from pipeline.kde.summary.reductions.correlation import CountProducts
 from pipeline.kde.summary.reductions.moments import CountMoments, Moments
 from pipeline.kde.summary.reductions.outliers import CountOutliers, outliers_among
@@ -20,20 +22,32 @@ from pipeline.kde.summary.statistics import QUARTILES, Statistics
 class ScannedRows(RowSource):
     """This source scans the rows for each statistic."""
 
-    def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
+    def read(
+        self, settings: Settings, sums: Reduction[Any] | None, offer: SumsOffer | None
+    ) -> Findings:
         groups, axes, grid = len(self.scanner.group_rows), len(settings.names), settings.grid
         locating, sampling, counting = None, None, CountMoments(groups, axes)
         # The picture of one column shows a histogram of the sample.
         if settings.needs_quartiles or (grid and (grid.bounds is None or axes == 1)):
             locating = settings.space.locating(groups, settings.needs_quartiles)
             sampling = None if locating else DrawSample(self._rates(settings))
+        guess, sift, outliers = self._guess(settings), None, None
+        if guess and (sift := guess.search.next_scan()).rates.min() < 1:
+            guess = sift = None  # The brackets hold too many rows for one scan to collect.
+        if guess:
+            sums = offer(*guess) if offer else sums
+            outliers = CountOutliers(*guess.search.brackets()) if settings.described else None
         reductions = counting, locating, sampling, self._kernel_moments(settings, counting), sums
-        states = self.scanner.scan("Reading rows", Combined(*reductions))
-        counted, located, draws, transformed, summed = states
+        states = self.scanner.scan("Reading rows", Combined(*reductions, sift, outliers))
+        counted, located, draws, transformed, summed, sifted, tally = states
         statistics = Statistics.of(settings, Moments(counted, settings.weights_are_counts), located)
         statistics = _with_kernel_moments(statistics, transformed)
         if sampling:
             statistics = replace(statistics, sample=sort_draws(draws, groups * axes))
+        if guess and sift:
+            first_sift = guess.search.handed_on(sift, sifted)
+            count = partial(outliers.read, tally) if outliers else None
+            statistics = replace(statistics, first_sift=first_sift, first_outliers=count)
         return statistics, EarlySums(sums, summed) if sums else None
 
     def measure_in_frame(self, statistics: Statistics) -> Statistics:
@@ -65,12 +79,14 @@ class ScannedRows(RowSource):
         if described and statistics.sample and statistics.sample_is_whole:
             outliers = outliers_among(statistics.sample, quartiles)
         elif described:
-            outliers = counting.read(tally, quartiles) if counting else None
+            count = partial(counting.read, tally) if counting else statistics.first_outliers
+            outliers = count(quartiles) if count else None
             if outliers is None:  # A fence lies outside the brackets that the scan allowed for.
                 counting = CountOutliers(quartiles, quartiles)
                 in_frame = ViewedScanner(self.scanner, statistics.frame)
                 outliers = counting.read(in_frame.scan("Counting outliers", counting), quartiles)
         statistics = replace(statistics, quartile_ranks=search.result, outliers=outliers)
+        statistics = replace(statistics, first_sift=None, first_outliers=None)
         return statistics, EarlySums(sums, summed) if sums else None
 
     def rows_at_shares(self, statistics: Statistics, shares: Sequence[float]) -> Floats:
@@ -86,6 +102,10 @@ class ScannedRows(RowSource):
     def _as_one_group(self) -> RowSource:
         return ScannedRows(PooledScanner(self.scanner))
 
+    def _guess(self, settings: Settings) -> Guess | None:
+        suits = suits_pilot(settings, len(self.scanner.group_rows))
+        return guess_from(pilot, settings) if suits and (pilot := self.scanner.pilot()) else None
+
     def _rates(self, settings: Settings) -> Floats:
         return sample_rates(self.scanner.group_rows, settings.frame_columns)
 
@@ -99,7 +119,8 @@ class ScannedRows(RowSource):
     ) -> QuantileSearch:
         assert statistics.sample is not None
         moments, rates = statistics.frame_moments, self._rates(statistics.settings)
-        return QuantileSearch(shares, moments, statistics.sample, rates, interpolated)
+        first = statistics.first_sift
+        return QuantileSearch(shares, moments, statistics.sample, rates, interpolated, first=first)
 
     def _finish(
         self,

@@ -33,7 +33,9 @@ class RowSource(ABC):
         self.statistics: Statistics | None = None  # Kept only by a `pooled` source, to share them.
 
     @abstractmethod
-    def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
+    def read(
+        self, settings: Settings, sums: Reduction[Any] | None, offer: SumsOffer | None
+    ) -> Findings:
         """Find the moments, and with them either a sample or what leads to a frame."""
 
     @abstractmethod

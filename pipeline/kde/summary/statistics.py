@@ -1,5 +1,6 @@
 """Hold all that the scans have found out about the rows, as a plain value."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from pipeline.kde.settings import Settings
 from pipeline.kde.spaces.space import Frame
 from pipeline.kde.spaces.transforms.transformation import Transformation
 from pipeline.kde.summary.reductions.moments import Moments
-from pipeline.kde.summary.reductions.quantiles import OrderStatistics
+from pipeline.kde.summary.reductions.quantiles import FirstSift, OrderStatistics
 from pipeline.kde.summary.reductions.sample import SortedDraws
 from pipeline.kde.summary.rounding import find_rounding
 
@@ -36,6 +37,9 @@ class Statistics:
     frame: Frame | None = None
     sample: SortedDraws | None = None  # Column c of group g is slot `c * groups + g`.
     correlation: Floats | None = None
+    # What the first scan found in a pilot's brackets, until the quartiles are known.
+    first_sift: FirstSift | None = None
+    first_outliers: Callable[[Floats], Ints | None] | None = None  # Counts, given the quartiles.
     quartile_ranks: OrderStatistics | None = None
     outliers: Ints | None = None
     tails: Floats | None = None  # The two values between which the bulk of the weight lies.

@@ -1,6 +1,7 @@
 """Read the footers and the row groups of Parquet files."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,7 +28,10 @@ FOOTER_GUESS = 1 << 16  # Arrow reads so much of a file's end first.
 
 @contextlib.contextmanager
 def _opened(
-    file: DataFile, as_dictionary: Sequence[str] = (), footer: bytes | None = None, streamed: bool = True
+    file: DataFile,
+    as_dictionary: Sequence[str] = (),
+    footer: bytes | None = None,
+    streamed: bool = True,
 ) -> Iterator[pq.ParquetFile]:
     # A buffer streams the pages, so a huge row group is never held whole.
     buffer_size = LONGEST_REQUEST // (1 if file.spool else 4) if "://" in file.path else 1 << 16
@@ -90,9 +94,10 @@ def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
         if source.geometry and source.geometry in columns.fields:
             details["crs"] = declared_crs(parquet, ".".join(columns.fields[source.geometry]))
     partition = Partition(file, columns, tuple(group.num_rows for group in groups))
-    if not (file.spool or selection.conditions or source.time):
-        return partition
     paths = [metadata.schema.column(k).path for k in range(metadata.num_columns)]
+    stored = {name: ".".join(columns.fields.get(name, ())) for name in selection.numbers}
+    ends = {n: _extremes(groups, paths.index(path)) for n, path in stored.items() if path in paths}
+    partition = replace(partition, extremes=ends)
     if file.spool:
         size, footer_size = file.entry.size, metadata.serialized_size + 8
         fits = footer_size <= budget
@@ -135,6 +140,14 @@ def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
 
     skipped = frozenset(k for k, group in enumerate(groups) if ruled_out(group))
     return replace(partition, skipped=skipped, spans=tuple(map(span, groups)))
+
+
+def _extremes(groups: Sequence[Any], column: int) -> tuple[float, float]:
+    """Return a numeric column's least and greatest value, or NaN if the footer does not say."""
+    with contextlib.suppress(AttributeError, TypeError, ValueError, pa.ArrowException):
+        stated = [group.column(column).statistics for group in groups if group.num_rows]
+        return min(float(s.min) for s in stated), max(float(s.max) for s in stated)
+    return math.nan, math.nan
 
 
 def _extents(groups: Sequence[Any], paths: Sequence[str], field: FieldPath) -> list[ByteRange]:

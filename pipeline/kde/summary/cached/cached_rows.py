@@ -26,7 +26,9 @@ class CachedRows(RowSource):
         super().__init__(scanner)
         self.cache, self._groups = cache, len(scanner.group_rows)
 
-    def read(self, settings: Settings, sums: Reduction[Any] | None) -> Findings:
+    def read(
+        self, settings: Settings, sums: Reduction[Any] | None, offer: SumsOffer | None
+    ) -> Findings:
         locating = settings.space.locating(self._groups, settings.needs_quartiles)
         reduction = StoredMoments(self._groups, len(settings.names), None, not locating, locating)
         tables = self.cache.reduce("counts and moments", reduction)

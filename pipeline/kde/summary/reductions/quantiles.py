@@ -168,6 +168,14 @@ class OrderStatistics(NamedTuple):
         return np.asarray(lower + (upper - lower) * self.fraction).transpose(1, 0, 2)
 
 
+class FirstSift(NamedTuple):
+    """This is the outcome of sifting the rows with another search's brackets."""
+
+    scan: sifting.Sift
+    slot_of: Ints  # The bracket of each order statistic.
+    state: sifting.Sifted
+
+
 class QuantileSearch:
     """This search finds the quantiles of the values at the middles of m equal slices of weight.
 
@@ -181,7 +189,10 @@ class QuantileSearch:
         sample: SortedDraws,
         rates: Floats,
         interpolated: bool = True,
+        design_effect: float = 1.0,
+        first: "FirstSift | None" = None,
     ) -> None:
+        """Begin with the sample, and with what a scan has `first` found in a pilot's brackets."""
         groups, columns = moments.mean.shape
         targets, self._fraction = rank_targets(probabilities, moments, interpolated)
 
@@ -193,7 +204,10 @@ class QuantileSearch:
         searches[..., _HIGH] = searches[..., _SURE_HIGH] = moments.max.T[..., None]
         self._searches, self._scans = searches, 0
         # In standard errors: any miss costs a scan, so more brackets need wider ones.
-        self._caution = math.sqrt(2 * math.log(2000 * columns * targets.size))
+        self._caution = math.sqrt(2 * math.log(2000 * columns * targets.size) * design_effect)
+        if first:
+            self._slot_of = first.slot_of
+            self.absorb(first.scan, first.state)
 
         # The first sample is of one bracket per series, which holds everything.
         tallies = np.zeros((columns, groups, 5))
@@ -241,6 +255,9 @@ class QuantileSearch:
             rates = np.minimum(1.0, draws / rows)
         ends, typical_weights = ends.reshape(*shape, 2), (weight / rows).reshape(shape)
         return sifting.Sift(ends, rates.reshape(shape), typical_weights)
+
+    def handed_on(self, scan: sifting.Sift, state: sifting.Sifted) -> FirstSift:
+        return FirstSift(scan, self._slot_of, state)
 
     def absorb(self, scan: sifting.Sift, state: sifting.Sifted) -> None:
         tallies, draws = state
