@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import ConfigError, DataError, PipelineError
+from pipeline.startup import quick_start
 
 if TYPE_CHECKING:
     from datetime import date
@@ -48,10 +49,11 @@ def run(config: ConfigSource, *, as_of: date | str | None = None, force: bool = 
 
     Raises `ConfigError` or `DataError` for bad input; the previous run then stays as it was.
     """
-    from pipeline.config import load_config
-    from pipeline.job import run_job
+    with quick_start():
+        from pipeline.config import load_config
+        from pipeline.job import run_job
 
-    return run_job(load_config(config), as_of=as_of, force=force)
+        return run_job(load_config(config), as_of=as_of, force=force)
 
 
 def load(path: str | PathLike[str], storage_options: dict[str, Any] | None = None) -> Result:

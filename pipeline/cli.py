@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from pipeline import __version__
 from pipeline.errors import PipelineError
+from pipeline.startup import quick_start
 
 if TYPE_CHECKING:
     from pipeline.progress import Progress
@@ -94,8 +95,9 @@ def _run(arguments: argparse.Namespace) -> str:
         from pipeline.flows.density import run_as_flow
 
         return closing_summary(run_as_flow(config, arguments.as_of, arguments.force))
-    result = run_job(config, _progress(), as_of=arguments.as_of, force=arguments.force)
-    return closing_summary(result)
+    with quick_start():
+        result = run_job(config, _progress(), as_of=arguments.as_of, force=arguments.force)
+        return closing_summary(result)
 
 
 def _plan(arguments: argparse.Namespace) -> str:

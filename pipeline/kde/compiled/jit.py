@@ -1,19 +1,17 @@
 """Compile hot loops without the GIL, and once per installation."""
 
-import contextlib
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from pipeline.kde.compiled.cache import LoopCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Numba's cache watches only the file that defines a function, not the files of its callees.
-_REVISION = zlib.crc32(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-)
+_FEW_STEPS = 20_000  # Python takes a few milliseconds over them.
 
 
 def jit(
@@ -22,21 +20,32 @@ def jit(
     """Compile a function on first use.
 
     `reorder` lets sums and extremes vectorise, and promises that no value is NaN. `inline` is for
-    small helpers of vectorised loops. `variant` tells apart the closures that one factory makes.
+    helpers that only compiled code calls, which then need no entry from Python. `variant` tells
+    apart the closures that one factory makes.
+
+    Leave allocations and whole-array operations to the caller: each takes long to compile.
     """
+    options = {
+        "error_model": "numpy",
+        "fastmath": {"contract", "reassoc", "nsz", "nnan"} if reorder else {"contract"},
+        # A callee that stays a call has two copies, which may order a sum differently. Which
+        # one runs would depend on whether this process compiled it or loaded it.
+        "forceinline": inline or reorder,
+        "no_cfunc_wrapper": True,
+    }
 
     def compile_lazily(function: Function) -> Function:
-        function.__qualname__ = f"{function.__name__}{variant}_{_REVISION:x}"
-        compiled = numba.njit(
-            nogil=True,
-            error_model="numpy",
-            fastmath={"contract", "reassoc", "nsz", "nnan"} if reorder else {"contract"},
-            # A callee that stays a call has two copies, which may order a sum differently. Which
-            # one runs would depend on whether this process compiled it or loaded it.
-            forceinline=inline or reorder,
-        )(function)
-        with contextlib.suppress(RuntimeError):  # No cache folder is writable.
-            compiled.enable_caching()
+        function.__qualname__ = f"{function.__name__}{variant}"
+        if inline:
+            return cast(Function, register_jitable(**options)(function))
+        compiled = numba.njit(nogil=True, **options)(function)
+        compiled._cache = LoopCache(function)
         return cast(Function, compiled)
 
     return compile_lazily
+
+
+def unless_short(loop: Function, steps: int) -> Function:
+    """Return a compiled loop or, for so few steps that compiling cannot pay, the plain function."""
+    plain: Any = np.errstate(all="ignore")(loop.py_func)  # type: ignore[attr-defined]
+    return loop if steps > _FEW_STEPS else cast(Function, plain)

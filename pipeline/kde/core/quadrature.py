@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy.special import roots_legendre
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.compiled.jit import jit
@@ -18,7 +17,7 @@ _PIECE_PLACES = np.array([0.0, 0.25, 0.75, 1.0])
 @cache
 def gauss_legendre(nodes: int) -> Floats:
     """Return two rows: nodes on [0, 1], and weights that sum to 1."""
-    places, weights = roots_legendre(nodes)
+    places, weights = np.polynomial.legendre.leggauss(nodes)
     return np.array([(places + 1) / 2, weights / 2])
 
 

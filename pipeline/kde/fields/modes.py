@@ -1,11 +1,9 @@
 """Find the modes of a one-column density, ignoring peaks of little prominence."""
 
-import math
-
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
-from pipeline.kde.compiled.jit import jit
+from pipeline.kde.compiled.jit import jit, unless_short
 from pipeline.kde.fields.tiling import Block
 from pipeline.kde.fit import Fit
 from pipeline.kde.spaces.grid import Grid
@@ -28,27 +26,34 @@ def _saddle(values: Floats, cell: int, step: int) -> float:
 
 
 @jit()
+def _saddles(curves: Floats, rows: Ints, cells: Ints, saddles: Floats) -> None:
+    for k in range(len(rows)):
+        values = curves[rows[k]]
+        saddles[k] = max(_saddle(values, cells[k], -1), _saddle(values, cells[k], 1))
+
+
 def _mark_modes(curves: Floats, noise: Floats, closed: Flags) -> Flags:
     """Mark the cells where each curve peaks.
 
     The density times `noise`, which is per curve and either per cell or for all cells, is its
     sampling variance. An end can hold a peak only if it is `closed`, with nothing beyond it.
     """
-    last = curves.shape[1] - 1
-    modes = np.zeros(curves.shape, np.bool_)
-    for k in range(len(curves)):
-        values = np.minimum(curves[k], 1e300)
-        top = values.max()
-        for cell in range(1 - closed[k, 0], last + closed[k, 1]):
-            value = values[cell]
-            beside = max(values[max(cell - 1, 0)], values[min(cell + 1, last)])
-            if value <= _OF_THE_TOP * top or value < beside:
-                continue
-            saddle = max(_saddle(values, cell, -1), _saddle(values, cell, 1))
-            variance = noise[k, min(cell, noise.shape[1] - 1)] * (value + saddle)
-            # A rise of a quarter of the top is no ripple, however few the rows.
-            chance = min(_STANDARD_ERRORS * math.sqrt(variance), top / 4)
-            modes[k, cell] = value - saddle > max(_OF_THE_TOP * top, _OF_ITSELF * value, chance)
+    curves = np.minimum(curves, 1e300)
+    tops = curves.max(axis=1)
+    modes = curves > _OF_THE_TOP * tops[:, None]
+    modes[:, 1:] &= curves[:, 1:] >= curves[:, :-1]
+    modes[:, :-1] &= curves[:, :-1] >= curves[:, 1:]
+    modes[:, 0] &= closed[:, 0]
+    modes[:, -1] &= closed[:, 1]
+    rows, cells = (indices.copy() for indices in modes.nonzero())
+    peaks, tops, saddles = curves[rows, cells], tops[rows], np.empty(len(rows))
+    unless_short(_saddles, len(rows) * curves.shape[1] // 4)(curves, rows, cells, saddles)
+    with np.errstate(over="ignore"):
+        variances = noise[rows, np.minimum(cells, noise.shape[1] - 1)] * (peaks + saddles)
+    # A rise of a quarter of the top is no ripple, however few the rows.
+    chance = np.minimum(_STANDARD_ERRORS * np.sqrt(variances), tops / 4)
+    least_rise = np.maximum(np.maximum(_OF_THE_TOP * tops, _OF_ITSELF * peaks), chance)
+    modes[rows, cells] = peaks - saddles > least_rise
     return modes
 
 

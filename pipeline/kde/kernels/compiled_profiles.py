@@ -25,10 +25,11 @@ def value_at(index: int, r2: Real) -> Real:
 
 
 _INLINED = {"forceinline": True, "fastmath": {"contract"}, "error_model": "numpy"}
+_UNWRAPPED = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def _compiled_shape(index: Any, r2: Any) -> Any:
-    shape = numba.njit(**_INLINED)(list(PROFILES.values())[index.literal_value].shape)
+    shape = numba.njit(**_INLINED, **_UNWRAPPED)(list(PROFILES.values())[index.literal_value].shape)
 
     def compiled(index: Any, r2: Any) -> Any:
         return shape(r2)

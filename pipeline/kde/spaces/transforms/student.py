@@ -11,7 +11,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.compiled.jit import jit
@@ -26,7 +26,7 @@ _FURTHEST = 1e150
 def log_density(z: Floats, freedom: Floats | float) -> Floats:
     return np.asarray(
         -(freedom + 1) / 2 * np.log1p(z * z / freedom)
-        - special.betaln(freedom / 2, 0.5)
+        - scipy.special.betaln(freedom / 2, 0.5)
         - np.log(freedom) / 2
     )
 
@@ -35,13 +35,15 @@ def _score_over_s(share: Floats, freedom: float) -> Floats:
     s = np.maximum(_HALFWAY * share / np.maximum(1 - share, 1e-9), 1e-100)
     log_x, half = -s * s / freedom, freedom / 2
     x = np.exp(log_x)  # Twice the tail is the incomplete beta function I_x(v / 2, 1 / 2).
-    inner = special.betainc(0.5, half, -np.expm1(log_x))
-    scores = special.erfinv(inner) * math.sqrt(2)
-    tails = special.betainc(half, 0.5, x) / 2
+    inner = scipy.special.betainc(0.5, half, -np.expm1(log_x))
+    scores = scipy.special.erfinv(inner) * math.sqrt(2)
+    tails = scipy.special.betainc(half, 0.5, x) / 2
     outer, far = inner > 0.5, (tails < 1e-200) | (x < 1e-200)
-    scores[outer] = -special.ndtri(tails[outer])
-    series = np.sqrt(1 - x[far]) * special.hyp2f1(half + 0.5, 1, half + 1, x[far]) / freedom
-    scores[far] = -special.ndtri_exp(half * log_x[far] + np.log(series) - special.betaln(half, 0.5))
+    scores[outer] = -scipy.special.ndtri(tails[outer])
+    series = np.sqrt(1 - x[far]) * scipy.special.hyp2f1(half + 0.5, 1, half + 1, x[far]) / freedom
+    scores[far] = -scipy.special.ndtri_exp(
+        half * log_x[far] + np.log(series) - scipy.special.betaln(half, 0.5)
+    )
     return np.asarray(scores / s)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
-from pipeline.kde.compiled.jit import jit
+from pipeline.kde.compiled.jit import jit, unless_short
 from pipeline.kde.compiled.simd import smaller
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import Reduction
@@ -22,7 +22,7 @@ _ONE = 1 + 1e-12  # Up to so many effective rows have no spread.
 _BLOCK = 2048  # Read twice, so it should stay in the first-level cache.
 
 
-@jit()
+@jit(inline=True)
 def _absorb(total: Floats, other: Floats) -> None:
     """Merge the moments of `other` into `total`."""
     if other[_ROWS] == 0:
@@ -49,7 +49,7 @@ def _absorb(total: Floats, other: Floats) -> None:
     total[_MAX] = max(total[_MAX], other[_MAX])
 
 
-@jit(reorder=True)
+@jit(reorder=True, inline=True)
 def _describe(values: Floats, weights: Floats | None, begin: int, end: int, out: Floats) -> None:
     weight = weight2 = total = 0.0
     low = negated_high = np.inf
@@ -75,8 +75,9 @@ def _describe(values: Floats, weights: Floats | None, begin: int, end: int, out:
 
 
 @jit()
-def _add_column(values: Floats, weights: Floats | None, starts: Ints, table: Floats) -> None:
-    block = np.empty(_FIELDS)
+def _add_column(
+    values: Floats, weights: Floats | None, starts: Ints, table: Floats, block: Floats
+) -> None:
     for group in range(len(starts) - 1):
         for begin in range(starts[group], starts[group + 1], _BLOCK):
             _describe(values, weights, begin, min(begin + _BLOCK, starts[group + 1]), block)
@@ -91,23 +92,15 @@ def merge_entries(state: Floats, groups: Ints, entries: Floats) -> None:
             _absorb(state[column, group], entries[entry, column])
 
 
-@jit()
-def _read(state: Floats, weights_are_counts: bool) -> tuple[Floats, Floats, Floats, Floats]:
-    columns, groups, _ = state.shape
-    effective, (mean, std, skewness) = np.zeros(groups), np.zeros((3, groups, columns))
-    for group in range(groups):
-        for column in range(columns):
-            entry = state[column, group]
-            weight, squares = entry[_WEIGHT], entry[_SQUARES]
-            if entry[_ROWS] and not column:
-                kish = weight * (weight / entry[_WEIGHT2])
-                effective[group] = weight if weights_are_counts else kish
-            n = effective[group]
-            mean[group, column] = entry[_ANCHOR] + entry[_OFFSET]
-            if n > _ONE:
-                std[group, column] = np.sqrt(np.maximum(squares, 0.0) / weight * (n / (n - 1)))
-            skewness[group, column] = entry[_CUBES] / squares / np.sqrt(squares / weight)
-    return effective, mean, std, skewness
+@np.errstate(all="ignore")
+def _read(fields: Floats, weights_are_counts: bool) -> tuple[Floats, Floats, Floats, Floats]:
+    weight, squares = fields[_WEIGHT], fields[_SQUARES]
+    n = weight if weights_are_counts else weight * (weight / fields[_WEIGHT2])
+    n = np.where(fields[_ROWS] > 0, n, 0.0)[:, :1]
+    std = np.where(n > _ONE, np.sqrt(np.maximum(squares, 0.0) / weight * (n / (n - 1))), 0.0)
+    skewness = fields[_CUBES] / squares / np.sqrt(squares / weight)
+    mean = fields[_ANCHOR] + fields[_OFFSET]
+    return n[:, 0].copy(), mean.copy(), std.copy(), skewness.copy()  # In C order.
 
 
 @dataclass
@@ -125,11 +118,12 @@ class CountMoments(Reduction[Floats]):
 
     def add(self, state: Floats, points: Points) -> None:
         for table, values in zip(state, points.columns, strict=True):
-            _add_column(values, points.weights, points.starts, table)
+            _add_column(values, points.weights, points.starts, table, np.empty(_FIELDS))
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         merged = first.copy()
-        merge_entries(merged, np.arange(self.groups), second.swapaxes(0, 1).copy())
+        merge = unless_short(merge_entries, 300 * self.size)  # There may be many merges.
+        merge(merged, np.arange(self.groups), second.swapaxes(0, 1).copy())
         return merged
 
 
@@ -144,7 +138,7 @@ class Moments:
         self.min: Floats = fields[_MIN]
         self.max: Floats = fields[_MAX]
         # With no spread, the deviation is 0 and the skewness is not finite.
-        self.effective_rows, self.mean, self.std, self.skewness = _read(state, weights_are_counts)
+        self.effective_rows, self.mean, self.std, self.skewness = _read(fields, weights_are_counts)
 
     @property
     def several(self) -> Flags:

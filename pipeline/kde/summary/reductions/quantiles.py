@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
-from pipeline.kde.compiled.jit import jit
+from pipeline.kde.compiled.jit import jit, unless_short
 from pipeline.kde.summary.reductions import sifting
 from pipeline.kde.summary.reductions.moments import Moments
 from pipeline.kde.summary.reductions.sample import SortedDraws, sort_draws
@@ -43,14 +43,14 @@ def sample_rates(group_rows: Ints, columns: int) -> Floats:
     return np.minimum(1.0, np.maximum(draws, KEPT_PER_BRACKET) / rows)
 
 
-@jit()
+@jit(inline=True)
 def _settle(search: Floats, low: float, high: float, rows: float) -> None:
     search[_SURE_LOW] = search[_LOW] = max(low, search[_SURE_LOW])
     search[_SURE_HIGH] = search[_HIGH] = min(high, search[_SURE_HIGH])
     search[_SURE_ROWS] = search[_ROWS] = min(rows, search[_SURE_ROWS])
 
 
-@jit()
+@jit(inline=True)
 def _index_at(stands_for: Floats, count: int, weight: float) -> int:
     """Return the first draw to reach a cumulative weight, or -1 or `count` beyond the ends."""
     if weight <= 0:
@@ -64,7 +64,19 @@ def _index_at(stands_for: Floats, count: int, weight: float) -> int:
     return count
 
 
-@jit()
+@jit(inline=True)
+def _count_below(ascending: Floats, limit: float, or_equal: bool) -> int:
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) // 2
+        if ascending[middle] < limit or (or_equal and ascending[middle] == limit):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@jit(inline=True)
 def _narrow(
     search: Floats,
     ends: Floats,
@@ -107,9 +119,10 @@ def _narrow(
             search[_LOW] = min(max(values[first], search[_LOW]), search[_SURE_HIGH])
         if last < count:
             search[_HIGH] = max(min(values[last], search[_HIGH]), search[_LOW])
-        between = 2 * caution
-        for index in range(max(first, 0), min(last, count)):
-            between += search[_LOW] < values[index] < search[_HIGH]
+        strictly_inside = _count_below(values, search[_HIGH], False) - _count_below(
+            values, search[_LOW], True
+        )
+        between = 2 * caution + max(strictly_inside, 0)
         search[_ROWS] = min(search[_ROWS], between / rate * (2 if len(stands_for) else 1))
         search[_WEIGHT] = min(2 * doubt / total, 1.0) * tally[sifting.INSIDE]
 
@@ -280,4 +293,6 @@ class QuantileSearch:
     def _learn(self, ends: Floats, tallies: Floats, draws: SortedDraws, rates: Floats) -> None:
         searches = self._searches.reshape(-1, 8)
         ends, tallies = ends.reshape(-1, 2), tallies.reshape(-1, 5)
-        _narrow_all(searches, self._slot_of, ends, tallies, draws, rates, self._caution)
+        steps = len(searches) * (200 + len(draws.stands_for))
+        narrow_all = unless_short(_narrow_all, steps)
+        narrow_all(searches, self._slot_of, ends, tallies, draws, rates, self._caution)

@@ -93,7 +93,7 @@ def _draw_by_weight(
     return total
 
 
-@jit(reorder=True)
+@jit(reorder=True, inline=True)
 def _mean(values: Floats) -> float:
     total = 0.0
     for k in range(len(values)):
@@ -101,7 +101,6 @@ def _mean(values: Floats) -> float:
     return total / len(values)
 
 
-@jit()
 def thin(
     values: Floats,
     weights: Floats | None,
@@ -119,7 +118,25 @@ def thin(
     if weights is None:
         room = min(room, int(room * rates.max()) + len(rates) + 1)
     drawn, stands_for = np.empty(room), np.empty(0 if weights is None else room)
-    counts, total = np.zeros(len(rates), np.int64), 0
+    counts = np.zeros(len(rates), np.int64)
+    total = _draw(values, weights, starts, rates, typical_weights, seed, drawn, stands_for, counts)
+    (slots,) = counts.nonzero()
+    return Draws(drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots])
+
+
+@jit()
+def _draw(
+    values: Floats,
+    weights: Floats | None,
+    starts: Ints,
+    rates: Floats,
+    typical_weights: Floats,
+    seed: int,
+    drawn: Floats,
+    stands_for: Floats,
+    counts: Ints,
+) -> int:
+    total = 0
     for slot in range(len(starts) - 1):
         begin, end, rate = starts[slot], starts[slot + 1], min(rates[slot], 1.0)
         if begin == end:
@@ -132,19 +149,7 @@ def thin(
             typical = typical_weights[slot] or _mean(w)
             counts[slot] = _draw_by_weight(run, w, rate, typical, salt, *outputs)
         total += counts[slot]
-    slots = np.flatnonzero(counts)
-    return Draws(drawn[:total].copy(), stands_for[:total].copy(), slots + first_slot, counts[slots])
-
-
-@jit()
-def _scatter(source: Floats | Ints, slots: Ints, counts: Ints, free: Ints, target: Floats) -> None:
-    """Copy each slot's values to its next free places in the target."""
-    done = 0
-    for k, slot in enumerate(slots):
-        for i in range(counts[k]):
-            target[free[slot] + i] = source[done + i]
-        free[slot] += counts[k]
-        done += counts[k]
+    return total
 
 
 def sort_draws(batches: Sequence[Draws], slots: int) -> SortedDraws:
@@ -154,10 +159,13 @@ def sort_draws(batches: Sequence[Draws], slots: int) -> SortedDraws:
         starts[draws.slots + 1] += draws.counts
     starts = starts.cumsum()
     values, stands_for = np.empty(starts[-1]), np.empty(sum(len(d.stands_for) for d in batches))
-    for field, target in enumerate((values, stands_for) if len(stands_for) else (values,)):
-        free = starts.copy()
-        for draws in batches:
-            _scatter(draws[field], draws.slots, draws.counts, free, target)
+    free = starts.copy()
+    for draws in batches:
+        shifts = free[draws.slots] - (draws.counts.cumsum() - draws.counts)
+        places = shifts.repeat(draws.counts) + np.arange(len(draws.values))
+        free[draws.slots] += draws.counts
+        values[places] = draws.values
+        stands_for[places[: len(draws.stands_for)]] = draws.stands_for
     for slot in (starts[1:] - starts[:-1] > 1).nonzero()[0]:
         run = slice(starts[slot], starts[slot + 1])
         if len(stands_for):

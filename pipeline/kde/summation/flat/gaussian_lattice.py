@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-import scipy.fft
+import scipy
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.compiled.jit import jit
@@ -14,7 +14,6 @@ from pipeline.kde.summation.shared.lattice import SPLINE_SHARE, Layout
 from pipeline.kde.summation.shared.spline import sharpen, sharpening_taps, step_for
 
 
-@jit()
 def _kernel_rows(
     lows: Floats, highs: Floats, h: float, reach: float, nodes: int, spare: int
 ) -> tuple[Ints, Floats]:
@@ -23,12 +22,15 @@ def _kernel_rows(
     Lengths are in steps from node 0. A cell whose ends coincide is a point; others are averaged.
     """
     band = min(nodes, math.ceil(min((highs - lows).max(), nodes) + 2 * reach * h) + 2)
-    first = np.empty(len(lows), np.int64)
-    rows = np.empty((len(lows), band + 2 * spare))
+    first = np.floor(lows - reach * h).clip(0, nodes - band).astype(np.int64)
+    _fill_rows(lows, highs, h, first - spare, rows := np.empty((len(lows), band + 2 * spare)))
+    return first, rows
+
+
+@jit()
+def _fill_rows(lows: Floats, highs: Floats, h: float, starts: Ints, rows: Floats) -> None:
     for cell in range(len(lows)):
-        low, high = lows[cell], highs[cell]
-        first[cell] = int(min(max(np.floor(low - reach * h), 0.0), nodes - band))
-        start = first[cell] - spare
+        low, high, start = lows[cell], highs[cell], starts[cell]
         if high - low < 0.03 * h:  # Here a short series is good to 1e-9, and safe from cancelling.
             curvature = ((high - low) / h) ** 2 / 24
             for k in range(rows.shape[1]):
@@ -39,18 +41,21 @@ def _kernel_rows(
                 a, b = (low - (start + k)) / h, (high - (start + k)) / h
                 a, b = (-b, -a) if a > 0 else (a, b)  # The lower tail keeps its digits.
                 rows[cell, k] = (normal_cdf(b) - normal_cdf(a)) / (high - low)
-    return first, rows
+
+
+def contract(source: Floats, first: Ints, rows: Floats) -> Floats:
+    """Replace the middle axis of `source`, nodes, by cells."""
+    result = np.zeros((source.shape[0], len(first), source.shape[2]))
+    _contract(source.reshape(-1), source.shape[1], first, rows, result)
+    return result
 
 
 @jit(reorder=True)
-def contract(source: Floats, first: Ints, rows: Floats) -> Floats:
-    """Replace the middle axis of `source`, nodes, by cells."""
-    outer, inner, band = source.shape[0], source.shape[2], rows.shape[1]
-    result = np.zeros((outer, len(first), inner))
-    flat = source.reshape(-1)
+def _contract(flat: Floats, nodes: int, first: Ints, rows: Floats, result: Floats) -> None:
+    outer, inner, band = result.shape[0], result.shape[2], rows.shape[1]
     for a in range(outer):
         for cell in range(len(first)):
-            at = (a * source.shape[1] + first[cell]) * inner
+            at = (a * nodes + first[cell]) * inner
             if inner == 1:
                 total = 0.0
                 for k in range(band):
@@ -61,7 +66,6 @@ def contract(source: Floats, first: Ints, rows: Floats) -> Floats:
                     weight = rows[cell, k]
                     for b in range(inner):
                         result[a, cell, b] += weight * flat[np.uint64(at + k * inner + b)]
-    return result
 
 
 def _runs_of_like_width(widths: Floats) -> list[slice]:

@@ -1,7 +1,7 @@
 """Cross-correlate a lattice with a window, at a stride of a whole number of nodes."""
 
 import numpy as np
-import scipy.fft
+import scipy
 
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.compiled.jit import jit

@@ -1,7 +1,7 @@
 """Evaluate real Fourier series at evenly spaced places, by FFT or by chirp (Bluestein, 1970)."""
 
 import numpy as np
-import scipy.fft
+import scipy
 from numpy.typing import NDArray
 
 from pipeline.kde.compiled.arrays import Floats

@@ -73,15 +73,19 @@ def sharpening_gain(order: int, frequency: Floats) -> Floats:
     return np.asarray(np.cos(frequency[..., None] * lags) @ taps)
 
 
-@jit(reorder=True)
 def sharpen(rows: Floats, taps: Floats) -> Floats:
     """Filter each row, dropping the ends where the filter does not fit."""
     result = np.zeros((rows.shape[0], rows.shape[1] - len(taps) + 1))
+    _add_filtered(rows, taps, result)
+    return result
+
+
+@jit(reorder=True)
+def _add_filtered(rows: Floats, taps: Floats, result: Floats) -> None:
     for row in range(rows.shape[0]):
         for lag in range(len(taps)):
             for node in range(result.shape[1]):
                 result[row, node] += taps[lag] * rows[row, np.uint64(node + lag)]
-    return result
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -58,10 +59,10 @@ def spreader(spline: Stencil) -> Callable[..., None]:
         period: Floats,
         first_node: Ints,
         lattices: Floats,
+        offsets: Ints,
+        fractions: Floats,
     ) -> None:
         dimensions = len(columns)
-        offsets = np.zeros(_BLOCK + _AHEAD, np.int64)
-        fractions = np.empty((dimensions, _BLOCK))
         for group in range(len(starts) - 1):
             lattice = lattices[first_node[group] : first_node[group + 1]]
             if len(lattice) == 0:
@@ -71,7 +72,8 @@ def spreader(spline: Stencil) -> Callable[..., None]:
             uncached = dimensions == 2 and len(lattices) > CACHED_NODES
             for begin in range(starts[group], starts[group + 1], _BLOCK):
                 count = min(_BLOCK, starts[group + 1] - begin)
-                offsets[:count] = 0
+                for i in range(count):
+                    offsets[i] = 0
                 for axis in range(dimensions):
                     values, length = columns[axis][begin : begin + count], intervals[group, axis]
                     low, gap, nodes = origin[group, axis], step[group, axis], length + order - 1
@@ -101,4 +103,8 @@ def spreader(spline: Stencil) -> Callable[..., None]:
                         for b in range(order):
                             add_row(lattice, at + a * plane + b * line, row, share * middle[b])
 
-    return spread
+    def with_scratch(columns: tuple[Floats, ...], *arguments: Any) -> None:
+        offsets, fractions = np.zeros(_BLOCK + _AHEAD, np.int64), np.empty((len(columns), _BLOCK))
+        spread(columns, *arguments, offsets=offsets, fractions=fractions)  # type: ignore[misc]
+
+    return with_scratch

@@ -8,7 +8,7 @@ lattice. The narrower ones add up to a small tip, which is stamped. Lengths are 
 import math
 
 import numpy as np
-from scipy.special import erfcx
+import scipy
 
 from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import Points
@@ -27,7 +27,9 @@ _SHARE = 1 / 4  # Of the tolerance: for the lattice, and for cutting the tip off
 def values_at(r: Floats, softening: Floats) -> Floats:
     """Return the tip's height at distance r."""
     below, above = ((r / softening + sign * softening) / math.sqrt(2) for sign in (-1, 1))
-    return np.asarray(np.exp(-r - below**2) * (erfcx(below) - erfcx(above)) / 2)
+    return np.asarray(
+        np.exp(-r - below**2) * (scipy.special.erfcx(below) - scipy.special.erfcx(above)) / 2
+    )
 
 
 def least_softening(step: Floats, axes: int, tolerance: float) -> Floats:

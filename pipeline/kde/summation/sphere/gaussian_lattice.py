@@ -8,7 +8,7 @@ lattice runs past the poles, where the formula for distance goes on holding and 
 import math
 
 import numpy as np
-import scipy.fft
+import scipy
 
 from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.compiled.elementary import sine_of_degrees

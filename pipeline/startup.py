@@ -1,0 +1,37 @@
+"""Spare a new process the work that a job does not need."""
+
+import contextlib
+import gc
+import sys
+from collections.abc import Iterator
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+class _WithoutPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+@contextlib.contextmanager
+def quick_start() -> Iterator[None]:
+    """Hold back the garbage collector and Arrow's import of pandas, and restore both afterwards.
+
+    Searching the libraries' new objects for cycles outlasts a small job, and so does loading
+    pandas, which Arrow does at its first conversion if pandas is installed.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS) if thresholds[0] else 0)
+    with contextlib.ExitStack() as afterwards:
+        afterwards.callback(gc.set_threshold, *thresholds)
+        if "pandas" not in sys.modules:
+            import pyarrow as pa
+
+            sys.meta_path.insert(0, finder := _WithoutPandas())
+            try:
+                pa.array([])  # Arrow looks for pandas once, and remembers the answer.
+            finally:
+                sys.meta_path.remove(finder)
+            afterwards.callback(pa.lib._pandas_api.__init__)
+        yield
