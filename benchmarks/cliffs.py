@@ -23,7 +23,7 @@ def seconds(folder, source, estimate, **sections):
     with tempfile.TemporaryDirectory() as scratch:
         output = {"path": scratch, "formats": ["parquet"], "keep_runs": 1}
         config = {"input": source | {"path": str(folder)}, "estimate": estimate, "output": output}
-        while len(times) < 3 and sum(times[1:]) < 3:
+        while len(times) < 3 and sum(times[1:]) < 3 and sum(times) < 30:
             started = time.perf_counter()
             result = pipeline.run(config | sections, force=True)
             times.append(time.perf_counter() - started)

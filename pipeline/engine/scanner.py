@@ -97,7 +97,7 @@ def tasks_for(reduction: Reduction[Any], rows: int) -> int:
 def _run_scan_task(read: ReadRange, task: _ScanTask) -> _Results:
     state, dropped = task.reduction.start(), Counter[str]()
     batches = task.share_of(read(task.row_range, dropped))
-    for points in in_long_batches(batches) if task.reduction.long_batches else batches:
+    for points in in_long_batches(batches, task.reduction.batches_joined):
         stop_if_abandoned()
         task.reduction.add(state, points)
     dropped = Counter() if task.share else dropped

@@ -2,13 +2,17 @@
 
 import math
 
+import numpy as np
+
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.compiled.lanes import Real, floor, if_below, two_to_the
-from pipeline.kde.compiled.simd import smaller
+from pipeline.kde.compiled.simd import bits_of_float, float_from_bits, smaller
 
 _TINY_ARC, _SHORT_ARC = 4e-4, 0.01  # The haversines of 2.3° and 11°.
 
+_BITS_OF_ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))
+_ARTANH_SERIES = tuple(2 / (2 * k + 1) for k in reversed(range(9)))
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in reversed(range(13)))
 _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 _ARCSINE_SERIES = tuple(math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in reversed(range(22)))
@@ -33,6 +37,15 @@ def exp_of_minus(x: Real) -> Real:
     twos = floor(0.5 - capped * (1 / math.log(2)))
     series = polynomial(_EXP_SERIES, twos * -math.log(2) - capped)
     return if_below(x, 700.0, series * two_to_the(twos), 0.0)
+
+
+@jit(inline=True)
+def logarithm(x: float) -> float:
+    """Return the natural logarithm of a normal positive number, by the series of artanh."""
+    twos = (bits_of_float(x) - _BITS_OF_ROOT_HALF) >> 52
+    mantissa = float_from_bits(bits_of_float(x) - (twos << 52))  # Within √2 of 1, either way.
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return np.int32(twos) * math.log(2) + ratio * polynomial(_ARTANH_SERIES, ratio * ratio)
 
 
 @jit(inline=True)

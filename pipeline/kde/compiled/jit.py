@@ -1,11 +1,12 @@
 """Compile hot loops without the GIL, and once per installation."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.extending import overload
 
 from pipeline.kde.compiled.cache import LoopCache
 
@@ -37,7 +38,11 @@ def jit(
     def compile_lazily(function: Function) -> Function:
         function.__qualname__ = f"{function.__name__}{variant}"
         if inline:
-            return cast(Function, register_jitable(**options)(function))
+            # A helper that takes a kernel's index must see it as a constant.
+            literal = "profile" in inspect.signature(function).parameters
+            register = overload(function, jit_options=options, strict=False, prefer_literal=literal)
+            register(lambda *_: function)
+            return function
         compiled = numba.njit(nogil=True, **options)(function)
         compiled._cache = LoopCache(function)
         return cast(Function, compiled)

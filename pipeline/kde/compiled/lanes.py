@@ -17,35 +17,40 @@ from pipeline.kde.compiled.simd import call_llvm, intrinsic, pointer_to, vector_
 Real = Any  # A float, or lanes of them.
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
-    """This is the Numba type of a vector of `LANES` floats."""
+    """This is the Numba type of a vector of `LANES` floats, in double or single precision."""
+
+    def __init__(self, element: Any) -> None:
+        super().__init__(f"lanes of {element}")
+        self.vector = ir.VectorType(element, LANES)
 
 
-_lanes = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+_OF_DTYPE = {types.float64: _Lanes(ir.DoubleType()), types.float32: _Lanes(ir.FloatType())}
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
 def _elementwise(emit: Callable[..., Any], *kinds: Any) -> Any:
     """Return an intrinsic's signature and code. A float beside a vector fills every lane."""
-    wide = _lanes in kinds
+    result = next((kind for kind in kinds if isinstance(kind, _Lanes)), types.float64)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if wide:
-            args = [a if a.type == _VECTOR else vector_of(builder, [a] * LANES) for a in args]
+        def filled(value: Any) -> Any:
+            return vector_of(builder, [builder.fptrunc(value, result.vector.element)] * LANES)
+
+        if isinstance(result, _Lanes):
+            args = [a if a.type == result.vector else filled(a) for a in args]
         return emit(builder, *args)
 
-    result = _lanes if wide else types.float64
-    return result(*(kind if kind == _lanes else types.float64 for kind in kinds)), generate
+    return result(*(result if kind == result else types.float64 for kind in kinds)), generate
 
 
 def _define(symbol: Callable[[Any, Any], Any], emit: Callable[..., Any]) -> None:
     operation = intrinsic(lambda typing, first, second: _elementwise(emit, first, second))
 
     def typed(first: Any, second: Any) -> Any:
-        if _lanes in (first, second):
+        if isinstance(first, _Lanes) or isinstance(second, _Lanes):
             return lambda first, second: operation(first, second)
         return None
 
@@ -77,7 +82,8 @@ def two_to_the(typing: Any, whole: Any) -> Any:
     """Return 2 to the power of a whole number from -1022 to 1023."""
 
     def emit(builder: Any, whole: Any) -> Any:
-        bits = ir.VectorType(ir.IntType(64), LANES) if whole.type == _VECTOR else ir.IntType(64)
+        wide = isinstance(whole.type, ir.VectorType)
+        bits = ir.VectorType(ir.IntType(64), LANES) if wide else ir.IntType(64)
         # Beside 2^52, a whole number is the low bits of the float.
         biased = builder.fadd(whole, ir.Constant(whole.type, 2.0**52 + 1023))
         shifted = builder.shl(builder.bitcast(biased, bits), ir.Constant(bits, 52))
@@ -91,15 +97,18 @@ def load(typing: Any, array: Any, at: Any) -> Any:
     """Load a vector from the flat index `at`. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(pointer_to(context, builder, array, args[0], args[1], _VECTOR), align=8)
+        source = pointer_to(
+            context, builder, array, args[0], args[1], _OF_DTYPE[array.dtype].vector
+        )
+        return builder.load(source, align=array.dtype.bitwidth // 8)
 
-    return _lanes(array, types.int64), generate
+    return _OF_DTYPE[array.dtype](array, types.int64), generate
 
 
 @intrinsic
 def store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target = pointer_to(context, builder, array, args[0], args[1], _VECTOR)
-        builder.store(args[2], target, align=8)
+        target = pointer_to(context, builder, array, args[0], args[1], args[2].type)
+        builder.store(args[2], target, align=array.dtype.bitwidth // 8)
 
-    return types.void(array, types.int64, _lanes), generate
+    return types.void(array, types.int64, _OF_DTYPE[array.dtype]), generate

@@ -19,7 +19,7 @@ _INT32 = ir.IntType(32)
 
 
 def vector_of(builder: Any, lanes: Sequence[Any]) -> Any:
-    vector = ir.Constant(ir.VectorType(ir.DoubleType(), len(lanes)), ir.Undefined)
+    vector = ir.Constant(ir.VectorType(lanes[0].type, len(lanes)), ir.Undefined)
     for index, lane in enumerate(lanes):
         vector = builder.insert_element(vector, lane, _INT32(index))
     return vector
@@ -43,7 +43,9 @@ def pointer_to(context: Any, builder: Any, array_type: Any, array: Any, at: Any,
 
 def call_llvm(builder: Any, name: str, value: Any, *more: Any, flags: tuple[str, ...] = ()) -> Any:
     """Emit a call of one of LLVM's functions of floats, or of vectors of them."""
-    suffix = f"v{value.type.count}f64" if isinstance(value.type, ir.VectorType) else "f64"
+    suffix = "f64"
+    if isinstance(value.type, ir.VectorType):
+        suffix = f"v{value.type.count}{value.type.element.intrinsic_name}"
     kind = ir.FunctionType(value.type, [value.type] * (1 + len(more)))
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
     return builder.call(function, [value, *more], fastmath=flags)

@@ -112,10 +112,11 @@ def join(batches: Sequence[Points]) -> tuple[Points, Ints]:
     return whole.take(order)._replace(starts=starts), order
 
 
-def in_long_batches(batches: Iterator[Points]) -> Iterator[Points]:
-    """Yield the same rows, in batches about eight times as long."""
-    while chunk := list(itertools.islice(batches, 8)):
-        yield join(chunk)[0]._replace(seed=chunk[0].seed) if len(chunk) > 1 else chunk[0]
+def in_long_batches(batches: Iterator[Points], joined: int) -> Iterator[Points]:
+    """Yield the same rows, with so many batches joined into each."""
+    while chunk := list(itertools.islice(batches, joined)):
+        chunk[:] = [join(chunk)[0]._replace(seed=chunk[0].seed) if len(chunk) > 1 else chunk[0]]
+        yield chunk.pop()
 
 
 def read_only(values: Floats) -> Floats:

@@ -20,7 +20,7 @@ class Reduction(ABC, Generic[State]):
 
     size: int = 0  # About how many numbers a state holds. Large states call for fewer tasks.
     cost: float = 0.0  # About how many nanoseconds all rows will take, if that may be long.
-    long_batches: bool = False  # Whether it has much to do for each batch, however short.
+    batches_joined: int = 1  # More, if it has much to do for each batch, however short.
 
     @abstractmethod
     def start(self) -> State: ...
@@ -44,7 +44,7 @@ class Combined(Reduction[list[Any]]):
         given = [member for member in reductions if member]
         self.size = sum(member.size for member in given)
         self.cost = float(sum(member.cost for member in given))
-        self.long_batches = any(member.long_batches for member in given)
+        self.batches_joined = max((member.batches_joined for member in given), default=1)
 
     def start(self) -> list[Any]:
         return [member and member.start() for member in self._members]

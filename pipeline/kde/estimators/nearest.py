@@ -135,7 +135,7 @@ class FindNearest(Reduction[Floats]):
     starts: Ints
     count: int
     sphere: bool
-    long_batches = True
+    batches_joined = 8
 
     def __post_init__(self) -> None:
         self.size = 20 * len(self.queries) * self.count  # Long tasks: the first rows cost the most.

@@ -3,9 +3,11 @@
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.scoring.spline import ScoreSpline
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.costs import LEAST_LATTICE_COST, PER_NUMBER_HELD, SPREAD
-from pipeline.kde.summation.shared.lattice import Layout
+
+WINDOWS_COST = {1: 5e6, 2: 1e8}  # Finding a bounded spline's windows, by the number of columns.
 
 
 def pairs_cost(rows: Ints, queries: Floats, axes: int) -> Floats:
@@ -13,10 +15,10 @@ def pairs_cost(rows: Ints, queries: Floats, axes: int) -> Floats:
     return rows * queries * (0.3 + 0.1 * axes)
 
 
-def spline_cost(rows: Ints, queries: Floats, layout: Layout, order: int) -> Floats:
-    axes = layout.low.shape[1]
+def spline_cost(rows: Ints, queries: Floats, spline: ScoreSpline) -> Floats:
+    layout, order, axes = spline.layout, spline.order, spline.layout.low.shape[1]
     with np.errstate(over="ignore"):
-        convolving = layout.storage(order) * (PER_NUMBER_HELD + 15 * axes)
+        convolving = layout.storage(order) * (PER_NUMBER_HELD + spline.node_cost * axes)
     return (rows + queries) * SPREAD[axes][order] + convolving + LEAST_LATTICE_COST
 
 

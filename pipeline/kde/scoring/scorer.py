@@ -10,11 +10,18 @@ from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.core.points import Points, join
 from pipeline.kde.core.reduction import Scanner, ViewedScanner
 from pipeline.kde.fit import Fit
-from pipeline.kde.scoring.costs import map_cost, pairs_cost, spline_cost
+from pipeline.kde.scoring.bounded_spline import (
+    BoundedSpline,
+    reach_for,
+    suits_bounded_spline,
+    windows_for,
+)
+from pipeline.kde.scoring.costs import WINDOWS_COST, map_cost, pairs_cost, spline_cost
 from pipeline.kde.scoring.exact import ExactSums, log_sums
+from pipeline.kde.scoring.gaussian_spline import GaussianSpline
 from pipeline.kde.scoring.queries import QUERY_VALUES, chunks_of_queries, weight_left_out
 from pipeline.kde.scoring.sphere_spline import SphereSpline, map_for
-from pipeline.kde.scoring.spline import ORDER, SplineSums
+from pipeline.kde.scoring.spline import ScoreSpline
 from pipeline.kde.spaces.metrics.whitening import Whitening
 from pipeline.kde.spaces.transforms.transformation import Transformation
 from pipeline.kde.summation.problem import FINEST_LATTICE
@@ -45,7 +52,7 @@ class Scorer:
         self.weight = self.moments.divisor
         self.by_spline = self.by_exact_sums = 0
         self._ahead = np.empty(0)  # The exact sums of the next unsure points, in order.
-        self.spline: SplineSums | SphereSpline | None = None
+        self.spline: ScoreSpline | SphereSpline | None = None
         self._fit, self._queries, self.reason = fit, queries, self._why_no_spline()
 
     def describe(self) -> dict[str, object]:
@@ -108,8 +115,10 @@ class Scorer:
         kernel = self.smoothing.kernel
         if self.settings.tolerance < FINEST_LATTICE:
             return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
-        if kernel.dimensions > 3 or not (kernel.is_gaussian and kernel.separable):
-            return "Splines serve only the Gaussian kernel on the sphere or in up to three columns."
+        if kernel.is_gaussian and kernel.separable:
+            return "Splines serve up to three columns." if kernel.dimensions > 3 else None
+        if self.settings.space.geographic or kernel.is_gaussian or not suits_bounded_spline(kernel):
+            return "No spline serves this kernel here."
         return None
 
     def _try_spline(self) -> str:
@@ -128,10 +137,22 @@ class Scorer:
             middle = statistics.kernel_quartiles[..., 1]
         middle = whitened(middle.clip(least, most))  # A frame may lie past them.
         low, high = np.min(corners, axis=0), np.max(corners, axis=0)
-        spline = SplineSums(low, middle, high, rows, self.settings.tolerance, self.images)
+        kernel, tolerance = self.smoothing.kernel, self.settings.tolerance
         asked = self._queries * rows / rows.sum()
         exactly = pairs_cost(rows, asked, axes)
-        interpolated = spline_cost(rows, asked, spline.layout, ORDER)
+        if kernel.profile.compact:  # Exact sums then skip most rows.
+            with np.errstate(divide="ignore", over="ignore"):
+                exactly *= np.fmin(self.smoothing.h / statistics.std, 1).prod(axis=1)
+        spline: ScoreSpline | None = None
+        if kernel.is_gaussian:
+            spline = GaussianSpline(axes, rows.max(), tolerance)
+        elif exactly.sum() > WINDOWS_COST[axes]:
+            windows = windows_for(kernel, tolerance, reach_for(kernel, rows.max(), tolerance))
+            spline = windows and BoundedSpline(kernel, windows, tolerance)
+        if spline is None:
+            return _NOT_WORTH_IT
+        spline.lay_out(low, middle, high, rows, self.images)
+        interpolated = spline_cost(rows, asked, spline)
         chosen: Flags = spline.fits & self.moments.present & (interpolated < exactly)
         if not chosen.any():
             return _NOT_WORTH_IT

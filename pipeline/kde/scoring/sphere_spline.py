@@ -12,7 +12,8 @@ from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import Points, read_only
 from pipeline.kde.core.reduction import Scanner
 from pipeline.kde.fit import Fit
-from pipeline.kde.scoring.spline import ORDER, interpolate
+from pipeline.kde.scoring.gaussian_spline import ORDER
+from pipeline.kde.scoring.spline import interpolator
 from pipeline.kde.spaces.great_circles import widest_cosine, wrap_longitude
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.sphere import SPHERE
@@ -86,6 +87,8 @@ class SphereSpline:
         intervals = np.tile(np.array(grid.size[::-1]) - 2 * _SPARE - ORDER + 1, (groups, 1))
         first_node = np.arange(groups + 1) * (len(self.splines) // groups)
         columns, sums = tuple(map(read_only, places)), np.zeros(len(lon))
-        interpolate(columns, queries.starts, origin, 1.0, intervals, first_node, self.splines, sums)
+        interpolator(ORDER)(
+            columns, queries.starts, origin, 1.0, intervals, first_node, self.splines, sums
+        )
         sums -= left_out
         return sums, sums > queries.per_row(self.least)

@@ -10,6 +10,7 @@ from pipeline.kde.summation.plan import Plan, cheapest_plan
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.gaussian_lattice import GaussianLattice
 from pipeline.kde.summation.shared.method import Method
+from pipeline.kde.summation.sphere.buckets import SphereBuckets
 from pipeline.kde.summation.sphere.gaussian_lattice import SphereLattice
 from pipeline.kde.summation.sphere.mixture import MixtureTerm
 
@@ -17,6 +18,7 @@ from pipeline.kde.summation.sphere.mixture import MixtureTerm
 METHODS: list[type[Method]] = [
     FlatLattice,
     SphereLattice,
+    SphereBuckets,
     PiecewiseLattice,
     EdgeLattice,
     SampledLattice,

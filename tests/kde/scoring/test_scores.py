@@ -7,8 +7,8 @@ from reference import RADIAL, SHAPES, log_density, sphere_log_density
 
 import pipeline
 from pipeline.engine import scanner
+from pipeline.kde.scoring import gaussian_spline, scorer, spline
 from pipeline.kde.scoring import queries as query_chunks
-from pipeline.kde.scoring import scorer, spline
 from pipeline.sources import queries
 
 
@@ -126,14 +126,14 @@ def test_the_spline_meets_the_tolerance_into_the_tails(rng, monkeypatch, d, slan
     heaps, w = rng.normal(size=(4, d)), np.array([1e6, 1, 1e3, 0.01])
     at = np.r_[heaps, rng.normal(size=(3000, d)) * rng.uniform(0, 9, (3000, 1))]
     h = np.array([[1, 0.9], [0.9, 1]]) if slanted else 1.0
-    interpolated, original = [], spline.SplineSums.at
+    interpolated, original = [], spline.ScoreSpline.at
 
     def spy(*arguments):
         sums, sure = original(*arguments)
         interpolated.append(sure.sum())
         return sums, sure
 
-    monkeypatch.setattr(spline.SplineSums, "at", spy)
+    monkeypatch.setattr(spline.ScoreSpline, "at", spy)
     model = pipeline.KernelDensity(bandwidth=h, tolerance=tolerance).fit(
         heaps.repeat(5000, axis=0), sample_weight=w.repeat(5000)
     )
@@ -147,7 +147,7 @@ def test_the_spline_meets_the_tolerance_into_the_tails(rng, monkeypatch, d, slan
 @pytest.mark.parametrize("leave_one_out", [False, True])
 @pytest.mark.parametrize("d", [1, 2])
 def test_many_long_tailed_rows_by_group(run, rng, monkeypatch, d, leave_one_out):
-    monkeypatch.setattr(spline, "MAX_NODES", 60_000 if d == 2 else 9000)
+    monkeypatch.setattr(gaussian_spline, "MAX_NODES", 60_000 if d == 2 else 9000)
     rows, g = rng.lognormal(0, 1.5, (60_000, d)), rng.choice(3, 60_000, p=[0.7, 0.299, 0.001])
     result = run(
         columns(rows) | {"g": g}, files=2, grid=False, score={"leave_one_out": leave_one_out}

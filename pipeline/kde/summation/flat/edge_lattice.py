@@ -110,7 +110,7 @@ class EdgeLattice(RepeatingLattice):
     """The state holds the lattices, and then each group's exact sums on all cells in reach."""
 
     name = "rim lattice"  # The rim is the kernel's edge.
-    long_batches = True
+    batches_joined = 8
 
     @classmethod
     def offers(cls, problem: Problem, to_beat: Floats) -> Iterator[Offer]:

@@ -8,6 +8,12 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.quadrature import PANEL, gauss_legendre, nodes_for_gaussian
+from pipeline.kde.summation.flat.corner_masses import (
+    TABLE_ERROR,
+    CornerForm,
+    corner_form,
+    corner_stamper,
+)
 from pipeline.kde.summation.flat.flux import radial_tables, stamp_masses
 from pipeline.kde.summation.flat.strips import strip_stamper
 from pipeline.kde.summation.problem import Problem
@@ -17,6 +23,10 @@ from pipeline.kde.summation.shared.far_rows import gaps_to_grid
 from pipeline.kde.summation.shared.method import Stamp
 
 _NEAR = 3.0  # Bandwidths from the grid. Further out, a heavy tail is smooth across every cell.
+
+
+def _corner_form(problem: Problem) -> CornerForm | None:
+    return corner_form(problem.kernel) if problem.smoothing.correlation is None else None
 
 
 class RadialStamp(Stamp):
@@ -36,6 +46,9 @@ class RadialStamp(Stamp):
     @classmethod
     def row_cost(cls, problem: Problem) -> Floats:
         touched = cells_stamped(problem)
+        if problem.cell_means and (form := _corner_form(problem)):
+            per_corner = 5.0 if form.cone else 0.6 + 0.1 * len(form.coefficients)
+            return np.asarray(30 + 20 * touched.sum(axis=1) + per_corner * touched.prod(axis=1))
         if problem.cell_means:  # A row that lies within one cell costs little.
             return np.asarray(20 + RADIAL_MEAN[touched.shape[1]] * (touched.prod(axis=1) - 0.9))
         return strips_cost(touched - 1, vector_cost(problem))
@@ -44,6 +57,8 @@ class RadialStamp(Stamp):
         extra_reach = self.extra_reach(points)
         if not self.problem.cell_means:
             self._add_values(state, points, extra_reach, self.cells)
+        elif form := _corner_form(self.problem):
+            self._add_by_corners(state, points, form)
         elif extra_reach is None:
             self._add_masses(state, points, None)
         else:
@@ -60,6 +75,21 @@ class RadialStamp(Stamp):
         stamp = strip_stamper(smoothing.kernel.profile.index, smoothing.correlation is not None)
         rows = points.columns, points.weights, points.starts
         stamp(*rows, self.slots, self.whitening, self.reaches, extra_reach, self.tips, cells, state)
+
+    def _add_by_corners(self, state: Floats, points: Points, form: CornerForm) -> None:
+        problem, left_over = self.problem, np.zeros(points.starts[-1])
+        stamp = corner_stamper(len(form.coefficients), problem.kernel.profile.has_cusp)
+        rows, most_cells = (
+            (points.columns, points.weights, points.starts),
+            problem.tolerance / TABLE_ERROR,
+        )
+        kernels, scratch = (
+            (problem.bandwidth.copy(), form),
+            np.empty((6, problem.grid.size[1] + 16)),
+        )
+        stamp(*rows, self.slots, *kernels, most_cells, self.cells, scratch, left_over, state)
+        if left_over.any():
+            self._add_masses(state, points, left_over)
 
     def _add_masses(self, state: Floats, points: Points, taken: Floats | None) -> None:
         problem = self.problem

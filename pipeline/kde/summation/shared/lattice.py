@@ -70,7 +70,7 @@ class Lattice(Method):
         self.size = int(self.first_node[-1])
         # Only in three columns does a row touch enough nodes to be worth sorting.
         self.sorts = self.intervals.shape[1] == 3 and order > 2 and self.size > CACHED_NODES
-        self.long_batches |= self.sorts
+        self.batches_joined = 8 if self.sorts else self.batches_joined
 
     def scan_cost(self, problem: Problem) -> Floats:
         return np.asarray(problem.rows * SPREAD[len(problem.grid.size)][self.order])

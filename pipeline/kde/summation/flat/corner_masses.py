@@ -1,0 +1,143 @@
+"""Find a compact round kernel's mass in each cell of two columns, from its corners.
+
+Let G(x, y) be the mass between the kernel's centre and a corner. A cell's mass is then a mixed
+difference of G, as in a summed-area table (Crow, 1984). Inside the kernel's edge G has a closed
+form. Outside it, G is F(x) + F(y) - 1/4, where F is the mass between the centre and a line.
+Lengths are in bandwidths.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.compiled.elementary import logarithm
+from pipeline.kde.compiled.jit import jit
+from pipeline.kde.core.quadrature import chebyshev_nodes, gauss_legendre, look_up, tabulate
+from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.summation.shared.cells import FlatCells, padded_line, uneven_cells_touched
+
+_PIECES = 2048
+_MOST_POWERS = 9
+_NOISE = 1e-15  # What the four corners of an untouched cell may fail to cancel.
+TABLE_ERROR = 1e-11  # A cell's mass is off by no more, so very small cells need another way.
+
+
+class CornerForm(NamedTuple):
+    """The kernel, with a mass of 1, is a polynomial in r², plus `cone` times r."""
+
+    coefficients: Floats  # Entry (j, i) is that of x^(2i + 1) y^(2j + 1) in G.
+    cone: float
+    table: Floats  # Of F, by the square root of the distance from the edge.
+
+
+@cache
+def corner_form(kernel: Kernel) -> CornerForm | None:
+    """Return the form of a round kernel in two columns, or None if it has no such form."""
+    profile = kernel.profile
+    if kernel.dimensions != 2 or kernel.metric != "euclidean" or profile.support != 1:
+        return None
+    r = chebyshev_nodes(64)
+    values = profile.shape(r * r) / math.exp(kernel.log_mass)
+    for powers in range(1, _MOST_POWERS + 1):
+        basis = np.column_stack([r * profile.has_cusp, np.vander(r * r, powers, increasing=True)])
+        fitted = np.linalg.lstsq(basis, values)[0]
+        if np.abs(basis @ fitted - values).max() < 1e-12:
+            coefficients = np.zeros((powers, powers))
+            for j, i in np.argwhere(np.tri(powers)[::-1]).tolist():  # Those with i + j < powers.
+                coefficients[j, i] = (
+                    fitted[1 + i + j] * math.comb(i + j, i) / (2 * i + 1) / (2 * j + 1)
+                )
+            table = tabulate(lambda root: _mass_to_line(kernel, 1 - root * root), 1.0, _PIECES)
+            return CornerForm(coefficients, float(fitted[0]), table)
+    return None
+
+
+def _mass_to_line(kernel: Kernel, x: Floats) -> Floats:
+    """Return F. What lies beyond the line is summed by rings, which meet it at r = x cosh t."""
+    places, weights = gauss_legendre(64)
+    x = np.clip(x, 1e-15, 1.0)[..., None]
+    length = np.arccosh(1 / x)
+    t = length * places
+    r = x * np.cosh(t)
+    beyond = kernel.profile.shape(r * r) * np.arctan(np.sinh(t)) * r * x * np.sinh(t) * length
+    return 0.25 - beyond @ weights / math.exp(kernel.log_mass)
+
+
+@jit(inline=True)
+def _place(edge: float, centre: float, per_h: float) -> float:
+    return min(max((edge - centre) * per_h, -1.0), 1.0)
+
+
+@cache
+def corner_stamper(powers: int, has_cone: bool) -> Callable[..., None]:
+    @jit(variant=f"{powers}_{has_cone}")
+    def stamp(
+        columns: tuple[Floats, ...],
+        weights: Floats | None,
+        starts: Ints,
+        slots: Ints,
+        bandwidth: Floats,
+        form: CornerForm,
+        most_cells: float,
+        cells: FlatCells,
+        scratch: Floats,
+        left_over: Floats,
+        sums: Floats,
+    ) -> None:
+        """Add each row's masses, or set its `left_over` to 1 if it reaches too many cells."""
+        origin, cell, size, all_edges = cells
+        coefficients, cone, table = form
+        ys, halves, logs, before = scratch[0], scratch[1], scratch[2], scratch[3]
+        corners, by_power, line = scratch[4], scratch[5], padded_line(size[2])
+        for group in range(len(starts) - 1):
+            edges, h = all_edges[min(group, len(all_edges) - 1)], bandwidth[group]
+            for row in range(starts[group], starts[group + 1] if slots[group] >= 0 else 0):
+                x0, y0 = columns[0][row], columns[1][row]
+                west, across = uneven_cells_touched(
+                    x0 - h[0], x0 + h[0], origin[1], cell[1], size[1], edges, 1, True
+                )
+                south, along = uneven_cells_touched(
+                    y0 - h[1], y0 + h[1], origin[2], cell[2], size[2], edges, 2, True
+                )
+                if across * along == 0 or across * along > most_cells:
+                    left_over[row] = across * along > 0
+                    continue
+                weight = 1.0 if weights is None else weights[row]
+                for j in range(along + 1):
+                    y = ys[j] = _place(edges[2, south + j], y0, 1 / h[1])
+                    halves[j] = look_up(table, math.sqrt(1 - abs(y))) - 0.25
+                    logs[j] = logarithm(abs(y) + 1e-100) if has_cone else 0.0
+                for i in range(across + 1):
+                    signed = _place(edges[1, west + i], x0, 1 / h[0])
+                    x, sign = abs(signed), math.copysign(1.0, signed)
+                    half, log_x = look_up(table, math.sqrt(1 - x)), logarithm(x + 1e-100)
+                    for power in range(powers):
+                        total = 0.0
+                        for k in range(powers - 1, -1, -1):
+                            total = total * x * x + coefficients[power, k]
+                        by_power[power] = total * x
+                    for j in range(along + 1):
+                        y, inside = abs(ys[j]), 0.0
+                        for power in range(powers - 1, -1, -1):
+                            inside = inside * (y * y) + by_power[power]
+                        inside *= y
+                        if has_cone:
+                            r = math.sqrt(x * x + y * y) + 1e-100
+                            wings = x**3 * (logarithm(y + r) - log_x) + y**3 * (
+                                logarithm(x + r) - logs[j]
+                            )
+                            inside += cone * (x * y * r * (1 / 3) + wings * (1 / 6))
+                        mass = inside if x * x + y * y < 1 else half + halves[j]
+                        corners[j] = mass * math.copysign(sign, sign * ys[j])
+                    out = sums[(slots[group] * size[1] + west + i - 1) * line + south :]
+                    for j in range(along if i else 0):
+                        mass = (corners[j + 1] - corners[j]) - before[j]
+                        out[j] += weight * mass if mass > _NOISE else 0.0
+                    for j in range(along):
+                        before[j] = corners[j + 1] - corners[j]
+
+    return stamp
