@@ -68,6 +68,8 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("configs", metavar="CONFIG", nargs="+")
     verify = add("verify", "recheck a run's files, inputs and cells", _verify)
     verify.add_argument("output", metavar="OUTPUT", help="an output path, or one run's folder")
+    warm = add("warm", "compile the loops that these jobs need, or the common ones", _warm)
+    warm.add_argument("configs", metavar="CONFIG", nargs="*")
     add("schema", "print a JSON Schema of the config, for editors", _schema)
     return parser
 
@@ -127,6 +129,12 @@ def _verify(arguments: argparse.Namespace) -> str:
     from pipeline.commands.verification import verify
 
     return verify(arguments.output, _progress())
+
+
+def _warm(arguments: argparse.Namespace) -> str:
+    from pipeline.commands.warming import warm
+
+    return warm(arguments.configs, _progress())
 
 
 def _schema(_: argparse.Namespace) -> str:
