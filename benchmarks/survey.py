@@ -18,6 +18,8 @@ import pyarrow.dataset
 import shapes
 
 import pipeline
+from pipeline.commands.forecast import forecast
+from pipeline.config import load_config
 from pipeline.config.estimate import KERNEL_NAMES
 
 SIZES = (1000, 1_000_000, 50_000_000)
@@ -118,7 +120,8 @@ def timed(sections, folder, interfaces, first):
         config = sections | {"input": sections["input"] | {"path": str(folder)}, "output": output}
         (job := Path(scratch, "job.yaml")).write_text(json.dumps(config))
         times = [seconds(partial(in_python, job), 2, 60 if first else 3)]
-        return times + [seconds(partial(own, str(job))) for own in interfaces]
+        planned = forecast(load_config(job)).seconds
+        return times + [seconds(partial(interface, str(job))) for interface in interfaces], planned
 
 
 def main():
@@ -126,7 +129,7 @@ def main():
     parser.add_argument("only", nargs="*", help="words in the names of the jobs to run")
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
     parser.add_argument("--python-only", action="store_true")
-    options, ranked, large = parser.parse_args(), [], None
+    options, ranked, misjudged, large = parser.parse_args(), [], [], None
     # Flows run in one process that stays up, with its server, as a worker's would.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
         others = [by_command, lambda job: worker.submit(in_flow, job).result()]
@@ -140,8 +143,11 @@ def main():
                     rows == SIZES[-1] and large != folder
                 ):  # The disk holds one large table at a time.
                     large = (large and shutil.rmtree(large)) or folder
-                times = timed(sections, folder, [] if options.python_only else others, not cells)
-                cells.append(" / ".join(f"{own:.2f}" for own in times))
+                times, planned = timed(
+                    sections, folder, [] if options.python_only else others, not cells
+                )
+                cells.append(" / ".join(f"{took:.2f}" for took in times))
+                misjudged.append((planned / times[0], name, rows))
             ratio = times[0] / seconds(partial(scan, folder, shape, sections["input"]), 3)
             ranked.append((ratio, f"| {name} | {' | '.join(cells)} | {ratio:.1f} |"))
             print(ranked[-1][1], flush=True)
@@ -149,6 +155,11 @@ def main():
     print(f"| job | {' | '.join(f'{rows:,} rows' for rows in options.sizes)} | times a scan |")
     print("| --- " * (len(options.sizes) + 2) + "|")
     print(*(row for _, row in sorted(ranked)[::-1]), sep="\n")
+    off = sorted(entry for entry in misjudged if not 1 / 3 <= entry[0] <= 3)
+    print(
+        f"\n`plan` is within 3 times the truth for {len(misjudged) - len(off)} of {len(misjudged)}."
+    )
+    print(*(f"{ratio:.2f} times: {name}, {rows:,} rows" for ratio, name, rows in off), sep="\n")
 
 
 if __name__ == "__main__":

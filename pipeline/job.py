@@ -35,6 +35,16 @@ Value = TypeVar("Value")
 # This runs one named stage. A stage may be run again after a `TransientError`.
 StageRunner = Callable[[str, Callable[[], Any]], Any]
 
+_STAGE_LABELS = {
+    "list-partitions": "Listing the input",
+    "summarise": "Summarising the rows",
+    "choose-bandwidth": "Choosing the bandwidth and the grid",
+    "evaluate": "Evaluating the grid",
+    "score": "Scoring rows",
+    "sample": "Drawing samples",
+    "publish": "Publishing",
+}
+
 
 def run_job(
     config: Config,
@@ -52,7 +62,8 @@ def run_job(
 
     def stage(name: str, work: Callable[[], Value], task: str | None = None) -> Value:
         started = time.perf_counter()
-        value: Value = run_task(task or name, work)
+        with progress.stage(_STAGE_LABELS[name]):
+            value: Value = run_task(task or name, work)
         timings[name] = timings.get(name, 0.0) + time.perf_counter() - started
         return value
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.commands.duration import Stopwatch, TimedScanner, remaining_seconds
 from pipeline.commands.projection import Projection, project
 from pipeline.config import Cluster, Config
 from pipeline.config.translation import job_settings
@@ -20,7 +21,9 @@ from pipeline.kde.estimators.estimation import estimator_of, evaluate, fit_rows,
 from pipeline.kde.fit import Fit
 from pipeline.kde.limits import TILED_ABOVE, check_requested
 from pipeline.kde.settings import Settings
-from pipeline.kde.summary.scan_plan import GRID_SUMS, plan_scans
+from pipeline.kde.summary.pilot import suits_pilot
+from pipeline.kde.summary.scan_plan import GRID_SUMS, plan_scans, summarise
+from pipeline.kde.summary.scanned_rows import ScannedRows
 from pipeline.outputs.formats.writers import check_installed, check_raster_size
 from pipeline.outputs.geo.georeference import projection_of
 from pipeline.outputs.text.wording import bandwidth_text, bytes_text, labelled_lines
@@ -39,6 +42,7 @@ class Forecast:
 
     lines: dict[str, str]
     projection: Projection | None = None
+    seconds: float | None = None
 
     def as_text(self) -> str:
         return labelled_lines(self.lines.items())
@@ -67,10 +71,12 @@ class _Pilot(Dataset):
 def forecast(config: Config, as_of: str | None = None) -> Forecast:
     window = Window.of(config.input.time, as_of)
     inputs = Inputs.listed(config, window)
+    cores, opening = threads_per_process(Cluster()), Stopwatch()
     with open_runner(Cluster(), Silence(), config.input.path) as runner:
-        partitions = inspect_files(
-            inputs.table.through(runner.spool).files, inputs.selection, runner
-        )
+        with opening.running():
+            partitions = inspect_files(
+                inputs.table.through(runner.spool).files, inputs.selection, runner
+            )
         dataset, config = open_dataset(inputs.table, partitions, config, inputs.selection)
         settings, filled = job_settings(config), [p for p in dataset.partitions if p.rows]
         check_requested(settings, 1)
@@ -80,9 +86,10 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
             lines["Window"] = "{start} to {as_of}".format(**window.describe(inputs.selection.zone))
         pilot = _Pilot(dataset.table, dataset.partitions, dataset.reader, dataset.rows_per_block)
         try:
-            find_groups(pilot, runner)
-            scanner = DaskScanner(pilot, runner)
-            growth = dataset.rows / pilot.rows
+            growth, grouping = dataset.rows / pilot.rows, Stopwatch()
+            with grouping.running():
+                find_groups(pilot, runner)
+            scanner = TimedScanner(pilot, runner)
             fit = _pilot_fit(scanner, settings, growth)
             _check_outputs(config, fit, scanner)
         except DataError as error:
@@ -93,7 +100,40 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
         if pilot.rows < dataset.rows:
             lines["Pilot"] = f"{pilot.rows:,} rows; what follows is projected from them"
         projection = project(config, dataset, fit, scanner, growth)
-    return Forecast(lines | _describe(config, fit, projection, growth), projection)
+        # The fit is timed on its second run, with the real rule and with no sums for the grid.
+        source = ScannedRows(scanner)
+        seconds = (
+            opening.seconds
+            + growth * grouping.seconds
+            + scanner.projected(
+                growth,
+                lambda: estimator_of(settings).fit(
+                    summarise(source, settings, None).statistics, source
+                ),
+            )
+        )
+        seconds += remaining_seconds(config, fit, scanner, growth, projection.cells, cores)
+    piloted = suits_pilot(settings, len(fit.moments.rows)) and bool(dataset.pilot)
+    lines |= _describe(config, fit, projection, growth, piloted and not config.incremental)
+    lines["Time"] = _time_text(config, dataset, seconds, cores)
+    return Forecast(lines, projection, seconds)
+
+
+def _time_text(config: Config, dataset: Dataset, seconds: float, cores: int) -> str:
+    unit, length = ("h", 3600) if seconds > 7200 else ("min", 60) if seconds > 120 else ("s", 1)
+    rounded = float(f"{seconds / length:.2g}")
+    text = f"about {rounded:g} {unit} on {cores} core(s) like these, once the process has started"
+    if config.incremental:
+        text += ", for a fresh run"
+    stored = ((p, extents) for p in dataset.partitions for extents in p.extents.values())
+    if fetched := sum(
+        end - start
+        for p, extents in stored
+        for k, (start, end) in enumerate(extents)
+        if k not in p.skipped
+    ):
+        text += f", and the time to fetch {bytes_text(fetched)}"
+    return text
 
 
 def _pilot_fit(scanner: DaskScanner, settings: Settings, growth: float) -> Fit:
@@ -133,11 +173,15 @@ def _small_enough_to_hold(fit: Fit) -> Fit:
     return fit.on_grid(replace(fit.grid, size=size), cell_means=True)
 
 
-def _passes(config: Config, tiled: bool) -> list[str]:
+def _passes(config: Config, tiled: bool, piloted: bool) -> list[str]:
     """Return what each scan finds. Far outliers and groups that borrow a bandwidth add more."""
     settings = job_settings(config)
     scans = plan_scans(settings, None if tiled or config.incremental else estimator_of(settings))
     passes = [", ".join(scan.finds) for scan in scans]
+    if piloted:
+        passes[[scan.skips_few_rows for scan in scans].index(True)] += (
+            " (made in pass 1, if the rows are well mixed)"
+        )
     if settings.shared_bandwidth and settings.rule:
         passes += [f"{finds}, of all groups together" for finds in passes[:2]]
     if settings.rule_searches:
@@ -149,12 +193,14 @@ def _passes(config: Config, tiled: bool) -> list[str]:
     return [*passes, "rows to draw from"] if config.sample else passes
 
 
-def _describe(config: Config, fit: Fit, projection: Projection, growth: float) -> dict[str, str]:
+def _describe(
+    config: Config, fit: Fit, projection: Projection, growth: float, piloted: bool
+) -> dict[str, str]:
     """Return the lines that follow from the pilot run, by label."""
     lines = {}
     if config.key_names:
         lines["Groups"] = f"{'at least ' if growth > 1 else ''}{len(fit.bandwidth):,}"
-    passes = _passes(config, fit.tiled)
+    passes = _passes(config, fit.tiled, piloted)
     scope = ", over new files only" if config.incremental else ""
     steps = (f"{'':14}{number}. {finds}" for number, finds in enumerate(passes, start=1))
     lines["Passes"] = "\n".join([f"{len(passes)}, as a rule{scope}", *steps])

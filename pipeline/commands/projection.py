@@ -11,7 +11,7 @@ from pipeline.config.formats import FORMATS
 from pipeline.engine.executors import threads_per_process
 from pipeline.engine.scanner import rows_per_task, tasks_for
 from pipeline.engine.tiles import CELLS_PER_TASK, HELD_BY_A_TASK
-from pipeline.kde.core.points import Points
+from pipeline.kde.core.points import BATCH_ROWS, Points
 from pipeline.kde.core.reduction import Reduction, Scanner
 from pipeline.kde.estimators.estimation import estimator_of, in_tiles
 from pipeline.kde.estimators.kernel_sums import KernelSums
@@ -21,6 +21,7 @@ from pipeline.kde.fit import Fit
 from pipeline.kde.spaces.great_circles import RADIUS_KM
 from pipeline.kde.summary.reductions.quantiles import KEPT_VALUES, sample_rates
 from pipeline.sources.dataset import Dataset
+from pipeline.storage.spool import BYTES_IN_FLIGHT, MEMORY_BYTES
 
 # Bytes: the libraries with the pictures', and compiling the loops on first use.
 _LIBRARIES, _EACH_THREAD = 650e6, 40e6
@@ -32,6 +33,7 @@ class Projection(NamedTuple):
     method: str
     memory: float  # Bytes in one process.
     output: float  # Bytes.
+    cells: float  # Those that are written.
 
 
 class TilesReached(Reduction[list[np.ndarray]]):
@@ -83,12 +85,16 @@ def project(
         # Sums made in the quartiles' scan allow for a range of bandwidths, and are larger.
         states = (min(threads, tasks) + math.log2(tasks) + 2) * (2 if settings.rule else 1)
         numbers = held * states + 5 * cells
+        if fit.problems:  # A long batch is held as it came, joined, and sorted.
+            numbers += threads * 4 * min(plans.batches_joined * BATCH_ROWS, dataset.rows * axes)
     columns = settings.frame_columns
     if fit.statistics.quartiles is not None or not (settings.grid and settings.grid.bounds):
         drawn = (sample_rates(rows, columns) * rows).sum() * columns
         numbers += 4 * (drawn + min(12 * drawn, 4 * KEPT_VALUES, dataset.rows * columns - drawn))
     if dataset.read.cached is not None and not config.cluster.distributed:
         numbers += 1.5 * dataset.rows * len(dataset.reader.check.ranges)
+    if any(partition.file.spool for partition in dataset.partitions):
+        numbers += (MEMORY_BYTES + 3 * BYTES_IN_FLIGHT) / 8
     drawn = axes * len(fit.bandwidth) * config.sample.rows if config.sample else 0
     numbers += 6 * drawn + (min(10 * dataset.rows * axes, 1e8) if config.score else 0)
     formats = config.output.formats
@@ -105,4 +111,4 @@ def project(
     point_bytes = 8 * ((dataset.rows if config.score else 0) + drawn)
     overhead = 1e6 * (1 + len(formats) + (7 if "report" in formats else 0))
     output = cells * per_cell + point_bytes + overhead + 32 * hexagons
-    return Projection(method, _LIBRARIES + _EACH_THREAD * threads + 8 * numbers, output)
+    return Projection(method, _LIBRARIES + _EACH_THREAD * threads + 8 * numbers, output, cells)

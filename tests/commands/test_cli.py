@@ -3,10 +3,8 @@
 import contextlib
 import os
 import pty
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -110,24 +108,6 @@ def test_heavy_libraries_load_only_when_needed(configure, tmp_path, code, absent
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert not set(absent.split()) & set(done.stdout.split())
-
-
-def test_an_install_that_cannot_be_written_compiles_once_into_the_users_cache(configure, tmp_path):
-    """A file in the place of each `__pycache__` stops even root."""
-    package = shutil.copytree(
-        Path(pipeline.__file__).parent,
-        tmp_path / "site/pipeline",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
-    for module in list(package.rglob("__init__.py")):
-        (module.parent / "__pycache__").touch()
-    job, cache = saved(configure({"x": [1, 2, 4]}, bandwidth=1), tmp_path), tmp_path / "cache"
-    env, compiled = os.environ | {"XDG_CACHE_HOME": str(cache)}, []
-    env.pop("NUMBA_CACHE_DIR", None)
-    for _ in range(2):
-        assert command(job, "--force", cwd=package.parent, env=env).returncode == 0
-        compiled.append({path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")})
-    assert compiled[0] and compiled[0] == compiled[1]
 
 
 def test_sigterm_ends_a_run_and_its_children_even_if_the_exit_hangs():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import subprocess
 import sys
 from datetime import date
@@ -210,3 +211,11 @@ def test_init_gives_a_config_that_runs_as_it_is(lake, tmp_path, capsys, content,
     assert main(["init", str(lake({"a.csv": content})), *overrides]) == 0
     (tmp_path / "job.yaml").write_text(capsys.readouterr().out)
     assert pipeline.run(tmp_path / "job.yaml").summary["mean"].to_pylist() == pytest.approx(means)
+
+
+def test_plan_gives_a_time_and_what_must_be_fetched(configure, write, bucket, rng):
+    (path,) = write({"x": rng.normal(size=100_000), "unused": rng.normal(size=100_000)}).iterdir()
+    (bucket / "a.parquet").write(path.read_bytes())
+    planned = forecast(load_config(configure(str(bucket), columns="x")))
+    assert planned.seconds > 0
+    assert re.fullmatch(r"about [\d.]+ s on .* to fetch 1(\.\d+)? MB", planned.lines["Time"])

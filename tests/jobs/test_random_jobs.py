@@ -135,7 +135,13 @@ def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, de
 
     order = rng.permutation(np.arange(len(repeats)).repeat(repeats))
     data = {name: values[order] for name, values in columns.items()}
-    config = configure(data, files=2, incremental=incremental, **options)
+    files = 2
+    if rng.random() < 0.3:  # As if the rows were enough for a pilot.
+        files = 8
+        monkeypatch.setattr("pipeline.sources.dataset.CACHED_BYTES", 0)
+        monkeypatch.setattr("pipeline.sources.pilot.LEAST_ROWS", 0)
+        monkeypatch.setattr("pipeline.kde.summary.pilot._LEAST_EFFECTIVE_ROWS", 100)
+    config = configure(data, files=files, incremental=incremental, **options)
     if incremental:  # A night later, the same rows have come once more.
         pipeline.run(config)
         pq.write_table(pa.table(data), tmp_path / "input0/later.parquet")

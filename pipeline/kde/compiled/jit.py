@@ -1,11 +1,13 @@
 """Compile hot loops without the GIL, and once per installation."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import overload
 
 from pipeline.kde.compiled.cache import LoopCache
@@ -54,3 +56,10 @@ def unless_short(loop: Function, steps: int) -> Function:
     """Return a compiled loop or, for so few steps that compiling cannot pay, the plain function."""
     plain: Any = np.errstate(all="ignore")(loop.py_func)  # type: ignore[attr-defined]
     return loop if steps > _FEW_STEPS else cast(Function, plain)
+
+
+@contextlib.contextmanager
+def compiler_seconds() -> Iterator[list[float]]:
+    """Yield a list that afterwards holds the time spent compiling or loading loops, if any was."""
+    with event.install_timer("numba:compiler_lock", (seconds := list[float]()).append):
+        yield seconds

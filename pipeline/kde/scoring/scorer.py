@@ -13,10 +13,16 @@ from pipeline.kde.fit import Fit
 from pipeline.kde.scoring.bounded_spline import (
     BoundedSpline,
     reach_for,
-    suits_bounded_spline,
     windows_for,
 )
-from pipeline.kde.scoring.costs import WINDOWS_COST, map_cost, pairs_cost, spline_cost
+from pipeline.kde.scoring.costs import (
+    WINDOWS_COST,
+    map_cost,
+    pairs_cost,
+    share_in_reach,
+    spline_cost,
+    why_no_spline,
+)
 from pipeline.kde.scoring.exact import ExactSums, log_sums
 from pipeline.kde.scoring.gaussian_spline import GaussianSpline
 from pipeline.kde.scoring.queries import QUERY_VALUES, chunks_of_queries, weight_left_out
@@ -53,7 +59,7 @@ class Scorer:
         self.by_spline = self.by_exact_sums = 0
         self._ahead = np.empty(0)  # The exact sums of the next unsure points, in order.
         self.spline: ScoreSpline | SphereSpline | None = None
-        self._fit, self._queries, self.reason = fit, queries, self._why_no_spline()
+        self._fit, self._queries, self.reason = fit, queries, why_no_spline(fit)
 
     def describe(self) -> dict[str, object]:
         counts = {"by_spline": self.by_spline, "by_exact_sums": self.by_exact_sums}
@@ -111,16 +117,6 @@ class Scorer:
         self.scanner.run("Scoring", [partial(interpolate, k) for k in range(len(batches))])
         return scores, unsure
 
-    def _why_no_spline(self) -> str | None:
-        kernel = self.smoothing.kernel
-        if self.settings.tolerance < FINEST_LATTICE:
-            return f"A tolerance below {FINEST_LATTICE:g} takes direct sums."
-        if kernel.is_gaussian and kernel.separable:
-            return "Splines serve up to three columns." if kernel.dimensions > 3 else None
-        if self.settings.space.geographic or kernel.is_gaussian or not suits_bounded_spline(kernel):
-            return "No spline serves this kernel here."
-        return None
-
     def _try_spline(self) -> str:
         statistics, rows = self._fit.statistics, self.moments.rows
         groups, axes = statistics.mean.shape
@@ -139,10 +135,7 @@ class Scorer:
         low, high = np.min(corners, axis=0), np.max(corners, axis=0)
         kernel, tolerance = self.smoothing.kernel, self.settings.tolerance
         asked = self._queries * rows / rows.sum()
-        exactly = pairs_cost(rows, asked, axes)
-        if kernel.profile.compact:  # Exact sums then skip most rows.
-            with np.errstate(divide="ignore", over="ignore"):
-                exactly *= np.fmin(self.smoothing.h / statistics.std, 1).prod(axis=1)
+        exactly = pairs_cost(rows, asked, axes) * share_in_reach(self._fit)
         spline: ScoreSpline | None = None
         if kernel.is_gaussian:
             spline = GaussianSpline(axes, rows.max(), tolerance)
