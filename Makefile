@@ -38,6 +38,9 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/formats.py
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/survey.py
+	$(BIN)/python benchmarks/survey.py --pairs 60 --python-only --sizes 1000000
+	$(BIN)/python benchmarks/cliffs.py
+	$(BIN)/python benchmarks/object_storage.py
 	$(BIN)/python benchmarks/interfaces.py
 
 $(BIN)/pip:

@@ -1,6 +1,7 @@
 """One small and one large job through each interface, as whole processes: what start-up costs."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -46,11 +47,40 @@ def small_job(scratch):
         print(f"| {name} | {min(seconds(arguments) for _ in range(3)):.2f} |", flush=True)
 
 
-def seconds(arguments):
-    """The second of two runs."""
-    for _ in range(2):
+KDEPY = """
+import sys, pyarrow as pa, pyarrow.parquet as pq
+from KDEpy import FFTKDE
+amounts = pq.read_table(sys.argv[1], columns=["amount"])[0].to_numpy()
+amount, density = FFTKDE(bw="silverman").fit(amounts).evaluate(16384)
+pq.write_table(pa.table({"amount": amount, "density": density}), sys.argv[2])
+"""
+
+
+def large_job(scratch):
+    """Time the one-column job beside a KDEpy script, and with each state of the compiled cache."""
+    source, job = datasets.events(50_000_000), scratch / "curve.yaml"
+    job.write_text(json.dumps(contenders.config("curve", source, scratch / "curve")))
+    peer = min(seconds(["-c", KDEPY, source, scratch / "peer.parquet"]) for _ in range(2))
+    print(f"\n| one column of 50 million rows | s | times as fast as KDEpy's {peer:.2f} s |")
+    print("| --- | --- | --- |")
+
+    def report(name, arguments, cache, runs=2, repeats=3):
+        env = os.environ | {"NUMBA_CACHE_DIR": str(scratch / cache)}
+        took = min(seconds([*arguments, job], runs, env) for _ in range(repeats))
+        print(f"| {name} | {took:.2f} | {peer / took:.1f} |", flush=True)
+
+    report("the command, on an empty cache", [*RUN, "--no-prefect"], "own", runs=1, repeats=1)
+    report("the command", [*RUN, "--no-prefect"], "own")
+    report("`pipeline.run`", INTERFACES["`pipeline.run`"], "own")
+    report("`warm`", ["-m", "pipeline", "warm"], "portable", runs=1, repeats=1)
+    report("the command's first run after that", [*RUN, "--no-prefect"], "portable", 1, 1)
+
+
+def seconds(arguments, runs=2, env=None):
+    """Return the time of the last of so many runs."""
+    for _ in range(runs):
         started = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=env)
     return time.perf_counter() - started
 
 
@@ -64,6 +94,7 @@ def main():
             times = " | ".join(f"{seconds([*arguments, job]):.1f}" for job in jobs)
             print(f"| {name} | {times} |", flush=True)
         small_job(Path(scratch))
+        large_job(Path(scratch))
 
 
 if __name__ == "__main__":

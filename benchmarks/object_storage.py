@@ -62,7 +62,7 @@ def theirs(job, url):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="words that the rows to run must all have")
-    only, repeats = parser.parse_args().only, 2
+    only, repeats = parser.parse_args().only, 1
     inputs = {
         "200 small files": datasets.written("lake-small", partial(table, 10_000, 6), 200),
         "5 large files": datasets.written("lake-large", partial(table, 10_000_000, 0), 5),

@@ -5,6 +5,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -75,6 +76,39 @@ def jobs():
             yield f"{space}, {shape}", shape, {"input": SPACES[space]}
 
 
+def pairs(count):
+    """Yield so many seeded jobs that each join two features, and that the product accepts."""
+    rng, singles, seen = random.Random(0), [job for job in jobs() if job[1] == "plain"], set()
+    while len(seen) < count:
+        (first, _, sections), (second, _, others) = rng.sample(singles, 2)
+        space, feature = second.split(", ")
+        merged = {
+            key: sections.get(key, {}) | others.get(key, {})
+            for key in {*sections, *others} - {"grid"}
+        }
+        clash = any(
+            sections.get(key, {}).keys() & others.get(key, {}).keys()
+            for key in ("estimate", "output")
+        )
+        if clash or not first.startswith(space) or frozenset((first, second)) in seen:
+            continue
+        merged["input"] |= next(
+            (s["input"] for s in (sections, others) if s["input"].get("columns") == ["positive"]),
+            {},
+        )
+        merged |= (
+            {"grid": False} if "grid" in {*sections, *others} and "output" not in merged else {}
+        )
+        try:
+            load_config(
+                merged | {"input": merged["input"] | {"path": "in"}, "output": {"path": "out"}}
+            )
+        except pipeline.ConfigError:
+            continue
+        seen.add(frozenset((first, second)))
+        yield f"{first} with {feature}", "plain", merged
+
+
 def scan(folder, shape, source):
     names = [*source.get("columns", ()), *source.get("group_by", ())]
     names += [source[key] for key in ("lon", "lat", "weight", "geometry") if key in source]
@@ -128,12 +162,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="words in the names of the jobs to run")
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--pairs", type=int, help="run so many random pairs of features instead")
     parser.add_argument("--python-only", action="store_true")
     options, ranked, misjudged, large = parser.parse_args(), [], [], None
     # Flows run in one process that stays up, with its server, as a worker's would.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
         others = [by_command, lambda job: worker.submit(in_flow, job).result()]
-        for name, shape, sections in jobs():
+        for name, shape, sections in pairs(options.pairs) if options.pairs else jobs():
             if options.only and not any(word in name for word in options.only):
                 continue
             cells = []

@@ -21,10 +21,10 @@ def quick_start() -> Iterator[None]:
     Searching the libraries' new objects for cycles outlasts a small job, and so does loading
     pandas, which Arrow does at its first conversion if pandas is installed.
     """
-    thresholds = gc.get_threshold()
-    gc.set_threshold(max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS) if thresholds[0] else 0)
     with contextlib.ExitStack() as afterwards:
-        afterwards.callback(gc.set_threshold, *thresholds)
+        if 0 < (threshold := gc.get_threshold()[0]) < _OBJECTS_BETWEEN_COLLECTIONS:
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+            afterwards.callback(gc.set_threshold, threshold)
         if "pandas" not in sys.modules:
             import pyarrow as pa
 

@@ -43,7 +43,7 @@ def test_a_warmed_install_compiles_nothing_and_other_loops_go_to_the_users_cache
 
     warmed, job = compiled(package), saved(config, tmp_path)
     assert command(job, cwd=package.parent, env=env).returncode == 0
-    assert compiled(package) == warmed and not cache.exists()
+    assert compiled(package) == warmed and not compiled(cache)
 
     # A file in the place of the folder stops even root from writing there.
     shutil.rmtree(package / "kde/compiled/__pycache__")

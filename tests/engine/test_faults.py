@@ -66,6 +66,7 @@ class Meddling(Progress):
     """Calls back as each step's first task ends."""
 
     def __init__(self, meddle):
+        super().__init__()
         self.meddle, self.met = meddle, []
 
     @contextlib.contextmanager

@@ -179,3 +179,16 @@ def test_a_worker_lets_go_once_the_caller_has_gone_quiet(monkeypatch):
     while "abandoned" in spool._SPOOLS and time.monotonic() < deadline:
         time.sleep(0.05)
     assert spool.spool_of("abandoned").peek(source, 0, 3) is None
+
+
+def test_a_role_that_may_not_list_can_still_read_one_file(run, table, s3_endpoint, monkeypatch):
+    def answer(request):
+        if "list-type" in request.path:
+            return 403, {}, b"<Error><Code>AccessDenied</Code><Message>Denied</Message></Error>"
+        return passed_on(request, s3_endpoint)
+
+    with serving(answer) as address:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        assert run(f"{table[1]}/part-000.parquet", columns="x").manifest["rows"]["used"] == 40_000
+        with pytest.raises(pipeline.DataError, match="Cannot list"):
+            run(table[1], columns="x")

@@ -123,7 +123,10 @@ def _refuse_table_format(folder: str) -> None:
 def walk_store(given: Place, output: str) -> Iterator[DataFile]:
     place = root = cast("RemotePlace", given)
     # Listing comes first, as that is all that a folder needs. A web server has none to list.
-    if not (files := {} if place.is_http else place.files()):
+    files: dict[str, Entry] = {}
+    with contextlib.suppress(PermissionError):  # A role may read one file, but list nothing.
+        files = {} if place.is_http else place.files()
+    if not files:
         if entry := place.entry():
             yield _data_file(place.url, entry, place.url, place.options)
         if entry or place.is_http:

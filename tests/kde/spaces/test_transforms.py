@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from reference import SHAPES, cell_centres, edges_of, error, values_of
+from reference_grids import FlatTruth
 from reference_transforms import Brute
 from scipy import stats
 
@@ -240,3 +241,15 @@ def test_the_estimator_with_a_fitted_transform_pickles_and_integrates_to_one(rng
     u = np.linspace(-25, 25, 20_001)
     mass = np.trapezoid(np.exp(model.score_samples(np.sinh(u)[:, None])) * np.cosh(u), u)
     assert mass == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("h", [0.9, 1e7])
+@pytest.mark.parametrize("kernel", ["tophat", "linear", "cosine", "triweight"])
+def test_cell_means_of_a_round_kernel_however_small_the_cells_are_beside_it(kernel, h):
+    row, bounds = np.array([[2.0, 3.0]]), [[0.5, 6], [1, 9]]
+    options = {"transform": "log", "bounds": bounds, "size": [14, 11], "value": "mean"}
+    estimate = pipeline.density(row, kernel=kernel, bandwidth=h, **options)
+    matrix, logs = np.eye(2) * h * h, [{"name": "log"}] * 2
+    edges = [np.linspace(*ends, n + 1) for ends, n in zip(bounds, [14, 11], strict=True)]
+    expected = FlatTruth(row, np.ones(1), kernel, False, matrix, logs, None).means(edges)
+    assert error(estimate.values, expected) < 1e-3

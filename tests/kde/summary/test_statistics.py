@@ -27,8 +27,12 @@ def memory(request, monkeypatch):
         monkeypatch.setattr(quantiles, "KEPT_VALUES", 512)
         monkeypatch.setattr(quantiles, "KEPT_PER_BRACKET", 256)
     if request.param == "reckless":
-        narrow = quantiles._narrow_all
-        monkeypatch.setattr(quantiles, "_narrow_all", lambda *args: narrow(*args[:-1], 0.2))
+        choose = quantiles.unless_short
+
+        def with_little_caution(loop, steps):
+            return lambda *arguments: choose(loop, steps)(*arguments[:-1], 0.2)
+
+        monkeypatch.setattr(quantiles, "unless_short", with_little_caution)
     return request.param
 
 

@@ -93,7 +93,8 @@ def test_centres_from_a_rim_lattice(estimate, rng, kernel, h):
 
 @pytest.mark.parametrize("kernel", ["exponential", "tophat", "linear", "quartic"])
 @pytest.mark.parametrize(("matrix", "cell"), [(np.diag([1.0, 0.5]), 0.4), (SLANTED, 1.3)])
-def test_means_from_a_sampled_lattice(estimate, rng, kernel, matrix, cell):
+def test_means_from_a_sampled_lattice(estimate, dear_stamps, rng, kernel, matrix, cell):
+    dear_stamps(1e7)
     point, grid = (
         rng.uniform(-cell, cell, (1, 2)),
         {"bounds": [[-3 * cell, 3 * cell]] * 2, "size": 6},

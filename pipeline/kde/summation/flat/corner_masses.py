@@ -16,14 +16,16 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.compiled.elementary import logarithm
 from pipeline.kde.compiled.jit import jit
+from pipeline.kde.core.points import Points
 from pipeline.kde.core.quadrature import chebyshev_nodes, gauss_legendre, look_up, tabulate
 from pipeline.kde.kernels.kernel import Kernel
-from pipeline.kde.summation.shared.cells import FlatCells, padded_line, uneven_cells_touched
+from pipeline.kde.summation.problem import Problem
+from pipeline.kde.summation.shared.cells import FlatCells, uneven_cells_touched
 
 _PIECES = 2048
 _MOST_POWERS = 9
 _NOISE = 1e-15  # What the four corners of an untouched cell may fail to cancel.
-TABLE_ERROR = 1e-11  # A cell's mass is off by no more, so very small cells need another way.
+_TABLE_ERROR = 1e-11  # A cell's mass is off by no more, so very small cells need another way.
 
 
 class CornerForm(NamedTuple):
@@ -72,47 +74,84 @@ def _place(edge: float, centre: float, per_h: float) -> float:
     return min(max((edge - centre) * per_h, -1.0), 1.0)
 
 
+def add_corner_masses(
+    problem: Problem,
+    points: Points,
+    stretch: Floats,
+    slots: Ints,
+    cells: FlatCells,
+    line: int,
+    sums: Floats,
+) -> Floats:
+    """Add the rows' masses to `sums`, whose lines have the length `line`.
+
+    `stretch` widens each row's kernel along the last axis, and where it is 0 skips the row. Return
+    the same for the rows that are left, because no closed form serves them.
+    """
+    if not has_corner_form(problem):
+        return stretch
+    form, left = corner_form(problem.kernel), stretch.copy()
+    assert form is not None
+    stamp = _stamper(len(form.coefficients), problem.kernel.profile.has_cusp)
+    rows, scratch = (points.columns, points.weights, points.starts), np.empty((6, line + 16))
+    most_cells = problem.tolerance / _TABLE_ERROR
+    stamp(
+        *rows, left, slots, problem.bandwidth.copy(), form, most_cells, cells, line, scratch, sums
+    )
+    return left
+
+
+def has_corner_form(problem: Problem) -> bool:
+    return problem.smoothing.correlation is None and corner_form(problem.kernel) is not None
+
+
 @cache
-def corner_stamper(powers: int, has_cone: bool) -> Callable[..., None]:
+def _stamper(powers: int, has_cone: bool) -> Callable[..., None]:
     @jit(variant=f"{powers}_{has_cone}")
     def stamp(
         columns: tuple[Floats, ...],
         weights: Floats | None,
         starts: Ints,
+        stretch: Floats,
         slots: Ints,
         bandwidth: Floats,
         form: CornerForm,
         most_cells: float,
         cells: FlatCells,
+        line: int,
         scratch: Floats,
-        left_over: Floats,
         sums: Floats,
     ) -> None:
-        """Add each row's masses, or set its `left_over` to 1 if it reaches too many cells."""
+        """Add each row's masses and clear its `stretch`, unless its cells are too small."""
         origin, cell, size, all_edges = cells
         coefficients, cone, table = form
         ys, halves, logs, before = scratch[0], scratch[1], scratch[2], scratch[3]
-        corners, by_power, line = scratch[4], scratch[5], padded_line(size[2])
+        corners, by_power = scratch[4], scratch[5]
         for group in range(len(starts) - 1):
-            edges, h = all_edges[min(group, len(all_edges) - 1)], bandwidth[group]
+            edges, wide = all_edges[min(group, len(all_edges) - 1)], bandwidth[group, 0]
             for row in range(starts[group], starts[group + 1] if slots[group] >= 0 else 0):
-                x0, y0 = columns[0][row], columns[1][row]
+                x0, y0, tall = columns[0][row], columns[1][row], bandwidth[group, 1] * stretch[row]
                 west, across = uneven_cells_touched(
-                    x0 - h[0], x0 + h[0], origin[1], cell[1], size[1], edges, 1, True
+                    x0 - wide, x0 + wide, origin[1], cell[1], size[1], edges, 1, True
                 )
                 south, along = uneven_cells_touched(
-                    y0 - h[1], y0 + h[1], origin[2], cell[2], size[2], edges, 2, True
+                    y0 - tall, y0 + tall, origin[2], cell[2], size[2], edges, 2, True
                 )
-                if across * along == 0 or across * along > most_cells:
-                    left_over[row] = across * along > 0
+                if tall == 0 or across * along == 0:
+                    stretch[row] = 0.0
                     continue
+                width = min((edges[1, west + across] - edges[1, west]) / wide, 2.0)
+                height = min((edges[2, south + along] - edges[2, south]) / tall, 2.0)
+                if 4 * across * along > most_cells * width * height:
+                    continue
+                stretch[row] = 0.0
                 weight = 1.0 if weights is None else weights[row]
                 for j in range(along + 1):
-                    y = ys[j] = _place(edges[2, south + j], y0, 1 / h[1])
+                    y = ys[j] = _place(edges[2, south + j], y0, 1 / tall)
                     halves[j] = look_up(table, math.sqrt(1 - abs(y))) - 0.25
                     logs[j] = logarithm(abs(y) + 1e-100) if has_cone else 0.0
                 for i in range(across + 1):
-                    signed = _place(edges[1, west + i], x0, 1 / h[0])
+                    signed = _place(edges[1, west + i], x0, 1 / wide)
                     x, sign = abs(signed), math.copysign(1.0, signed)
                     half, log_x = look_up(table, math.sqrt(1 - x)), logarithm(x + 1e-100)
                     for power in range(powers):

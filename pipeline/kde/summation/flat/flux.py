@@ -167,7 +167,7 @@ def stamp_masses(
     columns: tuple[Floats, ...],
     weights: Floats | None,
     starts: Ints,
-    stretch: Floats | None,
+    stretch: Floats,
     slots: Ints,
     matrices: Floats,
     radial: Radial,
@@ -189,10 +189,9 @@ def stamp_masses(
         coordinates = all_coordinates[min(group, len(all_coordinates) - 1)]
         correlated = matrix[outer, outer + 1] != 0 or matrix[outer, 2] != 0
         for row in range(starts[group], starts[group + 1]):
-            if stretch is not None:
-                if stretch[row] == 0:
-                    continue
-                matrix[2, 2] = matrices[group, 2, 2] * stretch[row] ** 2
+            if stretch[row] == 0:
+                continue
+            matrix[2, 2] = matrices[group, 2, 2] * stretch[row] ** 2
             weight = 1.0 if weights is None else weights[row]
             for a in range(outer, 3):
                 point[a], half[a] = columns[a - outer][row], reach * math.sqrt(matrix[a, a])

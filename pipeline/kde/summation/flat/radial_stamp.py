@@ -8,12 +8,7 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.quadrature import PANEL, gauss_legendre, nodes_for_gaussian
-from pipeline.kde.summation.flat.corner_masses import (
-    TABLE_ERROR,
-    CornerForm,
-    corner_form,
-    corner_stamper,
-)
+from pipeline.kde.summation.flat.corner_masses import add_corner_masses, has_corner_form
 from pipeline.kde.summation.flat.flux import radial_tables, stamp_masses
 from pipeline.kde.summation.flat.strips import strip_stamper
 from pipeline.kde.summation.problem import Problem
@@ -23,10 +18,6 @@ from pipeline.kde.summation.shared.far_rows import gaps_to_grid
 from pipeline.kde.summation.shared.method import Stamp
 
 _NEAR = 3.0  # Bandwidths from the grid. Further out, a heavy tail is smooth across every cell.
-
-
-def _corner_form(problem: Problem) -> CornerForm | None:
-    return corner_form(problem.kernel) if problem.smoothing.correlation is None else None
 
 
 class RadialStamp(Stamp):
@@ -46,8 +37,8 @@ class RadialStamp(Stamp):
     @classmethod
     def row_cost(cls, problem: Problem) -> Floats:
         touched = cells_stamped(problem)
-        if problem.cell_means and (form := _corner_form(problem)):
-            per_corner = 5.0 if form.cone else 0.6 + 0.1 * len(form.coefficients)
+        if problem.cell_means and has_corner_form(problem):
+            per_corner = 5.0 if problem.kernel.profile.has_cusp else 1.0
             return np.asarray(30 + 20 * touched.sum(axis=1) + per_corner * touched.prod(axis=1))
         if problem.cell_means:  # A row that lies within one cell costs little.
             return np.asarray(20 + RADIAL_MEAN[touched.shape[1]] * (touched.prod(axis=1) - 0.9))
@@ -57,10 +48,13 @@ class RadialStamp(Stamp):
         extra_reach = self.extra_reach(points)
         if not self.problem.cell_means:
             self._add_values(state, points, extra_reach, self.cells)
-        elif form := _corner_form(self.problem):
-            self._add_by_corners(state, points, form)
         elif extra_reach is None:
-            self._add_masses(state, points, None)
+            rows, line = np.ones(points.starts[-1]), padded_line(self.problem.grid.size[-1])
+            left = add_corner_masses(
+                self.problem, points, rows, self.slots, self.cells, line, state
+            )
+            if left.any():
+                self._add_masses(state, points, left)
         else:
             far = gaps_to_grid(points, self.problem)[1] > self.near
             if (near := (extra_reach >= 0) & ~far).any():
@@ -76,22 +70,7 @@ class RadialStamp(Stamp):
         rows = points.columns, points.weights, points.starts
         stamp(*rows, self.slots, self.whitening, self.reaches, extra_reach, self.tips, cells, state)
 
-    def _add_by_corners(self, state: Floats, points: Points, form: CornerForm) -> None:
-        problem, left_over = self.problem, np.zeros(points.starts[-1])
-        stamp = corner_stamper(len(form.coefficients), problem.kernel.profile.has_cusp)
-        rows, most_cells = (
-            (points.columns, points.weights, points.starts),
-            problem.tolerance / TABLE_ERROR,
-        )
-        kernels, scratch = (
-            (problem.bandwidth.copy(), form),
-            np.empty((6, problem.grid.size[1] + 16)),
-        )
-        stamp(*rows, self.slots, *kernels, most_cells, self.cells, scratch, left_over, state)
-        if left_over.any():
-            self._add_masses(state, points, left_over)
-
-    def _add_masses(self, state: Floats, points: Points, taken: Floats | None) -> None:
+    def _add_masses(self, state: Floats, points: Points, taken: Floats) -> None:
         problem = self.problem
         reach = problem.reach + (self.near if problem.kernel.heavy_tailed else 0.0)
         tables = radial_tables(problem.kernel, reach, problem.tolerance)

@@ -25,6 +25,7 @@ from pipeline.kde.kernels.compiled_profiles import value_at
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.space import FLAT
 from pipeline.kde.summation.cell_coordinates import CellCoordinates
+from pipeline.kde.summation.flat.corner_masses import add_corner_masses
 from pipeline.kde.summation.flat.flux import radial_tables, stamp_masses
 from pipeline.kde.summation.shared.cells import cells_touched, flat_cells, padded_matrices
 from pipeline.kde.summation.sphere.nodes import SphereCells, add_nodes, half_width, sphere_cells
@@ -170,14 +171,20 @@ class CompactStamp(SphereStamp):
         flat = skew * (1 + h * stretch / grid.cell.min() / 4) < 5 * problem.tolerance
         flat &= np.abs(lon - grid.low[0] - 180) + h * stretch < 180  # Clear of the seam.
         if flat.any():
-            rows = points.with_columns((lat, lon)).columns, points.weights, points.starts
-            matrices = padded_matrices(problem.smoothing.matrix)
-            tables = radial_tables(problem.kernel, 1.0, problem.tolerance)
-            lat_first = Grid(grid.bounds[::-1], grid.size[::-1], FLAT)
-            cells, line = flat_cells(CellCoordinates(lat_first), edges=True), grid.size[0]
-            stamp_masses(*rows, stretch * flat, self.slots, matrices, tables, cells, line, state)
+            self._stamp_flat(state, points.with_columns((lat, lon)), stretch * flat)
         if not flat.all():
             self._stamp_curved(state, points.take(np.flatnonzero(~flat)))
+
+    def _stamp_flat(self, state: Floats, points: Points, stretch: Floats) -> None:
+        problem, grid = self.problem, self.problem.grid
+        lat_first = Grid(grid.bounds[::-1], grid.size[::-1], FLAT)
+        cells, line = flat_cells(CellCoordinates(lat_first), edges=True), grid.size[0]
+        left = add_corner_masses(problem, points, stretch, self.slots, cells, line, state)
+        if left.any():
+            rows = points.columns, points.weights, points.starts
+            matrices = padded_matrices(problem.smoothing.matrix)
+            tables = radial_tables(problem.kernel, 1.0, problem.tolerance)
+            stamp_masses(*rows, left, self.slots, matrices, tables, cells, line, state)
 
     def _stamp_curved(self, state: Floats, points: Points) -> None:
         problem, nodes = self.problem, self.nodes
