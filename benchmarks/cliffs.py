@@ -43,7 +43,7 @@ def beside_the_gaussian(title, folder, source, kernels, estimate_for, **sections
 
 def maps(kernels, rows):
     kernels = [kernel for kernel in kernels if kernel in COMPACT and kernel != "boxcar"]
-    world = {"bounds": [[-180, 180], [-90, 90]], "cell": 0.25}
+    world = {"bounds": [[-180, 180], [-90, 90]], "cell": 0.25, "value": "center"}
     for title, folder, km, grid in [
         ("world, 100 km", datasets.events(rows), 100, world),
         ("city, 200 m", shapes.table("one city", rows), 0.2, {}),

@@ -72,7 +72,7 @@ def open_runner(
     """Yield a runner whose tasks go to the cluster, or to threads here if there is none."""
     keep_freed_memory()
     threads = None if cluster.distributed else cluster.threads
-    waiting = 3 if any("://" in path for path in paths) else 1  # On a network, threads mostly wait.
+    waiting = 2 if any("://" in path for path in paths) else 1  # On a network, threads mostly wait.
     spool = spool_of(uuid.uuid4().hex)
     with contextlib.ExitStack() as resources:
         resources.callback(spool.clear)

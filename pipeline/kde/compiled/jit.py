@@ -14,7 +14,7 @@ from pipeline.kde.compiled.cache import LoopCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_FEW_STEPS = 20_000  # Python takes a few milliseconds over them.
+_FEW_STEPS = 20_000  # Python takes up to some ten milliseconds over them.
 
 
 def jit(

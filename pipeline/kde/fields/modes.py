@@ -46,8 +46,16 @@ def _mark_modes(curves: Floats, noise: Floats, closed: Flags) -> Flags:
     modes[:, 0] &= closed[:, 0]
     modes[:, -1] &= closed[:, 1]
     rows, cells = (indices.copy() for indices in modes.nonzero())
-    peaks, tops, saddles = curves[rows, cells], tops[rows], np.empty(len(rows))
-    unless_short(_saddles, len(rows) * curves.shape[1] // 4)(curves, rows, cells, saddles)
+    peaks, tops, saddles = curves[rows, cells], tops[rows], np.zeros(len(rows))
+    # A curve's only peak has no saddle, unless an open end rises above it.
+    (rivalled,) = (
+        (np.bincount(rows)[rows] > 1) | (peaks < tops) | (curves[rows, -1] == tops)
+    ).nonzero()
+    depths = np.empty(len(rivalled))
+    unless_short(_saddles, 2 * len(rivalled) * curves.shape[1])(
+        curves, rows[rivalled], cells[rivalled], depths
+    )
+    saddles[rivalled] = depths
     with np.errstate(over="ignore"):
         variances = noise[rows, np.minimum(cells, noise.shape[1] - 1)] * (peaks + saddles)
     # A rise of a quarter of the top is no ripple, however few the rows.

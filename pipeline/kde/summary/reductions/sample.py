@@ -152,6 +152,17 @@ def _draw(
     return total
 
 
+@jit()
+def _scatter(source: Floats | Ints, slots: Ints, counts: Ints, free: Ints, target: Floats) -> None:
+    """Copy each slot's values to its next free places in the target."""
+    done = 0
+    for k in range(len(slots)):
+        for i in range(counts[k]):
+            target[free[slots[k]] + i] = source[done + i]
+        free[slots[k]] += counts[k]
+        done += counts[k]
+
+
 def sort_draws(batches: Sequence[Draws], slots: int) -> SortedDraws:
     """Gather the draws of all batches by slot, and sort each slot's."""
     starts = np.zeros(slots + 1, np.int64)
@@ -159,13 +170,10 @@ def sort_draws(batches: Sequence[Draws], slots: int) -> SortedDraws:
         starts[draws.slots + 1] += draws.counts
     starts = starts.cumsum()
     values, stands_for = np.empty(starts[-1]), np.empty(sum(len(d.stands_for) for d in batches))
-    free = starts.copy()
-    for draws in batches:
-        shifts = free[draws.slots] - (draws.counts.cumsum() - draws.counts)
-        places = shifts.repeat(draws.counts) + np.arange(len(draws.values))
-        free[draws.slots] += draws.counts
-        values[places] = draws.values
-        stands_for[places[: len(draws.stands_for)]] = draws.stands_for
+    for field, target in enumerate((values, stands_for) if len(stands_for) else (values,)):
+        free = starts.copy()
+        for draws in batches:
+            _scatter(draws[field], draws.slots, draws.counts, free, target)
     for slot in (starts[1:] - starts[:-1] > 1).nonzero()[0]:
         run = slice(starts[slot], starts[slot + 1])
         if len(stands_for):
