@@ -3,6 +3,10 @@
 import numpy as np
 import pytest
 from reference import edges_of, error, sphere_density, sphere_density_at, values_of
+from reference_grids import SphereTruth
+
+import pipeline
+from pipeline.kde.summation.sphere.compact_means import CompactStamp
 
 WORLD = [[-180, 180], [-90, 90]]
 PLACES = [(0.3, 0.2), (179.97, -33.1), (-180, 61), (271.4, 78.3), (12, 89.6), (77, 90), (0, -90)]
@@ -153,3 +157,18 @@ def test_sums_taken_beside_the_quartiles_meet_the_tolerance(run, rng):
     expected = sphere_density(lon[first], lat[first], h, edges_of(result), np.bincount(picks))
     assert error(values_of(result), expected) <= 1e-4
     assert result.manifest["method"]["scans"] == 3
+
+
+@pytest.mark.parametrize("kernel", ["quartic", "linear", "tophat"])
+@pytest.mark.parametrize("lat, km", [(-60.2, 80), (35.7, 150), (79.9, 25)])
+def test_cell_means_of_a_compact_kernel_follow_the_meridians(kernel, lat, km, monkeypatch):
+    """These kernels are narrow enough for the flat method, but too wide to ignore the curvature."""
+    monkeypatch.delattr(CompactStamp, "_stamp_curved")
+    tall = 1.7 * km / 111.2
+    wide = tall / np.cos(np.radians(lat))
+    bounds = [[10 - wide, 10 + 1.2 * wide], [lat - 0.9 * tall, lat + tall]]
+    options = {"kernel": kernel, "bandwidth": f"{km}km", "bounds": bounds, "value": "mean"}
+    found = pipeline.density_map([10.0], [lat], size=5, **options)
+    edges = [found.grid.edges(0), found.grid.edges(1)]
+    expected = SphereTruth(np.array([[10.0, lat]]), np.ones(1), kernel, km).means(edges)
+    assert np.abs(found.values - expected).max() < 1e-3 * expected.max()

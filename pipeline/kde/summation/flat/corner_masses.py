@@ -4,6 +4,10 @@ Let G(x, y) be the mass between the kernel's centre and a corner. A cell's mass 
 difference of G, as in a summed-area table (Crow, 1984). Inside the kernel's edge G has a closed
 form. Outside it, G is F(x) + F(y) - 1/4, where F is the mass between the centre and a line.
 Lengths are in bandwidths.
+
+On the sphere, x runs north and y east, and the meridians close in by a share `tilt` for each unit
+of x. To first order that adds tilt (y P + the integral of P along y) / 2 to G, where P is the
+integral of K(r) r from the corner's distance out to the edge.
 """
 
 import math
@@ -24,6 +28,8 @@ from pipeline.kde.summation.shared.cells import FlatCells, uneven_cells_touched
 
 _PIECES = 2048
 _MOST_POWERS = 9
+# Half of Gauss's four-point rule on [-1, 1], for an even function: squared nodes, and weights.
+_EVEN_RULE = (0.11558710999704793, 0.6521451548625461), (0.7415557471458092, 0.3478548451374538)
 _NOISE = 1e-15  # What the four corners of an untouched cell may fail to cancel.
 _TABLE_ERROR = 1e-11  # A cell's mass is off by no more, so very small cells need another way.
 
@@ -34,6 +40,7 @@ class CornerForm(NamedTuple):
     coefficients: Floats  # Entry (j, i) is that of x^(2i + 1) y^(2j + 1) in G.
     cone: float
     table: Floats  # Of F, by the square root of the distance from the edge.
+    tails: Floats  # Entry k is the factor of 1 - r^(2k + 2) in P.
 
 
 @cache
@@ -54,7 +61,8 @@ def corner_form(kernel: Kernel) -> CornerForm | None:
                     fitted[1 + i + j] * math.comb(i + j, i) / (2 * i + 1) / (2 * j + 1)
                 )
             table = tabulate(lambda root: _mass_to_line(kernel, 1 - root * root), 1.0, _PIECES)
-            return CornerForm(coefficients, float(fitted[0]), table)
+            tails = fitted[1:] / np.arange(2, 2 * powers + 1, 2)
+            return CornerForm(coefficients, float(fitted[0]), table, tails)
     return None
 
 
@@ -74,6 +82,16 @@ def _place(edge: float, centre: float, per_h: float) -> float:
     return min(max((edge - centre) * per_h, -1.0), 1.0)
 
 
+@jit(inline=True)
+def _tail(tails: Floats, powers: int, cone: float, has_cone: bool, r2: float) -> float:
+    """Return P."""
+    total, power = (cone / 3 * (1 - r2 * math.sqrt(r2)) if has_cone else 0.0), 1.0
+    for k in range(powers):
+        power *= r2
+        total += tails[k] * (1 - power)
+    return total
+
+
 def add_corner_masses(
     problem: Problem,
     points: Points,
@@ -82,6 +100,7 @@ def add_corner_masses(
     cells: FlatCells,
     line: int,
     sums: Floats,
+    tilts: Floats | None = None,
 ) -> Floats:
     """Add the rows' masses to `sums`, whose lines have the length `line`.
 
@@ -95,9 +114,8 @@ def add_corner_masses(
     stamp = _stamper(len(form.coefficients), problem.kernel.profile.has_cusp)
     rows, scratch = (points.columns, points.weights, points.starts), np.empty((6, line + 16))
     most_cells = problem.tolerance / _TABLE_ERROR
-    stamp(
-        *rows, left, slots, problem.bandwidth.copy(), form, most_cells, cells, line, scratch, sums
-    )
+    kernels = left, tilts, slots, problem.bandwidth.copy(), form
+    stamp(*rows, *kernels, most_cells, cells, line, scratch, sums)
     return left
 
 
@@ -113,6 +131,7 @@ def _stamper(powers: int, has_cone: bool) -> Callable[..., None]:
         weights: Floats | None,
         starts: Ints,
         stretch: Floats,
+        tilts: Floats | None,
         slots: Ints,
         bandwidth: Floats,
         form: CornerForm,
@@ -124,7 +143,7 @@ def _stamper(powers: int, has_cone: bool) -> Callable[..., None]:
     ) -> None:
         """Add each row's masses and clear its `stretch`, unless its cells are too small."""
         origin, cell, size, all_edges = cells
-        coefficients, cone, table = form
+        coefficients, cone, table, tails = form
         ys, halves, logs, before = scratch[0], scratch[1], scratch[2], scratch[3]
         corners, by_power = scratch[4], scratch[5]
         for group in range(len(starts) - 1):
@@ -172,6 +191,16 @@ def _stamper(powers: int, has_cone: bool) -> Callable[..., None]:
                             inside += cone * (x * y * r * (1 / 3) + wings * (1 / 6))
                         mass = inside if x * x + y * y < 1 else half + halves[j]
                         corners[j] = mass * math.copysign(sign, sign * ys[j])
+                    if tilts is not None:
+                        x2, scale = x * x, tilts[row] / 2
+                        chord = math.sqrt(1 - x2)
+                        for j in range(along + 1):
+                            y = min(max(ys[j], -chord), chord)
+                            total = _tail(tails, powers, cone, has_cone, x2 + y * y)
+                            for node, share in _EVEN_RULE:
+                                r2 = x2 + y * y * node
+                                total += share * _tail(tails, powers, cone, has_cone, r2)
+                            corners[j] += scale * y * total
                     out = sums[(slots[group] * size[1] + west + i - 1) * line + south :]
                     for j in range(along if i else 0):
                         mass = (corners[j + 1] - corners[j]) - before[j]

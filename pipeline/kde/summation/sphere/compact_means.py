@@ -26,8 +26,7 @@ from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.space import FLAT
 from pipeline.kde.summation.cell_coordinates import CellCoordinates
 from pipeline.kde.summation.flat.corner_masses import add_corner_masses
-from pipeline.kde.summation.flat.flux import radial_tables, stamp_masses
-from pipeline.kde.summation.shared.cells import cells_touched, flat_cells, padded_matrices
+from pipeline.kde.summation.shared.cells import cells_touched, flat_cells
 from pipeline.kde.summation.sphere.nodes import SphereCells, add_nodes, half_width, sphere_cells
 from pipeline.kde.summation.sphere.stamp import SphereStamp
 
@@ -157,34 +156,40 @@ def _stamper(profile: int) -> Callable[..., None]:
     return stamp
 
 
+def _flat_error(skew: Floats, cells_in_reach: Floats, jumps: bool) -> Floats:
+    """Bound the flat method's error, as a share of the greatest mean. The factors are from trials.
+
+    The method follows the skew to first order, up to a small error of quadrature. What it misses
+    moves the kernel's edge, which small cells feel the most.
+    """
+    edge = cells_in_reach ** (2 if jumps else 1)
+    return skew**2 * (0.03 + 0.045 * edge) + skew * (1.5e-3 + 7e-4 * cells_in_reach)
+
+
 class CompactStamp(SphereStamp):
     """This stamp adds a compact kernel's mass in each cell of the sphere."""
 
     def stamp(self, state: Floats, points: Points) -> None:
-        """Stamp the rows, by the far quicker flat method where the curvature is negligible."""
+        """Stamp the rows, by the far quicker flat method where the curvature is slight."""
         problem, grid = self.problem, self.problem.grid
         lon, lat = points.columns
         lon = grid.low[0] + (lon - grid.low[0]) % 360
         h, stretch = points.per_row(problem.bandwidth[:, 1]), 1 / np.cos(np.radians(lat))
-        # Taking it as flat skews the mass by about this, and moves the edge by a quarter of it.
-        skew = np.radians(h) * stretch
-        flat = skew * (1 + h * stretch / grid.cell.min() / 4) < 5 * problem.tolerance
-        flat &= np.abs(lon - grid.low[0] - 180) + h * stretch < 180  # Clear of the seam.
+        across = h / np.minimum(grid.cell[0] / stretch, grid.cell[1])
+        error = _flat_error(np.radians(h) * stretch, across, problem.kernel.profile.jumps)
+        flat = error < 4 * problem.tolerance
+        flat &= np.abs(lon - grid.low[0] - 180) + h * stretch < 179.9  # Clear of the seam.
         if flat.any():
-            self._stamp_flat(state, points.with_columns((lat, lon)), stretch * flat)
+            lat_first = Grid(grid.bounds[::-1], grid.size[::-1], FLAT)
+            cells = flat_cells(CellCoordinates(lat_first), edges=True)
+            tilts = np.copysign(np.radians(h) * np.sqrt(stretch**2 - 1), lat)
+            rows, line = points.with_columns((lat, lon)), grid.size[0]
+            left = add_corner_masses(
+                problem, rows, stretch * flat, self.slots, cells, line, state, tilts
+            )
+            flat &= left == 0
         if not flat.all():
             self._stamp_curved(state, points.take(np.flatnonzero(~flat)))
-
-    def _stamp_flat(self, state: Floats, points: Points, stretch: Floats) -> None:
-        problem, grid = self.problem, self.problem.grid
-        lat_first = Grid(grid.bounds[::-1], grid.size[::-1], FLAT)
-        cells, line = flat_cells(CellCoordinates(lat_first), edges=True), grid.size[0]
-        left = add_corner_masses(problem, points, stretch, self.slots, cells, line, state)
-        if left.any():
-            rows = points.columns, points.weights, points.starts
-            matrices = padded_matrices(problem.smoothing.matrix)
-            tables = radial_tables(problem.kernel, 1.0, problem.tolerance)
-            stamp_masses(*rows, left, self.slots, matrices, tables, cells, line, state)
 
     def _stamp_curved(self, state: Floats, points: Points) -> None:
         problem, nodes = self.problem, self.nodes
