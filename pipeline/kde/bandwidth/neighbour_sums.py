@@ -7,14 +7,18 @@ from functools import cache
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats, Ints
-from pipeline.kde.compiled.elementary import exp_of_minus
+from pipeline.kde.compiled.elementary import exp_of_minus, polynomial
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.compiled.simd import smaller
-from pipeline.kde.spaces.metrics.distances import measure
+from pipeline.kde.spaces.metrics.distances import SQUARES, measure
 
 _EXCLUDED = 1e300
 _USUAL_REACH = 7.0  # Enough for a row whose nearest neighbour's squared distance is under this:
 _ISOLATED = 9.0
+# A crowded cell's sum is at least this share of all weight, so a shorter reach serves it.
+_CROWDED, _CROWDED_REACH = 2e-4, 5.6
+_SHORT_ARC = 0.15  # Radians, for a bandwidth. Up to this, a short series turns chords into arcs.
+_EXP_SERIES = tuple((-1 / 64) ** k / math.factorial(k) for k in reversed(range(6)))
 _MAX_DEPTH = 100  # A node below this in the tree is taken whole.
 
 
@@ -47,6 +51,29 @@ def _gather(
     return count, leaf_start
 
 
+@jit(reorder=True, inline=True)
+def _crowded_sum(
+    near: Floats, count: int, query: Floats, arc_h: float
+) -> tuple[float, float, float]:
+    """Return the sum in one pass over up to three axes, and its second moments on the first two."""
+    axes = len(near) - 1
+    second, third = min(1, axes - 1), axes - 1
+    has_second, has_third, bend = 1.0 * (axes > 1), 1.0 * (axes > 2), arc_h * arc_h
+    total = across = along = 0.0
+    for k in range(count):
+        x2 = (near[0, k] - query[0, 0]) ** 2
+        y2 = (near[np.uint64(second), k] - query[0, second]) ** 2 * has_second
+        r2 = x2 + y2 + (near[np.uint64(third), k] - query[0, third]) ** 2 * has_third
+        chord2 = bend * r2
+        r2 *= 1 + chord2 * (1 / 12 + chord2 * (1 / 90 + chord2 * (1 / 560)))
+        value = polynomial(_EXP_SERIES, smaller(r2, 64.0))  # The 32nd root of exp(-r² / 2).
+        for _ in range(5):
+            value *= value
+        value *= near[np.uint64(axes), k]
+        total, across, along = total + value, across + value * x2, along + value * y2
+    return total, across, along
+
+
 @cache
 def neighbour_summer(code: int) -> Callable[..., None]:
     @jit(reorder=True, variant=code)
@@ -61,13 +88,26 @@ def neighbour_summer(code: int) -> Callable[..., None]:
         squares: Floats,
     ) -> None:
         """Fill `logs`, and `squares` if it has rows, for the cells of the `chosen` leaves."""
-        # `rows` is whitened and by column, with the weight last.
+        # `rows` is whitened and by column, with the share of the weight last.
         axes = len(rows) - 1
         near, values, query = np.empty(rows.shape), np.empty(rows.shape[1]), np.empty((1, axes))
+        bend = 0.0 if code == SQUARES else arc_h
         for leaf in chosen:
-            radius = min(_USUAL_REACH, reach)
-            count, leaf_start = _gather(rows, nodes, boxes, leaf, radius, near)
-            row = nodes[leaf, 0] - 1
+            row, radius = nodes[leaf, 0] - 1, min(_USUAL_REACH, reach)
+            if axes <= 3 and len(squares) <= 2 and bend < _SHORT_ARC:
+                count, leaf_start = _gather(rows, nodes, boxes, leaf, _CROWDED_REACH, near)
+                while row + 1 < nodes[leaf, 1]:
+                    for axis in range(axes):
+                        query[0, axis] = rows[axis, row + 1]
+                    total, across, along = _crowded_sum(near, count, query, bend)
+                    if (total := total - rows[axes, row + 1]) < _CROWDED:
+                        break
+                    row += 1
+                    logs[row] = math.log(total)
+                    for axis in range(len(squares)):
+                        squares[axis, row] = (along if axis else across) / total
+            if row + 1 < nodes[leaf, 1]:
+                count, leaf_start = _gather(rows, nodes, boxes, leaf, radius, near)
             while row + 1 < nodes[leaf, 1]:
                 row += 1
                 for axis in range(axes):

@@ -113,14 +113,13 @@ class Statistics:
         """
         sample, groups = self.sample, len(self.moments.rows)
         steps, tied_shares = np.zeros((2, groups, self.axes))
-        if self.settings.space.isotropic:  # A step in degrees says little about lengths.
-            return steps, tied_shares + 1
         assert sample is not None
         common = np.repeat(self.moments.mean[:, None], 3, axis=1)
         counted = self.settings.weights_are_counts and len(sample.stands_for) > 0
         (ties,) = (sample.values[1:] == sample.values[:-1]).nonzero()
         tied = np.diff(ties.searchsorted(sample.starts)) > 0
-        for slot in np.flatnonzero((tied | counted) & (np.diff(sample.starts) >= 2)).tolist():
+        suspects = ((tied | counted) & (np.diff(sample.starts) >= 2))[: groups * self.axes]
+        for slot in np.flatnonzero(suspects).tolist():
             (values, weights), (column, group) = sample.of(slot), divmod(slot, groups)
             step, tied_shares[group, column] = find_rounding(values, weights if counted else None)
             steps[group, column] = step
@@ -131,4 +130,6 @@ class Statistics:
         if self.transform and self.transform.transformed:
             common = np.maximum(common, self.moments.min[:, None])
             steps = (self.forward(common + steps[:, None]) - self.forward(common)).max(axis=1)
+        if self.settings.space.isotropic:  # A step in degrees says little about lengths.
+            return 0 * steps, tied_shares.min(axis=1, keepdims=True).repeat(self.axes, axis=1)
         return steps, tied_shares
