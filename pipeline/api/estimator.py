@@ -73,7 +73,7 @@ class KernelDensity(Estimator):
         kernel: str = "gaussian",
         metric: str = "euclidean",
         product: bool = False,
-        covariance: str = "diagonal",
+        covariance: str = "auto",
         adjust: float = 1.0,
         transformation: Any = None,
         support: Any = None,

@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.config import Cluster
 from pipeline.config.estimate import Estimate
 from pipeline.config.loading import load_keywords
-from pipeline.config.translation import estimate_settings
+from pipeline.config.translation import estimate_settings, space_for
 from pipeline.engine.scanner import DaskScanner
 from pipeline.engine.task_runner import open_runner
 from pipeline.errors import ConfigError
@@ -19,13 +19,16 @@ from pipeline.sources.rows import RowCheck
 
 
 def settings_from(
-    keywords: Mapping[str, Any], names: Sequence[str], sphere: bool, weight_kind: str, on_grid: bool
+    keywords: Mapping[str, Any], names: Sequence[str], sphere: bool, weight_kind: str, on_grid: bool, crs: str | None = None
 ) -> tuple[Settings, Estimate]:
     """Validate a function's keywords as a config's `estimate` and `grid` keys."""
     if weight_kind not in ("importance", "count"):
         raise ConfigError(f"weight_kind is {weight_kind!r}; choose 'importance' or 'count'.")
-    estimate, grid = load_keywords(keywords, len(names), sphere, on_grid)
-    return estimate_settings(estimate, grid, names, sphere, weight_kind), estimate
+    if crs and len(names) != 2:
+        raise ConfigError(f"crs is for two columns, x and then y, and not for {len(names)}.")
+    estimate, grid = load_keywords(keywords, len(names), sphere, on_grid, ["crs"] if crs else [])
+    space = space_for(estimate, len(names), sphere, crs)
+    return estimate_settings(estimate, grid, names, space, weight_kind), estimate
 
 
 def as_table(

@@ -76,6 +76,7 @@ class Density:
 def density(
     data: Any,
     *,
+    crs: Any = None,
     weights: Any = None,
     weight_kind: str = "importance",
     on_invalid: str = "error",
@@ -85,9 +86,11 @@ def density(
 
     `data` is one column, an array with a row for each point, a dict of columns, or a pandas, Polars
     or Arrow table. Rows with a missing value are dropped. The keywords are a config's `estimate`
-    and `grid` keys, such as `kernel`, `bandwidth`, `bounds` and `size`.
+    and `grid` keys, such as `kernel`, `bandwidth`, `bounds` and `size`. With a projected `crs`,
+    such as "EPSG:32615", two columns are a map.
     """
-    return _estimate(as_columns(data), False, weights, weight_kind, on_invalid, keywords)
+    crs = None if crs is None else str(crs)
+    return _estimate(as_columns(data), False, crs, weights, weight_kind, on_invalid, keywords)
 
 
 def density_map(
@@ -104,18 +107,19 @@ def density_map(
     The keywords are those of `density`; a fixed bandwidth is a length such as "50km".
     """
     columns = {"lon": as_numbers(lon, "lon"), "lat": as_numbers(lat, "lat")}
-    return _estimate(columns, True, weights, weight_kind, on_invalid, keywords)
+    return _estimate(columns, True, None, weights, weight_kind, on_invalid, keywords)
 
 
 def _estimate(
     columns: Mapping[str, Floats],
     sphere: bool,
+    crs: str | None,
     weights: Any,
     weight_kind: str,
     on_invalid: str,
     keywords: Mapping[str, Any],
 ) -> Density:
-    settings, estimate = settings_from(keywords, list(columns), sphere, weight_kind, on_grid=True)
+    settings, estimate = settings_from(keywords, list(columns), sphere, weight_kind, True, crs)
     with scanning(as_table(columns, weights, sphere, estimate, on_invalid)) as scanner:
         fit, take_early_sums = fit_rows(scanner, settings)
         field = evaluate(fit, scanner, take_early_sums)

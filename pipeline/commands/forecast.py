@@ -206,8 +206,8 @@ def _describe(
     lines["Passes"] = "\n".join([f"{len(passes)}, as a rule{scope}", *steps])
     lines["Method"] = projection.method
     if fit.source:
-        sphere = fit.settings.space.geographic
-        lines["Bandwidth"] = bandwidth_text(fit.bandwidth.T.tolist(), config.axis_names, sphere)
+        unit = fit.settings.space.unit
+        lines["Bandwidth"] = bandwidth_text(fit.bandwidth.T.tolist(), config.axis_names, unit)
     if fit.grid:
         lines["Grid"] = f"{' x '.join(map(str, fit.grid.size))} cells"
     holder = "worker, and for this process" if config.cluster.distributed else "run, in one process"

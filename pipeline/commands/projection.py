@@ -103,7 +103,7 @@ def project(
         km2 = cells * fit.grid.cell_volumes().mean() / (1 if fit.grid.space.geographic else 1e6)
         hexagons = km2 / (4 * math.pi * RADIUS_KM**2) * 120 * 7**config.output.h3_resolution
     # GDAL's cache and buffers, the tiles that are read back, and one group's hexagons.
-    if fit.tiled and any(FORMATS[name].for_maps for name in formats):
+    if fit.tiled and any(FORMATS[name].for_maps or FORMATS[name].mass_columns for name in formats):
         numbers += 1e8
     numbers += 14 * hexagons / len(fit.bandwidth)
     numbers_per_cell = {"parquet": axes + 1, "zarr": 1, "cog": 1}

@@ -87,7 +87,7 @@ def _like(config: Config) -> Iterator[dict[str, Any]]:
         spaces = [
             _SPHERE
             if source.sphere
-            else {"columns": [f"x{k}" for k in range(len(source.coordinates))]}
+            else {"columns": [f"x{k}" for k in range(len(source.coordinates))], "crs": source.crs}
         ]
     yield from (job | {"input": space | shared} for space in spaces)
 

@@ -17,9 +17,9 @@ def check_estimate(
     grid: GridOptions | None,
     axes: int,
     sphere: bool,
-    tables: Collection[str] = (),
+    others: Collection[str] = (),
 ) -> None:
-    """Refuse keys that do not fit together. `tables` may hold "score" and "sample"."""
+    """Refuse keys that do not fit together. `others` is as in a `Request`."""
     if grid and axes > MAX_GRID_COLUMNS:
         raise ExplainedError(
             f"a grid has at most {MAX_GRID_COLUMNS} columns, not {axes}. For more, set `grid: "
@@ -33,29 +33,32 @@ def check_estimate(
             "estimate.bandwidth: on the sphere a bare number has no unit. Write it as a length, "
             'such as "50km" or "300m"'
         )
+    is_map = sphere or "crs" in others
     if not estimate.is_matrix:
-        _check_per_axis("estimate.bandwidth", estimate.bandwidth, axes, sphere)
+        _check_per_axis("estimate.bandwidth", estimate.bandwidth, axes, is_map)
     elif len(estimate.bandwidth) != axes:
         raise ExplainedError(
             f"estimate.bandwidth: a matrix for {axes} column(s) must be {axes} x {axes}"
         )
     for key in ("transform", "support", "wrap"):
-        _check_per_axis(f"estimate.{key}", getattr(estimate, key), axes, sphere)
-    check_compatible(Request(estimate, grid, axes, sphere, tables))
+        _check_per_axis(f"estimate.{key}", getattr(estimate, key), axes, is_map)
+    check_compatible(Request(estimate, grid, axes, sphere, others))
     if estimate.support:
         _check_support(estimate, axes)
     if grid:
-        _check_grid(grid, axes, sphere)
+        _check_grid(grid, axes, sphere, is_map)
     _check_wrap(estimate, grid, axes)
 
 
-def check_formats(formats: Collection[str], is_map: bool, estimate: Estimate) -> None:
+def check_formats(formats: Collection[str], axes: int, is_map: bool, estimate: Estimate) -> None:
     for name in formats:
         if FORMATS[name].for_maps and not is_map:
             raise ExplainedError(
                 f"output.formats: {name} is for maps. Give input.lon and input.lat, or two "
                 "input.columns with their input.crs"
             )
+        if FORMATS[name].mass_columns and axes != 2:
+            raise ExplainedError(f"output.formats: {name} is for maps, or for two columns")
         if FORMATS[name].mass_columns and estimate.method == "knn":
             raise ExplainedError(
                 f"output.formats: {name} shares out the mass, and `method: knn` does not "
@@ -95,23 +98,23 @@ def _check_wrap(estimate: Estimate, grid: GridOptions | None, axes: int) -> None
             )
 
 
-def _check_per_axis(key: str, value: object, axes: int, sphere: bool) -> None:
+def _check_per_axis(key: str, value: object, axes: int, is_map: bool) -> None:
     if isinstance(value, list) and len(value) not in (1, axes):
         raise ExplainedError(
             f"{key} has {len(value)} values for {axes} column(s); give one, or one for each"
         )
-    if isinstance(value, str) and not sphere and kilometres(value):
+    if isinstance(value, str) and not is_map and kilometres(value):
         raise ExplainedError(
-            f"{key}: {value!r} is a length, which needs input.lon and input.lat. For "
-            "input.columns, give a number in the columns' own units"
+            f"{key}: {value!r} is a length, which needs input.lon and input.lat, or a "
+            "projected input.crs. Otherwise give a number in the columns' own units"
         )
 
 
-def _check_grid(grid: GridOptions, axes: int, sphere: bool) -> None:
+def _check_grid(grid: GridOptions, axes: int, sphere: bool, is_map: bool) -> None:
     if grid.size and grid.cell:
         raise ExplainedError("give grid.size or grid.cell, not both")
-    _check_per_axis("grid.size", grid.size, axes, sphere)
-    _check_per_axis("grid.cell", grid.cell, axes, sphere)
+    _check_per_axis("grid.size", grid.size, axes, is_map)
+    _check_per_axis("grid.cell", grid.cell, axes, is_map)
     if grid.bounds is None:
         return
     if len(grid.bounds) != axes:

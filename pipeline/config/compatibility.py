@@ -18,7 +18,7 @@ class Request(NamedTuple):
     grid: GridOptions | None
     axes: int
     sphere: bool
-    tables: Collection[str]
+    others: Collection[str]  # Those of the keys `crs`, `score` and `sample` that are given.
 
     @property
     def correlated(self) -> bool:
@@ -43,7 +43,7 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "a non-Gaussian `product`": lambda r: r.estimate.product and r.estimate.kernel != "gaussian",
     "`bandwidth`": lambda r: r.estimate.bandwidth != "auto",
     "`sheather_jones`": lambda r: r.estimate.bandwidth == "sheather_jones",
-    "`covariance`": lambda r: r.estimate.covariance != "diagonal",
+    "`covariance`": lambda r: r.estimate.covariance not in ("auto", "diagonal"),
     "a bandwidth matrix or `covariance: full`": lambda r: r.correlated,
     "`adjust`": lambda r: r.estimate.adjust != 1,
     "a list under `adjust`": lambda r: r.estimate.adjust_is_list,
@@ -55,8 +55,8 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "`tolerance` below 1e-8": lambda r: r.estimate.tolerance < 1e-8 and r.estimate.method == "kde",
     "`value: mean`": lambda r: r.grid and r.grid.value == "mean",
     "`grid: false`": lambda r: r.grid is None,
-    "`score`": lambda r: "score" in r.tables,
-    "`sample`": lambda r: "sample" in r.tables,
+    "`score`": lambda r: "score" in r.others,
+    "`sample`": lambda r: "sample" in r.others,
 }
 
 

@@ -48,8 +48,8 @@ def _sizes(value: Any, words: Sequence[str] = ()) -> str | list[float]:
     except (TypeError, ValueError):
         rule = f" {values.suggest(value, words)}" if words and isinstance(value, str) else ""
         raise ValueError(
-            f"expected {'a rule, ' if words else ''}a positive number, one per column, or on the "
-            f'sphere a length such as "50km".{rule}'
+            f"expected {'a rule, ' if words else ''}a positive number, one per column, or on a "
+            f'map a length such as "50km".{rule}'
         ) from None
     if not numbers or not all(1e-150 < number < 1e150 for number in numbers):
         raise ValueError("must be positive and finite")
@@ -121,7 +121,7 @@ class Estimate(Section):
     product: bool = False
     bandwidth: Bandwidth = "auto"
     adjust: Annotated[float | list[float], BeforeValidator(_factors)] = 1.0
-    covariance: Annotated[Literal["diagonal", "isotropic", "full"], AnyCase] = "diagonal"
+    covariance: Annotated[Literal["auto", "diagonal", "isotropic", "full"], AnyCase] = "auto"
     shared_bandwidth: bool = False
     transform: Transforms | None = None
     support: Limits | None = None

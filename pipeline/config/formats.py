@@ -18,7 +18,6 @@ FORMATS = {
     "cog": Format("rasterio", reads_blocks=True, for_maps=True),
     "contours": Format(
         reads_blocks=True,
-        for_maps=True,
         mass_columns=("level", "mass", "threshold", "area_km2", "status"),
     ),
     "h3": Format("h3", reads_blocks=True, for_maps=True, mass_columns=("h3", "mass")),

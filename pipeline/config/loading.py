@@ -1,7 +1,7 @@
 """Read a config from YAML or a dict, and say what is wrong with it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
 
 
 def load_keywords(
-    keywords: Mapping[str, Any], axes: int, sphere: bool, with_grid: bool
+    keywords: Mapping[str, Any], axes: int, sphere: bool, with_grid: bool, others: Collection[str]
 ) -> tuple[Estimate, GridOptions | None]:
     """Check the `estimate` and `grid` keys when they come as a function's keywords."""
     known = [*Estimate.model_fields, *GridOptions.model_fields]
@@ -50,7 +50,7 @@ def load_keywords(
     try:
         estimate = Estimate.model_validate(estimate_keys)
         grid = GridOptions.model_validate(grid_keys) if with_grid else None
-        check_estimate(estimate, grid, axes, sphere)
+        check_estimate(estimate, grid, axes, sphere, others)
     except ValidationError as error:
         raise ConfigError("; ".join(map(_explain, error.errors()))) from None
     except ExplainedError as error:

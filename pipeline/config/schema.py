@@ -248,13 +248,15 @@ class Config(Section):
         return self._check()
 
     def _check(self) -> Self:
-        source, tables = self.input, [name for name in ("score", "sample") if getattr(self, name)]
-        check_estimate(self.estimate, self.grid, len(source.coordinates), source.sphere, tables)
+        source, axes = self.input, len(self.input.coordinates)
+        others = {"crs": source.flat_crs, "score": self.score, "sample": self.sample}
+        given = [key for key, value in others.items() if value]
+        check_estimate(self.estimate, self.grid, axes, source.sphere, given)
         if not (self.grid or self.score or self.sample or self.output.statistics):
             raise ExplainedError(
                 "with `grid: false` there is nothing to do; add `score` or `sample`"
             )
-        check_formats(self.output.formats if self.grid else (), self.is_map, self.estimate)
+        check_formats(self.output.formats if self.grid else (), axes, self.is_map, self.estimate)
         self._check_names()
         return self
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.config.estimate import Estimate, GridOptions
+from pipeline.config.reference_systems import linear_unit
+from pipeline.kde.spaces.projected import Projected
 from pipeline.config.schema import Config
 from pipeline.config.values import kilometres, listed
 from pipeline.errors import ConfigError
@@ -23,9 +25,9 @@ from pipeline.kde.spaces.sphere import SPHERE
 
 def job_settings(config: Config) -> Settings:
     source = config.input
-    settings = estimate_settings(
-        config.estimate, config.grid, source.coordinates, source.sphere, source.weight_kind
-    )
+    names = source.coordinates
+    space = space_for(config.estimate, len(names), source.sphere, source.flat_crs)
+    settings = estimate_settings(config.estimate, config.grid, names, space, source.weight_kind)
     return replace(
         settings,
         statistics=config.output.statistics,
@@ -46,37 +48,31 @@ def estimate_settings(
     estimate: Estimate,
     grid: GridOptions | None,
     names: Sequence[str],
-    sphere: bool,
+    space: Space,
     weight_kind: str,
 ) -> Settings:
-    axes, correlation = len(names), None
-    bandwidth: str | tuple[float, ...]
+    axes = len(names)
+    bandwidth, correlation = _bandwidth(estimate.bandwidth, axes, space)
     if not ESTIMATORS[estimate.method].has_kernel:
         bandwidth = ()
-    elif isinstance(estimate.bandwidth, str):
-        length = kilometres(estimate.bandwidth)
-        bandwidth = (length, length) if length else estimate.bandwidth
-    elif estimate.is_matrix:
-        bandwidth, correlation = _split_matrix(np.array(estimate.bandwidth))
-    else:
-        bandwidth = _per_axis(estimate.bandwidth, axes)
+    by_default = "isotropic" if isinstance(space, Projected) else "diagonal"
     exponents = [e["boxcox"] if isinstance(e, dict) else e for e in estimate.transform or [None]]
     exponents = ["log" if entry == 0 else entry for entry in exponents]
     has_domain = any(exponents) or estimate.support or any(estimate.periods(axes))
     return Settings(
         names=tuple(names),
-        space=space_for(estimate, axes, sphere),
+        space=space,
         estimator=estimate.method,
         kernel=Kernel.named(estimate.kernel, axes, "product" if estimate.product else "euclidean"),
         bandwidth=bandwidth,
         rule_searches=bandwidth in SELECTORS,
         correlation=correlation,
-        covariance=estimate.covariance,
+        covariance=by_default if estimate.covariance == "auto" else estimate.covariance,
         adjust=tuple(listed(estimate.adjust)),
         tolerance=estimate.tolerance,
         intensity=estimate.quantity == "intensity",
         weights_are_counts=weight_kind == "count",
-        grid=_grid_settings(grid, axes, sphere) if grid else None,
+        grid=_grid_settings(grid, axes, space) if grid else None,
         neighbours=estimate.neighbors,
         shared_bandwidth=estimate.shared_bandwidth,
         transforms=_per_axis(exponents, axes) if has_domain else (),
@@ -84,10 +80,36 @@ def estimate_settings(
     )
 
 
-def space_for(estimate: Estimate, axes: int, sphere: bool) -> Space:
+def space_for(estimate: Estimate, axes: int, sphere: bool, crs: str | None = None) -> Space:
     if any(periods := estimate.periods(axes)):
         return Periodic(tuple(periods))
+    # After a transform, the kernel no longer lies in the projection's plane.
+    if crs and (unit := linear_unit(crs)) and not any(estimate.transform or ()):
+        return Projected(*unit)
     return SPHERE if sphere else FLAT
+
+
+def _length(text: object, space: Space) -> float | None:
+    """Return a length such as "150m" in the space's unit, or None if this is no length."""
+    if not isinstance(text, str) or (length := kilometres(text)) is None:
+        return None
+    if not space.is_map:
+        raise ConfigError(
+            f"{text!r} is a length, which needs a projected input.crs with no transform or wrap. "
+            "Give degrees as input.lon and input.lat, or give a number in the columns' own units."
+        )
+    return space.from_kilometres(length)
+
+
+def _bandwidth(given: Any, axes: int, space: Space) -> tuple[str | tuple[float, ...], Floats | None]:
+    """Return a rule's name or each axis's bandwidth, and the correlations if there are any."""
+    if length := _length(given, space):
+        return (length,) * axes, None
+    if isinstance(given, str):
+        return given, None
+    if isinstance(given[0], list):
+        return _split_matrix(np.array(given))
+    return _per_axis(given, axes), None
 
 
 def _per_axis(values: Sequence[Any], axes: int) -> tuple[Any, ...]:
@@ -109,9 +131,9 @@ def _split_matrix(matrix: Floats) -> tuple[tuple[float, ...], Floats | None]:
     return tuple(h.tolist()), None if independent else (correlation + correlation.T) / 2
 
 
-def _grid_settings(grid: GridOptions, axes: int, sphere: bool) -> GridSettings:
+def _grid_settings(grid: GridOptions, axes: int, space: Space) -> GridSettings:
     bounds = tuple(grid.bounds) if grid.bounds else None
-    if bounds and sphere:
+    if bounds and space.geographic:
         (west, east), latitudes = bounds
         east += 360 if east < west else 0
         bounds = (west - 360, east - 360) if west >= 180 else (west, east), latitudes
@@ -119,6 +141,6 @@ def _grid_settings(grid: GridOptions, axes: int, sphere: bool) -> GridSettings:
         bounds=bounds,
         size=_per_axis(grid.size, axes) if grid.size else None,
         cell=_per_axis(grid.cell, axes) if isinstance(grid.cell, list) else None,
-        cell_length=kilometres(grid.cell) if isinstance(grid.cell, str) else None,
+        cell_length=_length(grid.cell, space),
         value=grid.value,
     )

@@ -8,7 +8,8 @@ from pipeline.config import Config
 from pipeline.engine.scanner import rows_per_task
 from pipeline.engine.task_runner import TaskRunner, starts_of
 from pipeline.errors import ConfigError, DataError
-from pipeline.sources.crs import parsed_crs, space_of
+from pipeline.config.reference_systems import checked_crs
+from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import CACHED_BYTES, Dataset, check_partitions
 from pipeline.sources.groups import Groups, merge_counts, with_text_alike
 from pipeline.sources.partition import Partition
@@ -57,8 +58,8 @@ def open_dataset(
         if whole or not partitions:
             raise no_rows_selected(selection)
         raise DataError(f"The input has no rows: its {len(partitions)} file(s) are empty.")
-    if (crs := source.crs) and parsed_crs(crs) is None:
-        raise ConfigError(f"input.crs: {crs!r} is not a reference system, such as EPSG:32615.")
+    if source.crs:
+        checked_crs(source.crs)
     if source.geometry:
         config = config.in_space(*space_of(partitions, source.geometry, source.crs))
         selection = replace(selection, source=config.input)

@@ -9,22 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.config.reference_systems import parsed_crs
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import read_only
 from pipeline.sources.partition import Partition
 
 WGS84 = "EPSG:4326"
-
-
-def parsed_crs(text: str) -> Any:
-    """Return pyproj's reference system for the text, or None if it names none."""
-    import pyproj
-
-    try:
-        return pyproj.CRS(text)
-    except pyproj.exceptions.CRSError:
-        return None
 
 
 def space_of(

@@ -58,10 +58,20 @@ class Space:
     """The base is flat space with straight axes. Other spaces override what differs from it."""
 
     geographic: ClassVar[bool] = False  # Whether the axes are longitude and latitude.
+    is_map: ClassVar[bool] = False  # Whether they are places, with a known unit of length.
     isotropic: ClassVar[bool] = False  # Whether all axes share one bandwidth, which is a length.
     length_per_unit: ClassVar[float] = 1.0  # That length, for one unit of a coordinate.
     spread_columns: ClassVar[slice] = slice(None)  # Those of a frame that a rule measures.
     extra_frame_columns: ClassVar[int] = 0  # How many a frame adds to the coordinates.
+
+    @property
+    def unit(self) -> str:
+        """This names a map's unit of length, in which its bandwidths and areas are given."""
+        return ""
+
+    def from_kilometres(self, length: float) -> float:
+        """Return a length in a map's own unit."""
+        return length
 
     def period(self, axis: int) -> float:
         """Return after how far an axis comes round to its start, or 0 if it never does."""

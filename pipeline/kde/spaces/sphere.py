@@ -26,9 +26,13 @@ if TYPE_CHECKING:
 class Sphere(Space):
     """A grid's east edge is always the greater, so it lies past 180 if the grid crosses that."""
 
-    geographic = isotropic = True
+    geographic = is_map = isotropic = True
     length_per_unit = KM_PER_DEGREE
     spread_columns, extra_frame_columns = slice(2, 4), 2
+
+    @property
+    def unit(self) -> str:
+        return "km"
 
     def period(self, axis: int) -> float:
         return 360.0 if axis == 0 else 0.0

@@ -60,9 +60,13 @@ def _regions(
     for level, (polygons, threshold, mass) in zip(possible[::-1], regions[::-1], strict=True):
         if to_degrees:
             polygons = world_polygons.unprojected(polygons, to_degrees, longest_edge)
-        else:
+        elif run.config.is_map:
             polygons = world_polygons.cut_at_180(polygons)
-        shape, area = world_polygons.geometry_and_area(polygons)
+        if run.config.is_map:
+            shape, area = world_polygons.geometry_and_area(polygons)
+        else:  # The columns' own numbers serve as coordinates, and have no area in km².
+            parts = shapely.orient_polygons(world_polygons.joined(polygons))
+            shape, area = shapely.multipolygons(parts), None
         status = "ok" if abs(mass - level) <= 0.01 else "coarse_grid"
         properties = {"mass": mass, "threshold": threshold, "area_km2": area, "status": status}
         yield {"level": level, **properties}, shape

@@ -30,7 +30,7 @@ from pipeline.outputs.runs.manifest import versions
 from pipeline.outputs.text.hints import hints
 from pipeline.outputs.text.labels import label_of
 from pipeline.outputs.text.run_warnings import warnings
-from pipeline.outputs.text.wording import title, unit
+from pipeline.outputs.text.wording import axis_labels, title, unit
 
 MAX_GROUPS = 1000  # The page keeps those with the most weight.
 _DENSITY_BYTES, _CONFIG_LETTERS = 5_000_000, 50_000
@@ -54,7 +54,7 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
 
 def _contents(run: FinishedRun, field: Field) -> dict[str, Any]:
     config, grid, shown = run.config, field.grid, np.sort(run.heaviest[:MAX_GROUPS])
-    words = config.axis_names, config.estimate.quantity, grid.space.geographic, config.input.weight
+    words = config.axis_names, config.estimate.quantity, grid.space, config.input.weight
     columns, by_estimate = summary_rows(run, summary_table(run), shown)
     groups = []
     for estimate, rows in zip(shown.tolist(), by_estimate, strict=True):
@@ -109,7 +109,7 @@ def _views(
         mass = [occupied(image.sum(axis=1 - axis), 0.002) for axis in range(2)]
         view["home"] = plane.subgrid(mass).bounds if crop else plane.bounds
         low, _ = colour_scale([means], run.config.is_map)
-        views.append(view | {"names": [names[x], names[y]], "low": low})
+        views.append(view | {"names": axis_labels([names[x], names[y]], grid.space), "low": low})
     return views
 
 

@@ -9,7 +9,8 @@ from pipeline.config import Config
 from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.space import Bounds
-from pipeline.sources.crs import WGS84, parsed_crs, transformer
+from pipeline.config.reference_systems import parsed_crs
+from pipeline.sources.crs import WGS84, transformer
 
 
 def reference_system(config: Config) -> Any:

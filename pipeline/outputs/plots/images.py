@@ -15,6 +15,8 @@ from pipeline.outputs.plots.coastlines import coastlines
 from pipeline.outputs.plots.colours import COLOURS, colour_scale
 from pipeline.outputs.plots.framing import FIGURE_SIZE, Picture, occupied, planes
 from pipeline.outputs.plots.polar import PolarView
+from pipeline.outputs.text.wording import axis_labels
+from pipeline.kde.spaces.space import Space
 
 _PIXELS = 1600  # A larger image is averaged down to about this.
 
@@ -92,11 +94,11 @@ class _View(NamedTuple):
     polar: PolarView | None
 
     @classmethod
-    def of(cls, panel: _Panel, sphere: bool, to_plane: Any, may_keep_shape: bool) -> "_View":
-        (west, east), (south, north) = panel.bounds
+    def of(cls, panel: _Panel, space: Space, to_plane: Any, may_keep_shape: bool) -> "_View":
+        ((west, east), (south, north)), sphere = panel.bounds, space.geographic
         stretch = 1 / max(math.cos(math.radians((south + north) / 2)), 0.05) if sphere else 1.0
-        shape, is_map = (east - west) / (north - south) / stretch, sphere or bool(to_plane)
-        coast = tuple(coastlines(panel.bounds, to_plane).T) if is_map else ((), ())
+        shape, is_map = (east - west) / (north - south) / stretch, space.is_map or bool(to_plane)
+        coast = tuple(coastlines(panel.bounds, to_plane).T) if sphere or to_plane else ((), ())
         if polar := PolarView.suited_to(panel.bounds) if sphere else None:
             return cls(1.0, 1.0, polar.place(*map(np.array, coast)), polar)
         # Flat columns with like ranges are probably in like units, and then shapes should be true.
@@ -107,12 +109,13 @@ class _View(NamedTuple):
 
 def draw_images(figure: Figure, picture: Picture, unit: str) -> None:
     """Draw a panel for each group, or with three columns a row of three, one for each pair."""
-    sphere, to_plane = picture.views[0][0].space.geographic, picture.to_plane
+    space, to_plane = picture.views[0][0].space, picture.to_plane
+    sphere, is_map = space.geographic, space.is_map or bool(to_plane)
     same_axes = len(picture.names) == 2
     panels, one_region = _panels(picture, same_axes)
     distinct = panels[:1] if one_region else panels
-    views = [_View.of(panel, sphere, to_plane, same_axes) for panel in distinct]
-    is_map, typical_shape = sphere or bool(to_plane), np.median([view.shape for view in views])
+    views = [_View.of(panel, space, to_plane, same_axes) for panel in distinct]
+    typical_shape = np.median([view.shape for view in views])
     width, height = FIGURE_SIZE
 
     def panel_height(columns: int) -> float:
@@ -141,7 +144,7 @@ def draw_images(figure: Figure, picture: Picture, unit: str) -> None:
             polar.label(axes)
         elif sphere:
             _label_sphere(axes, panel_height(columns), shape)
-        x_name, y_name = ("Longitude", "Latitude") if sphere else panel.names
+        x_name, y_name = axis_labels(panel.names, space)
         lowest, leftmost = index + columns >= len(panels), index % columns == 0
         axes.set_xlabel(x_name if lowest or not same_axes else "")
         axes.set_ylabel(y_name if leftmost or not same_axes else "")

@@ -34,7 +34,7 @@ def draw_picture(
         grid, stacked = recentred(grid, np.array([values for _, values in views]))
         views = [(grid, values) for values in stacked]
     picture = replace(picture, views=views)
-    words = picture.names, picture.quantity, grid.space.geographic, picture.weight
+    words = picture.names, picture.quantity, grid.space, picture.weight
     heading, caption = title(*words, picture.by), picture.caption
     if len(picture.names) == 3:
         caption += " · each panel sums over the third column"

@@ -56,7 +56,7 @@ def group_facts(run: FinishedRun, estimate: int, rows: list[Row]) -> dict[str, A
         phrases = (_HOW.get(source, f"by the rule {source}") for source in sources)
         how = " and ".join(dict.fromkeys(phrases))
         factor = run.fit.settings.adjust[estimate % len(run.fit.settings.adjust)]
-        text = f"{bandwidth_text(widths, config.axis_names, config.input.sphere)}, {how}"
+        text = f"{bandwidth_text(widths, config.axis_names, run.fit.settings.space.unit)}, {how}"
         facts.append((name, text if factor == 1 else f"{text}, times {factor:g}"))
         facts.append(("Mass outside the grid", f"{max(1 - rows[0]['mass_in_grid'], 0):.2%}"))
     curve = [p for p in rows[0].get("cv_curve") or () if np.isfinite(p["log_likelihood"])]

@@ -88,6 +88,8 @@ def _describe_grid(run: FinishedRun, field: Field) -> dict[str, object]:
 def _describe_bandwidth(fit: Fit) -> dict[str, object]:
     basis = "all rows" if fit.source not in (None, "given", "grid") else None
     described: dict[str, object] = {"from": fit.source, "basis": basis}
+    if fit.settings.space.is_map:
+        described["unit"] = fit.settings.space.unit
     if sizes := [search.subsample for search in fit.validated.values() if search.subsample]:
         described["basis"] = "a seeded subsample, rescaled"
         described["subsample"] = {"groups": len(sizes), "rows": max(sizes)}

@@ -27,7 +27,8 @@ def closing_summary(result: Result) -> str:
     else:
         per_axis = [summary["bandwidth"][k :: len(axes)] for k in range(len(axes))]
         sphere = manifest.get("sphere", bool(config["input"]["lon"]))
-        text = wording.bandwidth_text(per_axis, axes, sphere)
+        unit = "km" if sphere else manifest["bandwidth"].get("unit") or ""
+        text = wording.bandwidth_text(per_axis, axes, unit)
         sources = ", ".join(dict.fromkeys(summary["bandwidth_from"]))
         lines.append(("Bandwidth" if method == "kde" else "Bin width", f"{text} ({sources})"))
     if transforms := manifest.get("transform"):

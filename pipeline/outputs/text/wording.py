@@ -9,6 +9,7 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.estimators.estimation import estimator_of
 from pipeline.kde.fit import Fit
+from pipeline.kde.spaces.space import Space
 
 NAMED = 5  # How many things a message names.
 
@@ -39,25 +40,32 @@ def dropped_text(reasons: Mapping[str, int]) -> str:
     return f"{sum(reasons.values()):,} dropped" + (f" ({causes})" if causes else "")
 
 
-def title(names: Sequence[str], quantity: str, sphere: bool, weight: str | None, by: str) -> str:
-    subject = weight or "points" if sphere else ", ".join(names)
-    weighted = f" (weight: {weight})" if weight and not sphere else ""
+def title(names: Sequence[str], quantity: str, space: Space, weight: str | None, by: str) -> str:
+    subject = weight or "points" if space.is_map else ", ".join(names)
+    weighted = f" (weight: {weight})" if weight and not space.is_map else ""
     return f"{quantity.capitalize()} of {subject}{weighted}" + (f" by {by}" if by else "")
 
 
-def unit(names: Sequence[str], quantity: str, sphere: bool, weight: str | None) -> str:
+def unit(names: Sequence[str], quantity: str, space: Space, weight: str | None) -> str:
     what = "share" if quantity == "density" else weight or "rows"
     flat = f"unit of {names[0]}" if len(names) == 1 else "unit area"
-    return f"{quantity.capitalize()} ({what} per {'km²' if sphere else flat})"
+    return f"{quantity.capitalize()} ({what} per {f'{space.unit}²' if space.is_map else flat})"
 
 
-def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], sphere: bool) -> str:
-    """Return the range of each axis's bandwidths over the groups."""
+def axis_labels(names: Sequence[str], space: Space) -> list[str]:
+    if space.geographic:
+        return ["Longitude", "Latitude"]
+    return [f"{name} ({space.unit})" if space.is_map else name for name in names]
+
+
+def bandwidth_text(bandwidths: Sequence[Sequence[float]], axes: Sequence[str], unit: str) -> str:
+    """Return the range of each axis's bandwidths over the groups. A map's have a `unit`."""
     if len(axes) > 3:
         return value_range([value for values in bandwidths for value in values], ".4g")
     ranges = [value_range(values, ",.5g" if max(values) >= 1e4 else ".4g") for values in bandwidths]
-    if sphere or len(axes) == 1:
-        return ranges[0] + (" km" if sphere else "")
+    ranges = [f"{text} {unit}".strip() for text in ranges]
+    if len(axes) == 1 or (unit and ranges[0] == ranges[1]):
+        return ranges[0]
     return ", ".join(f"{text} for {axis}" for text, axis in zip(ranges, axes, strict=True))
 
 
@@ -88,5 +96,5 @@ def method_text(fit: Fit, widths: str = "") -> str:
 def caption(fit: Fit, rows: int, bandwidths: Floats) -> str:
     """Return the line under a picture. `bandwidths` is indexed by estimate and axis."""
     settings = fit.settings
-    widths = bandwidth_text(bandwidths.T.tolist(), settings.names, settings.space.geographic)
+    widths = bandwidth_text(bandwidths.T.tolist(), settings.names, settings.space.unit)
     return f"{rows:,} rows · {method_text(fit, widths)}"

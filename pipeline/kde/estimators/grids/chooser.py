@@ -132,7 +132,7 @@ class GridChooser:
             counts = span.lengths / width
             if counts.max() < 1:
                 break
-            grows = (counts >= counts.max() / 4) | self.space.isotropic
+            grows = (counts >= counts.max() / 4) | self.space.is_map
             width = np.where(grows, width * growth, width)
         return width
 
