@@ -19,7 +19,12 @@ from pipeline.sources.rows import RowCheck
 
 
 def settings_from(
-    keywords: Mapping[str, Any], names: Sequence[str], sphere: bool, weight_kind: str, on_grid: bool, crs: str | None = None
+    keywords: Mapping[str, Any],
+    names: Sequence[str],
+    sphere: bool,
+    weight_kind: str,
+    on_grid: bool,
+    crs: str | None = None,
 ) -> tuple[Settings, Estimate]:
     """Validate a function's keywords as a config's `estimate` and `grid` keys."""
     if weight_kind not in ("importance", "count"):

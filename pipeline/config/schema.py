@@ -274,6 +274,8 @@ class Config(Section):
         optional = [column for name in self.output.formats for column in FORMATS[name].mass_columns]
         if self.estimate.transform:
             optional += ["transform", "transform_parameters"]
+        if self.estimate.bandwidth == "auto" and self.is_map:
+            optional.append("bandwidth_stop")
         if self.estimate.bandwidth == "cv":
             optional.append("cv_curve")
         _check_table(source.group_by, keys, [*SUMMARY_COLUMNS, *optional])

@@ -8,7 +8,6 @@ import numpy as np
 
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.reference_systems import linear_unit
-from pipeline.kde.spaces.projected import Projected
 from pipeline.config.schema import Config
 from pipeline.config.values import kilometres, listed
 from pipeline.errors import ConfigError
@@ -19,6 +18,7 @@ from pipeline.kde.kernels.kernel import Kernel
 from pipeline.kde.limits import MAX_TILED_CELLS
 from pipeline.kde.settings import GridSettings, Settings
 from pipeline.kde.spaces.periodic import Periodic
+from pipeline.kde.spaces.projected import Projected
 from pipeline.kde.spaces.space import FLAT, Space
 from pipeline.kde.spaces.sphere import SPHERE
 
@@ -101,7 +101,9 @@ def _length(text: object, space: Space) -> float | None:
     return space.from_kilometres(length)
 
 
-def _bandwidth(given: Any, axes: int, space: Space) -> tuple[str | tuple[float, ...], Floats | None]:
+def _bandwidth(
+    given: Any, axes: int, space: Space
+) -> tuple[str | tuple[float, ...], Floats | None]:
     """Return a rule's name or each axis's bandwidth, and the correlations if there are any."""
     if length := _length(given, space):
         return (length,) * axes, None

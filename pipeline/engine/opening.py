@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.config import Config
+from pipeline.config.reference_systems import checked_crs
 from pipeline.engine.scanner import rows_per_task
 from pipeline.engine.task_runner import TaskRunner, starts_of
-from pipeline.errors import ConfigError, DataError
-from pipeline.config.reference_systems import checked_crs
+from pipeline.errors import DataError
 from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import CACHED_BYTES, Dataset, check_partitions
 from pipeline.sources.groups import Groups, merge_counts, with_text_alike

@@ -32,6 +32,7 @@ class Fit:
     smoothings: Sequence[Smoothing] = ()  # Of a kernel estimate, for each `adjust`.
     problems: Sequence[Problem] = ()
     validated: Mapping[int, Validated] = field(default_factory=dict)  # By group, under `cv`.
+    stops: Sequence[str] | None = None  # By group: what kept a map's `auto` from being narrower.
 
     @property
     def settings(self) -> Settings:

@@ -86,6 +86,15 @@ class Settings:
         return self.rule in (None, "auto") or self.rule_searches
 
     @property
+    def narrows(self) -> bool:
+        """This is true if the rule's bandwidth is narrowed while held-out rows become likelier."""
+        return self.rule == "auto" and self.space.is_map
+
+    def draws_rows(self, groups: int) -> bool:
+        """Return whether each group's bandwidth needs a sample of its whole rows."""
+        return self.narrows and not (self.shared_bandwidth and groups > 1)
+
+    @property
     def fits_transforms(self) -> bool:
         return any(name in ("boxcox", "student_t") for name in self.transforms)
 

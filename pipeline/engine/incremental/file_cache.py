@@ -137,14 +137,14 @@ class FileCache:
         return None if stored is None else stored[self.cache_ids]
 
     def set_parameters(self, name: str, parameters: Floats, changed: Flags) -> None:
-        if not changed.any():
-            return
         stored, name = self._stored_parameters(name), self.prefix + name
         if stored is None or stored.shape[1] != parameters.shape[1]:
             stored = np.full((self.cache_ids.max() + 1, parameters.shape[1]), np.nan)
         stored[self.cache_ids] = parameters
         record = self.index.reductions.setdefault(name, {})
         record.update(parameters=packed(stored), width=parameters.shape[1])
+        if not changed.any():
+            return
         stale = np.bincount(self.cache_ids[changed]) > 0
         mask = int.from_bytes(np.packbits(stale, bitorder="little").tobytes(), "little")
         for file in self.index.files.values():

@@ -28,6 +28,7 @@ class Choice(NamedTuple):
     smoothing: Smoothing  # Before `adjusted`.
     borrowed: Flags  # Per group and axis: where the bandwidth is that of all groups together.
     validated: dict[int, Validated]
+    stops: list[str] | None = None  # Per group: what kept a map's `auto` from being narrower.
 
 
 def given_smoothing(settings: Settings, groups: int) -> Smoothing:
@@ -65,6 +66,10 @@ def by_rule(statistics: Statistics, spread: Spread) -> tuple[Smoothing, Flags]:
             failed |= np.linalg.eigvalsh(statistics.correlation)[:, :1] < _COLLINEAR
             identity = np.eye(spread.dimensions)
             correlation = np.where(failed[:, :, None], identity, statistics.correlation)
+    if statistics.narrowing:  # Only its size changes, and not its shape.
+        size, best = np.sqrt(bandwidth.prod(axis=1)), statistics.narrowing.bandwidth
+        bandwidth[best < size] /= size[best < size, None]
+        bandwidth[best < size] *= best[best < size, None]
     # A group with no rows needs only some bandwidth that is valid.
     bandwidth = np.where(present, bandwidth, bandwidth[present[:, 0]].max(axis=0))
     gaussian = Kernel.named("gaussian", spread.dimensions)
@@ -90,9 +95,11 @@ def choose_smoothing(statistics: Statistics, source: RowSource) -> Choice:
         request = Request(statistics, spread, smoothing, groups, source.scanner)
         selector = importlib.import_module(f"{__package__}.selectors.{settings.rule}")
         smoothing, validated = selector.select(request)
+    stops = _stops(statistics, smoothing)
     if not failed.any():
-        return Choice(smoothing, failed, validated)
-    overall, _, shared = choose_smoothing(pooled_statistics(source, settings), source.pooled)
+        return Choice(smoothing, failed, validated, stops)
+    pooled = choose_smoothing(pooled_statistics(source, settings), source.pooled)
+    overall, shared = pooled.smoothing, pooled.validated
     bandwidth = np.where(failed | ~present[:, None], overall.bandwidth, smoothing.bandwidth)
     correlation = None
     if smoothing.correlation is not None and overall.correlation is not None:
@@ -100,7 +107,17 @@ def choose_smoothing(statistics: Statistics, source: RowSource) -> Choice:
     smoothing = replace(smoothing, bandwidth=bandwidth, correlation=correlation)
     if shared:
         validated |= dict.fromkeys(np.flatnonzero(failed[:, 0] & present).tolist(), shared[0])
-    return Choice(smoothing, failed, validated)
+    if pooled.stops:
+        stops = np.where(failed[:, 0], pooled.stops, stops or pooled.stops).tolist()
+    return Choice(smoothing, failed, validated, stops)
+
+
+def _stops(statistics: Statistics, smoothing: Smoothing) -> list[str] | None:
+    if statistics.narrowing is None:
+        return None
+    best, stops = statistics.narrowing
+    narrowed = np.isclose(np.sqrt(smoothing.bandwidth.prod(axis=1)), best, rtol=1e-12, atol=0)
+    return np.where(narrowed, stops, "quartiles").tolist()
 
 
 def _no_bandwidth(statistics: Statistics, spread: Spread) -> DataError:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats
+from pipeline.kde.summary.rounding import LEAST_BANDWIDTH_IN_STEPS
 from pipeline.kde.summary.source import RowSource
 from pipeline.kde.summary.statistics import Statistics
 
@@ -33,8 +34,7 @@ class Spread:
 
     @property
     def least_bandwidth(self) -> Floats:
-        """At 0.6 of the step, the ripple between rounded values is under 0.2% of the density."""
-        return 0.6 * self.rounding
+        return LEAST_BANDWIDTH_IN_STEPS * self.rounding
 
     @property
     def constant(self) -> Flags:
@@ -57,7 +57,8 @@ def spread_between(
     settings, space = statistics.settings, statistics.settings.space
     n, iqr = statistics.moments.effective_rows[:, None], np.maximum(q3 - q1, 0)
     std = statistics.std if std is None else std
-    steps = statistics.rounding[0] if settings.handles_ties else np.zeros((len(n), statistics.axes))
+    heeds_rounding = settings.handles_ties and not settings.narrows  # That has a floor of its own.
+    steps = statistics.rounding[0] if heeds_rounding else np.zeros((len(n), statistics.axes))
     if not space.isotropic:
         return Spread(n, std, iqr, np.maximum(np.abs(q1), np.abs(q3)), steps)
 

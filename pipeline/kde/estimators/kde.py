@@ -40,7 +40,7 @@ class KernelEstimator(Estimator):
 
     def fit(self, statistics: Statistics, source: RowSource) -> Fit:
         settings = statistics.settings
-        chosen, borrowed, validated = choose_smoothing(statistics, source)
+        chosen, borrowed, validated, stops = choose_smoothing(statistics, source)
         smoothings, grid = adjusted(chosen, settings), settings.given_grid
         if settings.grid and grid is None:
             chooser, rows = chooser_through(statistics, smoothings)
@@ -49,9 +49,8 @@ class KernelEstimator(Estimator):
         bandwidth = np.concatenate([smoothing.bandwidth for smoothing in smoothings], axis=1)
         bandwidth, rule = bandwidth.reshape(-1, statistics.axes), settings.rule or "given"
         cell_means = any(problem.cell_means for problem in problems)
-        return Fit(
-            statistics, grid, bandwidth, rule, borrowed, cell_means, smoothings, problems, validated
-        )
+        fit = Fit(statistics, grid, bandwidth, rule, borrowed, cell_means, smoothings, problems)
+        return replace(fit, validated=validated, stops=stops)
 
     def sum_grid(self, fit: Fit, scanner: Scanner, take_early_sums: TakeEarlySums) -> Summed:
         early, state = take_early_sums() or (None, None)

@@ -6,6 +6,8 @@ import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats
 
+# With a Gaussian this wide, the ripple between rounded values is under 0.2% of the density.
+LEAST_BANDWIDTH_IN_STEPS = 0.6
 _COMMON = 0.002  # The share of rows that makes a heap a large one.
 # With so many gaps, and so many rows to a heap, no heap is missing by chance.
 _LEAST_GAPS, _TALL = 8, 20

@@ -11,6 +11,7 @@ from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.core.reduction import Reduction
 from pipeline.kde.settings import Settings
+from pipeline.kde.summary.held_out.ladder import narrow
 from pipeline.kde.summary.reductions.correlation import correlation_from
 from pipeline.kde.summary.reductions.quantiles import QuantileSearch
 from pipeline.kde.summary.source import EarlySums, RowSource, SumsOffer
@@ -58,6 +59,13 @@ class Summariser:
         self.statistics, self.early_sums = self.source.read(
             settings, sums, self._offer(_PILOT_DOUBT)
         )
+        self._narrow()
+
+    def _narrow(self) -> None:
+        statistics, space = self.statistics, self.settings.space
+        if statistics.row_sample:
+            best = narrow(statistics.row_sample, statistics.moments, space, self.source.scanner)
+            self.statistics = replace(statistics, row_sample=None, narrowing=best)
 
     def measure(self) -> None:
         self.statistics = self.source.measure_in_frame(self.statistics)
@@ -73,7 +81,8 @@ class Summariser:
     def _offer(self, doubt: float) -> SumsOffer | None:
         sharer, settings = self.sharer, self.settings
         correlated = settings.covariance == "full" and len(settings.names) > 1
-        if not (sharer and sharer.sums_with_quartiles(settings)) or (correlated and doubt > 1):
+        too_early = doubt > 1 and (correlated or settings.narrows)  # A pilot cannot tell those.
+        if too_early or not (sharer and sharer.sums_with_quartiles(settings)):
             return None
         return partial(sharer.sums_within, doubt=doubt)
 
@@ -126,6 +135,8 @@ def plan_scans(settings: Settings, sharer: SharesScans | None) -> list[Scan]:
     first = ["counts and moments"]
     if settings.needs_quartiles:
         first.append("each group's centre" if framed else "a sample")
+    if settings.narrows:
+        first.append("rows to hold out")
     scans = [Scan("summarise", first, Summariser.read)]
     if sharer and sharer.sums_in_first_scan(settings):
         scans[0] = scans[0].with_sums()

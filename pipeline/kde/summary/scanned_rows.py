@@ -9,6 +9,7 @@ from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import Chained, Within
 from pipeline.kde.core.reduction import Combined, PooledScanner, Reduction, ViewedScanner
 from pipeline.kde.settings import Settings
+from pipeline.kde.summary.held_out.sample import DrawRows, rates_for
 from pipeline.kde.summary.pilot import Guess, guess_from, suits_pilot
 from pipeline.kde.summary.reductions.correlation import CountProducts
 from pipeline.kde.summary.reductions.moments import CountMoments, Moments
@@ -38,12 +39,16 @@ class ScannedRows(RowSource):
             sums = offer(*guess) if offer else sums
             outliers = CountOutliers(*guess.search.brackets()) if settings.described else None
         reductions = counting, locating, sampling, self._kernel_moments(settings, counting), sums
-        states = self.scanner.scan("Reading rows", Combined(*reductions, sift, outliers))
-        counted, located, draws, transformed, summed, sifted, tally = states
+        drawing = DrawRows(rates_for(self.scanner.group_rows))
+        others = sift, outliers, drawing if settings.draws_rows(groups) else None
+        states = self.scanner.scan("Reading rows", Combined(*reductions, *others))
+        counted, located, draws, transformed, summed, sifted, tally, rows = states
         statistics = Statistics.of(settings, Moments(counted, settings.weights_are_counts), located)
         statistics = _with_kernel_moments(statistics, transformed)
         if sampling:
             statistics = replace(statistics, sample=sort_draws(draws, groups * axes))
+        if rows:
+            statistics = replace(statistics, row_sample=drawing.points(drawing.joined(rows)))
         if guess and sift:
             first_sift = guess.search.handed_on(sift, sifted)
             count = partial(outliers.read, tally) if outliers else None

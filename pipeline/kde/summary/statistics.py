@@ -8,10 +8,11 @@ import numpy as np
 
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Floats, Ints
-from pipeline.kde.core.points import Chained, View
+from pipeline.kde.core.points import Chained, Points, View
 from pipeline.kde.settings import Settings
 from pipeline.kde.spaces.space import Frame
 from pipeline.kde.spaces.transforms.transformation import Transformation
+from pipeline.kde.summary.held_out.ladder import Narrowing
 from pipeline.kde.summary.reductions.moments import Moments
 from pipeline.kde.summary.reductions.quantiles import FirstSift, OrderStatistics
 from pipeline.kde.summary.reductions.sample import SortedDraws
@@ -37,6 +38,8 @@ class Statistics:
     frame: Frame | None = None
     sample: SortedDraws | None = None  # Column c of group g is slot `c * groups + g`.
     correlation: Floats | None = None
+    row_sample: Points | None = None  # Whole rows of a map, until `narrowing` is known.
+    narrowing: Narrowing | None = None
     # What the first scan found in a pilot's brackets, until the quartiles are known.
     first_sift: FirstSift | None = None
     first_outliers: Callable[[Floats], Ints | None] | None = None  # Counts, given the quartiles.

@@ -36,6 +36,8 @@ def summary_table(run: FinishedRun) -> pa.Table:
     if fit.smoothings and fit.smoothing.correlation is not None:
         matrices = np.array([smoothing.matrix for smoothing in fit.smoothings])
         columns["bandwidth_matrix"] = matrices[adjust, group, axis].tolist()
+    if fit.stops:
+        columns["bandwidth_stop"] = pa.array(fit.stops).take(group)
     if fit.validated:
         chosen = fit.bandwidth[row, axis] / np.array(fit.settings.adjust)[adjust]
         curves = zip(chosen, (fit.validated[g].curve for g in group.tolist()), strict=True)

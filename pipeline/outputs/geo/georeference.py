@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from pipeline.config import Config
+from pipeline.config.reference_systems import parsed_crs
 from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.space import Bounds
-from pipeline.config.reference_systems import parsed_crs
 from pipeline.sources.crs import WGS84, transformer
 
 

@@ -11,12 +11,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.estimators.grids.row_spans import lie_apart
+from pipeline.kde.spaces.space import Space
 from pipeline.outputs.plots.coastlines import coastlines
 from pipeline.outputs.plots.colours import COLOURS, colour_scale
 from pipeline.outputs.plots.framing import FIGURE_SIZE, Picture, occupied, planes
 from pipeline.outputs.plots.polar import PolarView
 from pipeline.outputs.text.wording import axis_labels
-from pipeline.kde.spaces.space import Space
 
 _PIXELS = 1600  # A larger image is averaged down to about this.
 

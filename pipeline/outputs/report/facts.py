@@ -9,7 +9,7 @@ import pyarrow as pa
 from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.fields.field import Field
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.text.wording import bandwidth_text, dropped_text, method_text
+from pipeline.outputs.text.wording import STOPS, bandwidth_text, dropped_text, method_text
 
 _HOW = {
     "given": "as given in the config",
@@ -24,7 +24,7 @@ _HOW = {
     "cv": "by the leave-one-out likelihood",
     "all groups": "from all groups together",
 }
-_NOT_IN_THE_TABLE = ("cv_curve", "bandwidth_matrix", "transform_parameters")
+_NOT_IN_THE_TABLE = ("cv_curve", "bandwidth_stop", "bandwidth_matrix", "transform_parameters")
 
 Row = dict[str, Any]
 
@@ -55,6 +55,8 @@ def group_facts(run: FinishedRun, estimate: int, rows: list[Row]) -> dict[str, A
         sources = [row["bandwidth_from"] for row in rows]
         phrases = (_HOW.get(source, f"by the rule {source}") for source in sources)
         how = " and ".join(dict.fromkeys(phrases))
+        if stop := rows[0].get("bandwidth_stop"):
+            how = STOPS[stop] if sources[0] == "auto" else how
         factor = run.fit.settings.adjust[estimate % len(run.fit.settings.adjust)]
         text = f"{bandwidth_text(widths, config.axis_names, run.fit.settings.space.unit)}, {how}"
         facts.append((name, text if factor == 1 else f"{text}, times {factor:g}"))

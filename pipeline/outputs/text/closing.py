@@ -1,5 +1,7 @@
 """Write the few lines that close a run."""
 
+from collections import Counter
+
 from pipeline.outputs.runs.layout import MANIFEST
 from pipeline.outputs.runs.result import Result
 from pipeline.outputs.text import wording
@@ -30,6 +32,10 @@ def closing_summary(result: Result) -> str:
         unit = "km" if sphere else manifest["bandwidth"].get("unit") or ""
         text = wording.bandwidth_text(per_axis, axes, unit)
         sources = ", ".join(dict.fromkeys(summary["bandwidth_from"]))
+        if stops := Counter(summary.get("bandwidth_stop", ())):
+            (stop, count), *others = stops.most_common()
+            among = f", in {count // len(axes):,} of the groups" if others else ""
+            sources += f": {wording.STOPS[stop]}{among}"
         lines.append(("Bandwidth" if method == "kde" else "Bin width", f"{text} ({sources})"))
     if transforms := manifest.get("transform"):
         lines.append(("Transform", ", ".join(map(wording.transform_text, transforms))))

@@ -12,6 +12,13 @@ from pipeline.kde.fit import Fit
 from pipeline.kde.spaces.space import Space
 
 NAMED = 5  # How many things a message names.
+# What kept a map's `auto` bandwidth from being narrower.
+STOPS = {
+    "quartiles": "the quartile rule's, as held-out rows gain nothing by a narrower one",
+    "likelihood": "narrowed until held-out rows gained no more",
+    "rounding": "narrowed down to the coordinates' rounding",
+    "picture": "narrowed down to what a picture can show",
+}
 
 
 def value_range(values: Sequence[float], spec: str) -> str:

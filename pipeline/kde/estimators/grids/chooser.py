@@ -1,12 +1,12 @@
 """Choose a grid that covers the rows and resolves the kernel, within a budget of cells."""
 
-import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats, Ints
+from pipeline.kde.core.round_numbers import round_down
 from pipeline.kde.estimators.grids.row_spans import RowSpans, Span
 from pipeline.kde.fields.tiling import least_tile_side
 from pipeline.kde.kernels.kernel import resolving_cell
@@ -28,15 +28,6 @@ _COMFORTABLE_IN_ALL = 1 << 24
 _COMFORTABLE_IN_TILES, _MOST_IN_TILES = 1 << 27, 1 << 29
 _LONGEST_AXIS, _LONGEST_TRANSFORMED_AXIS = 1 << 26, 1 << 22  # Some steps hold a whole axis.
 _CELLS_FOR_ONE_ROW = 500  # They cost about what one row's means of a radial kernel do.
-
-# Round cells keep the grid the same when the bandwidth changes in its last digits. Up to one
-# degree, each of these divides 90.
-_ROUND = (1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 7.5)
-
-
-def _round_down(width: float) -> float:
-    digits, power = f"{width:.11e}".split("e")
-    return float(f"{_ROUND[bisect.bisect(_ROUND, float(digits)) - 1]}e{power}")
 
 
 @dataclass(frozen=True)
@@ -245,7 +236,7 @@ class GridChooser:
             target = np.minimum(target * 1.25, width)
 
     def _round_cell(self, bounds: Bounds, width: Floats) -> tuple[float, ...]:
-        return tuple(map(_round_down, self.space.neat_cell(width, bounds, self.groups).tolist()))
+        return tuple(map(round_down, self.space.neat_cell(width, bounds, self.groups).tolist()))
 
     def _snap(self, bounds: Bounds, cell: tuple[float, ...], exact_cell: bool = False) -> Grid:
         """Return the grid whose edges are multiples of the cell, or lie on the hard limits."""

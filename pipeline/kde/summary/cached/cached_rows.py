@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats
-from pipeline.kde.core.points import Chained, View, Within
+from pipeline.kde.core.points import Chained, Points, View, Within
 from pipeline.kde.core.reduction import PooledScanner, Reduction, Scanner
 from pipeline.kde.settings import Settings
 from pipeline.kde.summary.cached.cache import Cache, reuse_parameters
 from pipeline.kde.summary.cached.quantiles import CachedQuantiles
 from pipeline.kde.summary.cached.reductions import StoredMoments, StoredProducts
+from pipeline.kde.summary.held_out.sample import DrawRows, rates_for
 from pipeline.kde.summary.reductions.correlation import CountProducts
 from pipeline.kde.summary.reductions.moments import Moments
 from pipeline.kde.summary.source import Findings, RowSource, SumsOffer
@@ -36,6 +37,8 @@ class CachedRows(RowSource):
         statistics = Statistics.of(settings, moments, reduction.located(tables))
         if not locating:
             statistics = replace(statistics, sample=reduction.sample(tables))
+        if settings.draws_rows(self._groups):
+            statistics = replace(statistics, row_sample=self._row_sample())
         return self._with_kernel_moments(statistics, "moments after the transform"), None
 
     def measure_in_frame(self, statistics: Statistics) -> Statistics:
@@ -78,6 +81,19 @@ class CachedRows(RowSource):
         name, limits = "spread without strays", np.hstack([low, high])
         self._reuse(name, statistics, limits, lambda stored: stored == limits)
         return self._moments(name, statistics, Chained((statistics.kernel_view, Within(low, high))))
+
+    def _row_sample(self) -> Points:
+        """Thin the stored sample as rows come. Files are read again only if half the rows go."""
+        name, wanted = "a sample of rows", rates_for(self.scanner.group_rows)[:, None]
+
+        def is_enough(stored: Floats) -> Flags:
+            return (stored > wanted / 2)[:, 0]
+
+        present = self.scanner.group_rows > 0
+        rates = np.minimum(reuse_parameters(self.cache, name, wanted, is_enough, present), wanted)
+        self.cache.set_parameters(name, rates, np.zeros(self._groups, bool))
+        drawing = DrawRows(rates[:, 0].copy())
+        return drawing.points(self.cache.reduce(name, drawing))
 
     def _as_one_group(self) -> RowSource:
         return CachedRows(PooledScanner(self.scanner), self.cache.pooled)

@@ -45,7 +45,7 @@ class SortedDraws(NamedTuple):
 
 
 @jit(inline=True)
-def _uniform(counter: int) -> float:
+def uniform(counter: int) -> float:
     """Hash a counter to a number in [0, 1)."""
     bits = np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -58,9 +58,9 @@ def _draw_evenly(values: Floats, rate: float, salt: int, drawn: Floats) -> int:
     """Draw one value at random from each stretch of 1 / rate rows, and return how many."""
     stretches, per_rate = math.ceil(len(values) * rate), 1 / rate
     for k in range(stretches):
-        row = int((k + _uniform(salt + k)) * per_rate) if rate < 1 else k
+        row = int((k + uniform(salt + k)) * per_rate) if rate < 1 else k
         drawn[k] = values[np.uint64(min(row, len(values) - 1))]
-    past_the_end = stretches - 1 + _uniform(salt + stretches - 1) >= len(values) * rate
+    past_the_end = stretches - 1 + uniform(salt + stretches - 1) >= len(values) * rate
     return stretches - int(rate < 1 and past_the_end)
 
 
@@ -81,7 +81,7 @@ def _draw_by_weight(
         count, taken = min(_BLOCK, len(values) - first), 0
         for k in range(count):
             chance = least + per_weight * weights[np.uint64(first + k)]
-            chosen[k] = _uniform(salt + first + k) < chance
+            chosen[k] = uniform(salt + first + k) < chance
         for k in range(count):  # With no branch to mispredict.
             rows[np.uint64(taken)] = first + k
             taken += chosen[k]
