@@ -93,7 +93,8 @@ def run_job(
 
         def publish() -> Result:
             read = opened.finish()
-            run = FinishedRun(config, dataset, fit, read, field, scoring, timings, written, [])
+            facts = read, opened.polygons, field, scoring, timings, written
+            run = FinishedRun(config, dataset, fit, *facts, remarks=[])
             result = draft.publish(run, progress)
             for run_id in result.deleted_runs:
                 progress.log(f"Deleted the run {run_id}, as keep_runs asks")
@@ -110,7 +111,8 @@ def _open(
     as_of = window.describe(inputs.selection.zone)["as_of"] if window else None
     # With no version to go by, a file may have been rewritten at the same size.
     force = force or not all(file.entry.version for file in inputs.files)
-    if earlier := draft.begin(fingerprint_of(config, window, inputs.files), as_of, force):
+    fingerprint = fingerprint_of(config, window, inputs.files, inputs.polygons.checksums)
+    if earlier := draft.begin(fingerprint, as_of, force):
         return earlier
     settings = None if config.input.geometry else job_settings(config)
     tiled = settings and (grid := settings.given_grid) and is_tiled(grid, 1, settings)

@@ -107,7 +107,7 @@ class KernelDensity(Estimator):
             if np.isnan(sample_weight).any() or not sample_weight.any():
                 raise DataError("sample_weight must hold no NaN, and at least one non-zero weight.")
         columns = dict(zip(settings.names, _columns(matrix, sphere), strict=True))
-        table = as_table(columns, sample_weight, sphere, estimate)
+        table = as_table(columns, sample_weight, settings, estimate)
         with scanning(table) as scanner:
             self._fit, _ = fit_rows(scanner, settings)
         self._table = table

@@ -10,8 +10,10 @@ import numpy as np
 from pipeline.api.fitting import as_table, scanning, settings_from
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.estimators.estimation import ESTIMATORS, estimator_of, evaluate, fit_rows
+from pipeline.kde.fields.field import Field
 from pipeline.kde.fit import Fit
 from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.region.polygon import masked
 from pipeline.kde.summary.sampled_column import Sampled
 from pipeline.outputs.text.wording import caption
 from pipeline.sources.memory import as_columns, as_numbers
@@ -42,6 +44,7 @@ class Density:
     grid: Grid = dataclasses.field(repr=False)
     adjust: tuple[float, ...] | None
     _fit: Fit = dataclasses.field(repr=False)
+    _field: Field = dataclasses.field(repr=False)
 
     @property
     def axes(self) -> tuple[Floats, ...]:
@@ -60,11 +63,12 @@ class Density:
         from pipeline.outputs.plots.picture import draw_picture
 
         picture = Picture(
-            [(self.grid, values) for values in self.values.reshape(-1, *self.grid.size)],
+            [(self.grid, values) for values in self._field.values],
             self.names,
             self.quantity,
             caption(self._fit, self.rows, self._fit.bandwidth),
-            crop,
+            crop and not self._field.region,
+            region=self._field.region,
             by="adjust" if self.adjust else "",
             labels=[f"{factor:g}" for factor in self.adjust or ()] or [""],
             rows=[Sampled.of(self._fit.statistics, 0)] if len(self.names) == 1 else [],
@@ -77,6 +81,7 @@ def density(
     data: Any,
     *,
     crs: Any = None,
+    region: Any = None,
     weights: Any = None,
     weight_kind: str = "importance",
     on_invalid: str = "error",
@@ -87,16 +92,20 @@ def density(
     `data` is one column, an array with a row for each point, a dict of columns, or a pandas, Polars
     or Arrow table. Rows with a missing value are dropped. The keywords are a config's `estimate`
     and `grid` keys, such as `kernel`, `bandwidth`, `bounds` and `size`. With a projected `crs`,
-    such as "EPSG:32615", two columns are a map.
+    such as "EPSG:32615", two columns are a map. A `region` is the path of a polygon file, Shapely
+    polygons or a GeoPandas object; rows outside it are dropped, and cells outside it are NaN.
     """
     crs = None if crs is None else str(crs)
-    return _estimate(as_columns(data), False, crs, weights, weight_kind, on_invalid, keywords)
+    return _estimate(
+        as_columns(data), False, crs, region, weights, weight_kind, on_invalid, keywords
+    )
 
 
 def density_map(
     lon: Any,
     lat: Any,
     *,
+    region: Any = None,
     weights: Any = None,
     weight_kind: str = "importance",
     on_invalid: str = "error",
@@ -107,20 +116,23 @@ def density_map(
     The keywords are those of `density`; a fixed bandwidth is a length such as "50km".
     """
     columns = {"lon": as_numbers(lon, "lon"), "lat": as_numbers(lat, "lat")}
-    return _estimate(columns, True, None, weights, weight_kind, on_invalid, keywords)
+    return _estimate(columns, True, None, region, weights, weight_kind, on_invalid, keywords)
 
 
 def _estimate(
     columns: Mapping[str, Floats],
     sphere: bool,
     crs: str | None,
+    region: Any,
     weights: Any,
     weight_kind: str,
     on_invalid: str,
     keywords: Mapping[str, Any],
 ) -> Density:
-    settings, estimate = settings_from(keywords, list(columns), sphere, weight_kind, True, crs)
-    with scanning(as_table(columns, weights, sphere, estimate, on_invalid)) as scanner:
+    settings, estimate = settings_from(
+        keywords, list(columns), sphere, weight_kind, True, crs, region
+    )
+    with scanning(as_table(columns, weights, settings, estimate, on_invalid)) as scanner:
         fit, take_early_sums = fit_rows(scanner, settings)
         field = evaluate(fit, scanner, take_early_sums)
     mass, given_bounds = field.mass_in_grid, settings.grid and settings.grid.bounds
@@ -146,7 +158,7 @@ def _estimate(
         matrix = per_adjust(np.array([smoothing.matrix[0] for smoothing in fit.smoothings]))
     transform = fit.statistics.transform
     return Density(
-        values=per_adjust(field.values),
+        values=per_adjust(masked(field.region, field.grid, field.grid.whole, field.values, np.nan)),
         names=settings.names,
         bandwidth=per_adjust(bandwidth) if fit.source else None,
         bandwidth_matrix=matrix,
@@ -160,4 +172,5 @@ def _estimate(
         grid=field.grid,
         adjust=settings.adjust if estimate.adjust_is_list else None,
         _fit=fit,
+        _field=field,
     )

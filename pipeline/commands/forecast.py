@@ -77,7 +77,9 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
             partitions = inspect_files(
                 inputs.table.through(runner.spool).files, inputs.selection, runner
             )
-        dataset, config = open_dataset(inputs.table, partitions, config, inputs.selection)
+        dataset, config = open_dataset(
+            inputs.table, partitions, config, inputs.selection, inputs.polygons
+        )
         settings, filled = job_settings(config), [p for p in dataset.partitions if p.rows]
         check_requested(settings, 1)
         size = bytes_text(sum(p.file.entry.size for p in filled))

@@ -42,6 +42,9 @@ def verify(path: str, progress: Progress) -> str:
     try:
         inputs = Inputs.listed(config, window)
         problems += _changed(entries, {file.path: file.fingerprint() for file in inputs.files})
+        for name, checksum in manifest.get("polygons", {}).items():
+            if inputs.polygons.checksums[name] != checksum:
+                problems.append(f"The file of the {name} has changed since the run.")
     except DataError as error:
         problems.append(str(error))
     if not problems:

@@ -43,6 +43,8 @@ def check_estimate(
     for key in ("transform", "support", "wrap"):
         _check_per_axis(f"estimate.{key}", getattr(estimate, key), axes, is_map)
     check_compatible(Request(estimate, grid, axes, sphere, others))
+    if estimate.edge == "uniform" and not ("region" in others and estimate.method == "kde"):
+        raise ExplainedError("`edge: uniform` corrects kernels at the outline of an input.region")
     if estimate.support:
         _check_support(estimate, axes)
     if grid:

@@ -18,13 +18,19 @@ class Request(NamedTuple):
     grid: GridOptions | None
     axes: int
     sphere: bool
-    others: Collection[str]  # Those of the keys `crs`, `score` and `sample` that are given.
+    others: Collection[
+        str
+    ]  # Those of the keys `crs`, `region`, `score` and `sample` that are given.
 
     @property
     def correlated(self) -> bool:
         """This is true if the bandwidth matrix may have entries off its diagonal."""
         by_rule = isinstance(self.estimate.bandwidth, str) and self.estimate.covariance == "full"
         return self.axes > 1 and (self.estimate.is_matrix or by_rule)
+
+    @property
+    def corrects_edge(self) -> bool:
+        return self.estimate.method == "kde" and self.estimate.edge != "none"
 
     def transforms_with(self, *names: str) -> bool:
         return any(name in names for name in self.estimate.transform_names(self.axes))
@@ -52,6 +58,10 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "`sqrt`, `square` or `boxcox`": lambda r: r.transforms_with("sqrt", "square", "boxcox"),
     "`support`": lambda r: r.estimate.support,
     "`wrap`": lambda r: any(r.estimate.wrap or ()),
+    "one column, or over two": lambda r: r.axes != 2,
+    "`region`": lambda r: "region" in r.others,
+    "edge correction": lambda r: "region" in r.others and r.corrects_edge,
+    "`edge: uniform` or `none`": lambda r: "region" in r.others and r.estimate.edge != "diggle",
     "`tolerance` below 1e-8": lambda r: r.estimate.tolerance < 1e-8 and r.estimate.method == "kde",
     "`value: mean`": lambda r: r.grid and r.grid.value == "mean",
     "`grid: false`": lambda r: r.grid is None,
@@ -100,6 +110,24 @@ CONFLICTS = (
         ("`support`", "`sqrt`, `square` or `boxcox`"),
         "a mirror would turn a slanting kernel the other way",
         "Use a bandwidth per column, or the `log` transform",
+    ),
+    Conflict(
+        "`region`",
+        ("one column, or over two", "`transform`", "`support`", "`wrap`"),
+        "a polygon bounds two columns as they are",
+        "Use `support` or `input.filter` for limits along the columns",
+    ),
+    Conflict(
+        "edge correction",
+        ("the `boxcar` kernel", "a non-Gaussian `product`"),
+        "it is defined for round kernels",
+        "Use a round kernel such as `quartic`, or `edge: none`",
+    ),
+    Conflict(
+        "`edge: uniform` or `none`",
+        ("`sample`",),
+        "the estimate does not integrate to 1 over the region",
+        "Use `edge: diggle`",
     ),
     Conflict(
         "a list under `adjust`", ("`score`",), "a row has one score", "Run one job for each factor"

@@ -126,6 +126,7 @@ class Estimate(Section):
     transform: Transforms | None = None
     support: Limits | None = None
     wrap: Annotated[list[tuple[Number, Number] | None], BeforeValidator(_periods)] | None = None
+    edge: Annotated[Literal["diggle", "uniform", "none"], AnyCase] = "diggle"
     quantity: Annotated[Literal["density", "intensity"], AnyCase] = "density"
     tolerance: Annotated[Number, Field(ge=0, le=1e-2)] = 1e-4
 

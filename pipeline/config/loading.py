@@ -120,9 +120,10 @@ def apply_override(override: str, data: dict[str, Any]) -> None:
 def _anchor_paths(key: str, section: dict[str, Any]) -> None:
     """Make paths from the command line start at the working directory, not at the config."""
     value = section[key]
-    if isinstance(value, dict) and "path" in value:
-        _anchor_paths("path", value)
-    elif key == "path":
+    if isinstance(value, dict):
+        for inner in value:
+            _anchor_paths(inner, value)
+    elif key in ("path", "region"):
         paths = [
             os.path.abspath(os.path.expanduser(path))
             if path and isinstance(path, str) and "://" not in path

@@ -16,6 +16,8 @@ from pipeline.config.values import AnyCase, Count, ExplainedError, Name, Names, 
 from pipeline.errors import ConfigError
 
 if TYPE_CHECKING:
+    from pipeline.kde.spaces.region.polygon import Region
+
     FormatName = str
 else:
     FormatName = Annotated[Literal[tuple(sorted(FORMATS))], AnyCase]
@@ -74,6 +76,7 @@ class Input(Section):
     lat: Name | None = None
     geometry: Name | None = None
     crs: Name | None = None
+    region: PathOrUrl | None = None
     weight: Name | None = None
     weight_kind: Annotated[Literal["importance", "count"], AnyCase] = "importance"
     filter: Filter = Field(default_factory=list)
@@ -85,6 +88,12 @@ class Input(Section):
 
     # Whether a geometry is on the sphere, and its CRS, once its files have been read.
     _space: tuple[bool, str | None] | None = None
+    _outline: "Region | None" = None
+
+    @property
+    def outline(self) -> "Region | None":
+        """This is the region in the rows' coordinates, once its file has been read."""
+        return self._outline
 
     @property
     def sphere(self) -> bool:
@@ -232,6 +241,12 @@ class Config(Section):
             where = "on the sphere" if sphere else "in flat space"
             raise ConfigError(f"input.geometry is {where}, by its CRS. There, {error}.") from None
 
+    def within(self, outline: "Region") -> Self:
+        """Return the config with the outline that its `input.region` has been found to hold."""
+        source = self.input.model_copy()
+        source._outline = outline
+        return self.model_copy(update={"input": source})
+
     def _in_space(self, sphere: bool, crs: str | None) -> Self:
         source = self.input.model_copy()
         source._space = sphere, crs
@@ -249,7 +264,12 @@ class Config(Section):
 
     def _check(self) -> Self:
         source, axes = self.input, len(self.input.coordinates)
-        others = {"crs": source.flat_crs, "score": self.score, "sample": self.sample}
+        others: dict[str, object] = {
+            "crs": source.flat_crs,
+            "score": self.score,
+            "sample": self.sample,
+        }
+        others |= {"region": source.region}
         given = [key for key, value in others.items() if value]
         check_estimate(self.estimate, self.grid, axes, source.sphere, given)
         if not (self.grid or self.score or self.sample or self.output.statistics):

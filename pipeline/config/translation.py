@@ -29,7 +29,7 @@ def job_settings(config: Config) -> Settings:
     space = space_for(config.estimate, len(names), source.sphere, source.flat_crs)
     settings = estimate_settings(config.estimate, config.grid, names, space, source.weight_kind)
     return replace(
-        settings,
+        settings.within(source.outline),
         statistics=config.output.statistics,
         described=True,
         may_tile=estimator_of(settings).tiles,
@@ -74,6 +74,7 @@ def estimate_settings(
         weights_are_counts=weight_kind == "count",
         grid=_grid_settings(grid, axes, space) if grid else None,
         neighbours=estimate.neighbors,
+        edge=estimate.edge,
         shared_bandwidth=estimate.shared_bandwidth,
         transforms=_per_axis(exponents, axes) if has_domain else (),
         support=tuple(estimate.limits(axes)) if has_domain else (),

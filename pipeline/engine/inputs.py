@@ -16,11 +16,12 @@ from pipeline.kde.scoring import sampling
 from pipeline.kde.summary.cached.cached_rows import CachedRows
 from pipeline.kde.summary.scanned_rows import ScannedRows
 from pipeline.kde.summary.source import RowSource
-from pipeline.kde.summation.coreset import cached_coreset, on_coreset
+from pipeline.kde.summation.coreset import cached_coreset
 from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import Dataset, RowsRead, check_partitions
 from pipeline.sources.groups import with_text_alike
 from pipeline.sources.memory import CheckedPoints
+from pipeline.sources.polygons.job_polygons import JobPolygons
 from pipeline.sources.queries import QueryTable
 from pipeline.sources.selection.pruning import prune
 from pipeline.sources.selection.selection import Selection
@@ -38,6 +39,7 @@ class Inputs:
     selection: Selection
     table: Table
     to_score: Table | None
+    polygons: JobPolygons
 
     @classmethod
     def listed(cls, config: Config, window: Window | None) -> "Inputs":
@@ -50,7 +52,7 @@ class Inputs:
         to_score = None
         if score and score.path:
             to_score = list_files(score.path, output, options, "score.path")
-        return cls(config, selection, table, to_score)
+        return cls(config, selection, table, to_score, JobPolygons.read(config))
 
     @property
     def files(self) -> list[DataFile]:
@@ -64,10 +66,14 @@ class Inputs:
         files = table.files
         # A search looks at the rows in ways that follow from all of them together.
         if cache_path and not job_settings(self.config).searches:
-            index = Index(cache_path, self.config, files, backfill)
+            index = Index(
+                cache_path, self.config, files, backfill, self.polygons.checksums.get("region")
+            )
         selection = replace(self.selection, exact_spans=bool(index and self.selection.window))
         partitions = inspect_files(files, selection, runner, index.known(files) if index else {})
-        dataset, config = open_dataset(table, partitions, self.config, self.selection)
+        dataset, config = open_dataset(
+            table, partitions, self.config, self.selection, self.polygons
+        )
         cache = None
         if index:
             index.add(partitions)
@@ -79,7 +85,7 @@ class Inputs:
         if config.sample:
             sampling.check_draws(config.sample.rows, groups, len(config.input.coordinates))
         queries = self._queries(dataset, runner) if config.score else None
-        return Opened(config, dataset, DaskScanner(dataset, runner), queries, cache)
+        return Opened(config, dataset, DaskScanner(dataset, runner), queries, cache, self.polygons)
 
     def _queries(self, dataset: Dataset, runner: TaskRunner) -> QueryTable:
         assert self.config.score is not None
@@ -109,6 +115,7 @@ class Opened:
     scanner: DaskScanner
     queries: QueryTable | None
     cache: FileCache | None
+    polygons: JobPolygons
 
     @property
     def source(self) -> RowSource:
@@ -119,11 +126,10 @@ class Opened:
         # A coreset is transformed already, and tiles take rows in the data's units.
         if not self.cache or (fit.tiled and any(fit.settings.transforms)):
             return fit, self.scanner
-        points = cached_coreset(self.cache, fit.statistics, fit.problems)
-        if points is None:
+        if not (coreset := cached_coreset(self.cache, fit.statistics, fit.problems)):
             return fit, self.scanner
+        points, problems = coreset
         runner = replace(self.scanner.runner, workers=self.scanner.runner.local)
-        problems = [on_coreset(problem, points) for problem in fit.problems]
         return replace(fit, problems=problems), DaskScanner(CheckedPoints(points), runner)
 
     def finish(self) -> RowsRead:

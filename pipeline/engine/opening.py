@@ -13,6 +13,7 @@ from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import CACHED_BYTES, Dataset, check_partitions
 from pipeline.sources.groups import Groups, merge_counts, with_text_alike
 from pipeline.sources.partition import Partition
+from pipeline.sources.polygons.job_polygons import JobPolygons
 from pipeline.sources.reader import Reader
 from pipeline.sources.readers.dispatch import inspect_all
 from pipeline.sources.selection.selection import Selection
@@ -48,9 +49,13 @@ def inspect_files(
 
 
 def open_dataset(
-    table: Table, partitions: Sequence[Partition], config: Config, selection: Selection
+    table: Table,
+    partitions: Sequence[Partition],
+    config: Config,
+    selection: Selection,
+    polygons: JobPolygons,
 ) -> tuple[Dataset, Config]:
-    """Return the rows in the window, and the config with a geometry's space resolved."""
+    """Return the rows in the window, and the config with its space and its region resolved."""
     source, whole = config.input, sum(sum(partition.row_groups) for partition in partitions)
     partitions = with_text_alike(list(map(selection.within_window, partitions)), selection.keys)
     check_partitions(partitions, selection)
@@ -62,7 +67,8 @@ def open_dataset(
         checked_crs(source.crs)
     if source.geometry:
         config = config.in_space(*space_of(partitions, source.geometry, source.crs))
-        selection = replace(selection, source=config.input)
+    config = polygons.placed_in(config)
+    selection = replace(selection, source=config.input)
     reader = Reader(partitions, selection, config.estimate)
     return Dataset(table, partitions, reader, rows_per_task(rows)), config
 

@@ -12,6 +12,7 @@ from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.core.points import BATCH_ROWS, Points, in_long_batches
 from pipeline.kde.core.reduction import Pilot, Reduction, Scanner, State, spare_tasks
 from pipeline.sources.dataset import PilotPlan
+from pipeline.sources.rows import OUTSIDE_REGION
 from pipeline.thread_pool import stop_if_abandoned
 
 # The split depends on the input alone, never on the workers, so sums always add in one order.
@@ -106,7 +107,13 @@ def _run_scan_task(read: ReadRange, task: _ScanTask) -> _Results:
 
 def nothing_left(dropped: Counter[str]) -> DataError:
     reasons = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in (+dropped).items())
-    return DataError(f"No rows are left: all {dropped.total():,} were dropped ({reasons}).")
+    advice = ""
+    if dropped[OUTSIDE_REGION]:
+        advice = (
+            " The region holds no row. Check its reference system, and that the rows and the "
+            "polygon both have x or the longitude first."
+        )
+    return DataError(f"No rows are left: all {dropped.total():,} were dropped ({reasons}).{advice}")
 
 
 def _run_all(jobs: Sequence[Callable[[], None]]) -> list[None]:

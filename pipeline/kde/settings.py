@@ -1,12 +1,14 @@
 """Hold what the user asked of the estimate, in the terms of the maths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.kernels.kernel import Kernel
 from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.region.coverage import Coverage
+from pipeline.kde.spaces.region.polygon import Region
 from pipeline.kde.spaces.space import Bounds, Space
 from pipeline.kde.spaces.transforms.families import FIXED, BoxCox
 from pipeline.kde.spaces.transforms.transformation import Transformation
@@ -21,6 +23,7 @@ class GridSettings:
     cell: tuple[float, ...] | None = None
     cell_length: float | None = None  # In place of `cell`, in the space's unit of length.
     value: str = "auto"
+    may_grow: bool = False  # Whether the upper bounds may move out, for whole and round cells.
 
     @property
     def has_cells(self) -> bool:
@@ -65,6 +68,8 @@ class Settings:
     transforms: tuple[str | float | None, ...]  # Per column; a number is a Box-Cox exponent.
     # Per column. This and `transforms` are empty if no column is transformed, limited or circular.
     support: tuple[tuple[float, float], ...]
+    edge: str  # How kernels are corrected at the edge of a region, if there is one.
+    region: Region | None = None
     statistics: bool = False  # Whether quartiles are reported even if nothing needs them.
     described: bool = False  # Whether outliers and modes are reported beside the quartiles.
     may_tile: bool = False  # Whether a large grid can be written without being held.
@@ -114,6 +119,19 @@ class Settings:
         """This is the grid if the settings alone determine it, and otherwise None."""
         grid = self.grid
         return grid.grid_within(grid.bounds, self.space) if grid and grid.bounds else None
+
+    def within(self, region: Region | None) -> "Settings":
+        """Return the settings for a region, whose box the grid covers unless it has bounds."""
+        grid = self.grid
+        if region and grid and not grid.bounds:
+            grid = replace(grid, bounds=region.bounds, may_grow=self.space.is_map)
+        return replace(self, region=region, grid=grid)
+
+    def coverage(self, edge: str, places: int, groups: int) -> Coverage | None:
+        """Return the coverage for this correction, or None if it is not the one asked for."""
+        if not self.region or self.edge != edge:
+            return None
+        return Coverage(self.region, self.tolerance, places, groups * len(self.adjust))
 
     def given_transform(self, groups: int) -> Transformation | None:
         """Return the columns' transforms and limits. One that must be fitted is left out."""

@@ -15,6 +15,7 @@ from pipeline.kde.estimators.estimator import Estimator
 from pipeline.kde.fields.field import Field
 from pipeline.kde.fit import Fit
 from pipeline.sources.dataset import Dataset, RowsRead
+from pipeline.sources.polygons.job_polygons import JobPolygons
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class FinishedRun(Estimates):
     """A finished run has been computed, and is ready to be written."""
 
     reading: RowsRead
+    polygons: JobPolygons
     field: Field | None
     scoring: Mapping[str, Any] | None  # The manifest's `score` entry.
     timings: Mapping[str, float]  # Seconds, by stage.

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline.config.reference_systems import parsed_crs
 from pipeline.errors import DataError
-from pipeline.kde.compiled.arrays import Floats
+from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.core.points import read_only
 from pipeline.sources.partition import Partition
 
@@ -73,3 +73,28 @@ def in_wgs84(lon_lat: Sequence[Floats], crs: str) -> list[Floats]:
     """Convert longitudes and latitudes from another datum, meridian or unit. Nulls stay NaN."""
     moved = transformer(crs, WGS84).transform(*lon_lat)
     return [read_only(np.where(np.isfinite(a), b, a)) for a, b in zip(lon_lat, moved, strict=True)]
+
+
+def are_places(lon: Floats, lat: Floats) -> Flags:
+    """Flag the real places. A longitude may run past a map's edge, but not round and round."""
+    return (np.abs(lon) <= 720) & (np.abs(lat) <= 90)
+
+
+def onto_the_earth(points: Floats, to_degrees: Any) -> Floats:
+    """Return the longitudes and latitudes of points in a projection.
+
+    A grid's margins may lie off a world map. Such points are moved to its outline, towards the
+    middle of the others.
+    """
+    degrees = np.column_stack(to_degrees.transform(*points.T))
+    if (off := ~are_places(*degrees.T)).any():
+        outer, inner = points[off], points[~off]
+        if not len(inner):
+            return np.zeros_like(points)
+        inner = inner[np.linalg.norm(inner - inner.mean(axis=0), axis=1).argmin()]
+        for _ in range(40):
+            middle = (inner + outer) / 2
+            on_map = are_places(*to_degrees.transform(*middle.T))[:, None]
+            inner, outer = np.where(on_map, middle, inner), np.where(on_map, outer, middle)
+        degrees[off] = np.column_stack(to_degrees.transform(*inner.T))
+    return degrees

@@ -73,7 +73,12 @@ class Reader:
         if source.time and source.time.bucket:
             self.key_types.append(pa.timestamp("us", source.time.timezone))
         self.check = RowCheck(
-            source.coordinates, source.sphere, source.weight, source.on_invalid, estimate
+            source.coordinates,
+            source.sphere,
+            source.weight,
+            source.on_invalid,
+            estimate,
+            source.outline,
         )
         self.groups: Groups | None = None
 

@@ -14,8 +14,10 @@ from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.core.points import Points, read_only
+from pipeline.kde.spaces.region.polygon import Region
 
 TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
+OUTSIDE_REGION = "outside_region"
 _LARGEST = sys.float_info.max
 _SMALLEST = 5e-324
 _DOMAINS: dict[str | None, tuple[float, str]] = {
@@ -94,7 +96,9 @@ class RowCheck:
         weight: str | None,
         on_invalid: str,
         estimate: Estimate,
+        region: Region | None = None,
     ) -> None:
+        self.region = region
         self.drop_invalid, self.weighted = on_invalid == "drop", weight is not None
         axes = len(coordinates)
         self.space, self.periods = space_for(estimate, axes, sphere), estimate.periods(axes)
@@ -143,6 +147,23 @@ class RowCheck:
 
         If `among` is given, only those rows are considered.
         """
+        sound = self._sound(columns, dropped, path, first_row, among)
+        if self.region is None or (inside := self.region.contains(*columns[:2])).all():
+            return sound
+        inside = inside if sound is None else inside & sound
+        before = len(inside) if sound is None else np.count_nonzero(sound)
+        dropped[OUTSIDE_REGION] += int(before - np.count_nonzero(inside))
+        return inside
+
+    def _sound(
+        self,
+        columns: Sequence[Floats],
+        dropped: Counter[str],
+        path: str,
+        first_row: int,
+        among: Flags | None,
+    ) -> Flags | None:
+        """Do what `usable` does, for rows that are null, out of range or weightless."""
         flawed = [
             (values, limits)
             for values, limits in zip(columns, self.ranges, strict=True)

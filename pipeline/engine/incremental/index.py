@@ -46,7 +46,12 @@ def _columns_of(layout: dict[str, Any]) -> Columns:
 
 class Index:
     def __init__(
-        self, cache: Place, config: Config, files: Sequence[DataFile], backfill: bool
+        self,
+        cache: Place,
+        config: Config,
+        files: Sequence[DataFile],
+        backfill: bool,
+        region_checksum: str | None,
     ) -> None:
         self.cache = cache
         self._name = _BACKFILL_INDEX if backfill else _INDEX
@@ -54,7 +59,7 @@ class Index:
         ignored: Any = {"path": True, "storage_options": True, "time": {"window"}}
         rows = config.input.model_dump(mode="json", exclude=ignored)
         domain = config.estimate.model_dump(mode="json", include={"transform", "support", "wrap"})
-        self._settings = json.dumps([__version__, rows, domain]).encode()
+        self._settings = json.dumps([__version__, rows, domain, region_checksum]).encode()
         content = self._read(self._name)
         if backfill:  # It starts from whichever knows more of its files. Blobs never change.
             paths = {file.path for file in files}

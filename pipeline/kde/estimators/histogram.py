@@ -79,8 +79,8 @@ def _choose_grid(statistics: Statistics, source: RowSource) -> tuple[Grid, Stati
         width = space.cell_of_width(freedman_diaconis(statistics, source), given.bounds or rows)
         width, offset = _whole_steps(statistics, width)
     if given.bounds:
-        size = Grid.of_cells(given.bounds, width.tolist(), space).size
-        return Grid(given.bounds, size, space), statistics
+        grid = Grid.of_cells(given.bounds, width.tolist(), space)
+        return grid if given.may_grow else Grid(given.bounds, grid.size, space), statistics
 
     def shifted(low: Floats, high: Floats) -> tuple[Floats, Floats]:
         # The margin gives a row on the last edge a cell of its own, as the others have.

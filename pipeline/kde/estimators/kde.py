@@ -93,7 +93,8 @@ class KernelEstimator(Estimator):
 
     def sums_with_quartiles(self, settings: Settings) -> bool:
         by_formula = settings.rule and not (settings.searches or settings.shared_bandwidth)
-        return bool(settings.grid and by_formula and settings.kernel.is_gaussian)
+        reweighs = settings.region and settings.edge == "diggle"
+        return bool(settings.grid and by_formula and settings.kernel.is_gaussian and not reweighs)
 
     def sums_within(
         self, statistics: Statistics, search: QuantileSearch, doubt: float
@@ -153,8 +154,11 @@ def _problems(
     value, tolerance = settings.grid.value, settings.tolerance
     if transform and transform.transformed and tolerance >= FINEST_LATTICE:
         tolerance = max(tolerance / 10, FINEST_LATTICE)  # The slope weighs some errors up.
-    means = value == "mean"
-    problems = [Problem(grid, s, means, tolerance, rows, low, high, transform) for s in smoothings]
+    means, coverage = value == "mean", settings.coverage("diggle", int(rows.max()), len(rows))
+    problems = [
+        Problem(grid, smoothing, means, tolerance, rows, low, high, transform, coverage)
+        for smoothing in smoothings
+    ]
     undecided = value == "auto" and tolerance >= FINEST_LATTICE
     if undecided and any(problem.centres_misstate_mass() for problem in problems):
         return [replace(problem, cell_means=True) for problem in problems]

@@ -11,6 +11,8 @@ from pipeline.kde.estimators.estimation import estimator_of, evaluate
 from pipeline.kde.fields.steps import steps_for
 from pipeline.kde.fields.tiling import Block
 from pipeline.kde.fit import Fit
+from pipeline.kde.spaces.region.coverage import FINEST_TOLERANCE
+from pipeline.kde.spaces.region.polygon import masked
 
 _DIRECT_CELLS = 12
 
@@ -39,7 +41,9 @@ def with_bandwidths(fit: Fit, estimates: Ints, bandwidths: Floats) -> Fit:
 
 def _tolerance(fit: Fit) -> float:
     """Return the share of the peak by which a value may be off. Only kernel sums may be at all."""
-    return fit.settings.tolerance * (10 if fit.cell_means else 1) if fit.problems else 0.0
+    tolerance, region = fit.settings.tolerance, fit.settings.region
+    tolerance = max(tolerance, FINEST_TOLERANCE) if region else tolerance
+    return tolerance * (10 if fit.cell_means or region else 1) if fit.problems else 0.0
 
 
 def first_fault(
@@ -47,9 +51,12 @@ def first_fault(
 ) -> tuple[Fault | None, int]:
     """Return the first cell that is wrong, if any, and how many cells were summed directly."""
     again, shape = evaluate(fit, scanner), stored.shape[1:]
-    stored, expected = stored.reshape(len(estimates), -1), again.values.reshape(len(estimates), -1)
+    expected = masked(again.region, again.grid, again.grid.whole, again.values, 0.0)
+    stored = masked(again.region, again.grid, again.grid.whole, stored, 0.0)
+    stored, expected = stored.reshape(len(estimates), -1), expected.reshape(len(estimates), -1)
     peak = np.where(np.isinf(expected), 0, expected).max(axis=1)
-    if fit.problems and (again.mass_in_grid[estimates] < 0.999).any():
+    cut_short = (again.mass_in_grid[estimates] < 0.999).any()
+    if fit.problems and cut_short and not _covers_region(fit):
         peak = np.maximum(peak, _peak_nearby(fit, scanner, estimates))
     allowed = (1.05 * _tolerance(fit) + 1e-9) * peak[:, None]
 
@@ -69,6 +76,8 @@ def first_fault(
     shares = (np.nan_to_num(expected, posinf=0) / peak.clip(1e-300)[:, None]).sum(axis=0).cumsum()
     levels = (np.arange(_DIRECT_CELLS - 2) + 0.5) / (_DIRECT_CELLS - 2) * shares[-1]
     cells = np.unique([*shares.searchsorted(levels), *expected[[0, -1]].argmax(axis=1)])
+    if again.region:
+        cells = cells[again.region.holds_centres(again.grid).ravel()[cells]]
     return fault(cells, direct_values(fit, scanner, cells)[estimates], 1), len(cells)
 
 
@@ -107,6 +116,13 @@ def direct_values(fit: Fit, scanner: Scanner, cells: Ints) -> Floats:
             step(block)
         values.append(block.values.ravel())
     return np.column_stack(values)
+
+
+def _covers_region(fit: Fit) -> bool:
+    if not (fit.settings.region and fit.grid):
+        return False
+    low, high = np.transpose(fit.settings.region.bounds)
+    return bool((fit.grid.low <= low).all() and (fit.grid.high >= high).all())
 
 
 def _peak_nearby(fit: Fit, scanner: Scanner, estimates: Ints) -> Floats:

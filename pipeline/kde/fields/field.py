@@ -11,6 +11,7 @@ from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.fields.surface import Surface
 from pipeline.kde.fields.tiling import Block, Tiling
 from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.region.polygon import Region
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Field:
     overviews: Mapping[int, tuple[Grid, Floats]]  # Coarse copies of a large field's heaviest.
     methods: list[dict[str, object]]  # Those used, for the manifest.
     reason: str  # Why those.
+    region: Region | None  # The values run on past it, to be interpolated. Writers mask them.
 
     @property
     def grid(self) -> Grid:
@@ -59,7 +61,8 @@ class Field:
         def load(tile: int) -> Floats:
             return np.asarray(self.block(tile).values[index])
 
-        return Surface(estimate, self.grid, total, tiling.shape, self._tiles_by_layer[layer], load)
+        tiles = self._tiles_by_layer[layer]
+        return Surface(estimate, self.grid, total, tiling.shape, tiles, load, self.region)
 
     def view(self, estimate: int) -> tuple[Grid, Floats]:
         """Return an estimate at a size that can be held: whole, or cropped and averaged down."""

@@ -14,6 +14,7 @@ from pipeline.kde.fields.steps import steps_for
 from pipeline.kde.fields.tiling import Block, Tiling
 from pipeline.kde.fit import Fit
 from pipeline.kde.spaces.grid import Window
+from pipeline.kde.spaces.region.polygon import masked
 
 
 class Digest(NamedTuple):
@@ -33,6 +34,7 @@ class Finisher:
     ) -> None:
         self.tiling, self.overviews, self.steps = tiling, overviews, steps_for(fit)
         self.cell_means, self.totals, self.find_modes = fit.cell_means, fit.totals, None
+        self.region = fit.settings.region
         described = fit.settings.described and fit.statistics.quartiles is not None
         is_one_curve = len(tiling.shape) == 1 and tiling.shape == tiling.grid.size
         if has_modes and described and is_one_curve:
@@ -41,7 +43,8 @@ class Finisher:
     def __call__(self, block: Block) -> Digest:
         for step in self.steps:
             step(block)
-        integrals = self.tiling.grid.subgrid(block.window).integrals(block.values)
+        inside = masked(self.region, self.tiling.grid, block.window, block.values, 0.0)
+        integrals = self.tiling.grid.subgrid(block.window).integrals(inside)
         modes = self.find_modes(block) if self.find_modes else (block.estimates[:0], integrals[:0])
         coarse_sums = []
         for index in np.flatnonzero(np.isin(block.estimates, list(self.overviews))).tolist():
@@ -72,5 +75,15 @@ class Finisher:
         overviews = {k: view.averaged(grid, coarse_sums[k]) for k, view in self.overviews.items()}
         tiling, totals, mass = self.tiling, self.totals, integrals / self.totals
         return Field(
-            tiling, tiles, load, self.cell_means, totals, mass, modes, overviews, methods, reason
+            tiling,
+            tiles,
+            load,
+            self.cell_means,
+            totals,
+            mass,
+            modes,
+            overviews,
+            methods,
+            reason,
+            self.region,
         )

@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.fields.coarsening import Overview
 from pipeline.kde.spaces.grid import Grid, Window
+from pipeline.kde.spaces.region.polygon import Region, masked
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Surface:
     shape: tuple[int, ...]  # Of a whole tile.
     tiles: dict[tuple[int, ...], int]  # Those that hold anything, by their place along each axis.
     load: Callable[[int], Floats]
+    region: Region | None
+
+    def windows_inside(self, outside: float = 0.0) -> Iterator[tuple[Window, Floats]]:
+        """Yield the windows, with `outside` in the cells whose centres are not in the region."""
+        for window, values in self.windows():
+            yield window, masked(self.region, self.grid, window, values, outside)
 
     def windows(self) -> Iterator[tuple[Window, Floats]]:
         for place, tile in self.tiles.items():

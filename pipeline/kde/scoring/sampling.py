@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.errors import ConfigError
+from pipeline.errors import ConfigError, DataError
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.core.points import Points, order_by_label
@@ -17,10 +17,12 @@ from pipeline.kde.fit import Fit
 from pipeline.kde.kernels.kernel import Kernel, outer_radius
 from pipeline.kde.spaces.great_circles import wrap_longitude
 from pipeline.kde.spaces.images import fold
+from pipeline.kde.spaces.region.polygon import Region
 from pipeline.kde.spaces.smoothing import Smoothing
 
 MAX_VALUES = 1 << 27  # Draws times columns, over all groups. They are held in memory.
 
+_MOST_TRIES, _TRIES_AT_A_TIME = 1 << 27, 1 << 20
 _RADII = 1 << 14  # Steps in the table of distances; its distribution is then good to 1e-6.
 
 
@@ -99,12 +101,35 @@ def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
     centres = transform.forward(centres, present) if transform else centres
     rng = np.random.default_rng([seed, 0])
     draws = np.stack([_add_noise(centres, s, present, rng) for s in fit.smoothings], axis=1)
+    if region := fit.settings.region:
+        for index, adjust in np.ndindex(draws.shape[:2]):
+            smoothing = fit.smoothings[adjust].of(present[index, None])
+            _redraw_outside(draws[index, adjust], centres[index], smoothing, region, rng)
     if transform:
         for axis in np.flatnonzero(transform.periodic).tolist():
             draws[..., axis] = fit.settings.space.wrapped(axis, draws[..., axis])
         low, high = (limit[present, None, None] for limit in transform.limits)
         draws = transform.inverse(fold(draws, low, high), present)
     return draws.reshape(len(present) * len(fit.smoothings), *centres.shape[1:])
+
+
+def _redraw_outside(
+    draws: Floats, centres: Floats, smoothing: Smoothing, region: Region, rng: np.random.Generator
+) -> None:
+    """Draw again from each row's kernel until the draw is inside, as Diggle's correction has it."""
+    (pending,), tries, proposed = (~region.contains(*draws.T)).nonzero(), 1, 0
+    while len(pending):
+        if (proposed := proposed + len(pending) * tries) > _MOST_TRIES + 100 * len(draws):
+            raise DataError(
+                "Hardly any draw falls inside the region, since the kernel is so much wider. Use a "
+                "smaller estimate.bandwidth."
+            )
+        rows = pending.repeat(tries)
+        (candidates,) = _add_noise(centres[None, rows], smoothing, np.zeros(1, np.int64), rng)
+        inside = region.contains(*candidates.T)
+        accepted, firsts = np.unique(rows[inside], return_index=True)
+        draws[accepted], pending = candidates[inside][firsts], np.setdiff1d(pending, accepted)
+        tries = min(2 * tries, _TRIES_AT_A_TIME // max(len(pending), 1) + 1)
 
 
 def _add_noise(

@@ -26,6 +26,7 @@ from pipeline.kde.scoring.costs import (
 from pipeline.kde.scoring.exact import ExactSums, log_sums
 from pipeline.kde.scoring.gaussian_spline import GaussianSpline
 from pipeline.kde.scoring.queries import QUERY_VALUES, chunks_of_queries, weight_left_out
+from pipeline.kde.scoring.row_factor import RowFactor
 from pipeline.kde.scoring.sphere_spline import SphereSpline, map_for
 from pipeline.kde.scoring.spline import ScoreSpline
 from pipeline.kde.spaces.metrics.whitening import Whitening
@@ -49,7 +50,11 @@ class Scorer:
         statistics, smoothing = fit.statistics, fit.smoothing
         self.settings, self.moments = fit.settings, fit.moments
         self.transform = statistics.transform
-        self.scanner = ViewedScanner(scanner, self.transform) if self.transform else scanner
+        places, groups = max(int(fit.moments.rows.max()), queries), len(fit.moments.rows)
+        self.row_factor = RowFactor(smoothing, fit.settings.coverage("diggle", places, groups))
+        self.query_coverage = fit.settings.coverage("uniform", places, groups)
+        view = self.transform or (self.row_factor.applied if self.row_factor else None)
+        self.scanner = ViewedScanner(scanner, view) if view else scanner
         reach = smoothing.kernel.reach(self.settings.tolerance) * smoothing.h
         endless = not smoothing.kernel.profile.compact
         self.images = self.transform.images(reach, endless) if self.transform else None
@@ -177,6 +182,10 @@ class Scorer:
         left_out = weight_left_out(queries, self.leave_one_out, self.settings.weights_are_counts)
         weight = queries.per_row(self.moments.weight) - left_out
         log_mass = queries.per_row(self.smoothing.log_mass)
+        if self.query_coverage:
+            log_mass = log_mass + np.log(self.query_coverage.at(queries, self.smoothing))
+        if self.row_factor and self.leave_one_out:
+            left_out = left_out * self.row_factor.at(queries)
         with np.errstate(divide="ignore", invalid="ignore"):
             scores[:] = np.where(weight > 0, -np.log(weight), np.nan) - log_mass
             if self.spline is None:

@@ -84,6 +84,11 @@ class Grid:
         """Return the cells' centres as they are published."""
         return self.space.wrapped(axis, self.centres(axis, cells))
 
+    def cell_centres(self, window: Window) -> list[Floats]:
+        """Return each coordinate of every cell in a window, as it is published."""
+        along_axes = (self.coordinates(axis, cells) for axis, cells in enumerate(window))
+        return [values.ravel() for values in np.meshgrid(*along_axes, indexing="ij")]
+
     def cells_at(self, axis: int, coordinates: Floats) -> Ints:
         """Return the cell that has each of these published coordinates, or -1 if none has."""
         period, offsets = self.space.period(axis), coordinates - self.low[axis]

@@ -7,11 +7,12 @@ them, the nodes take their place. A point on a node stays as it is, so doing it 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
-from pipeline.kde.core.points import Points, order_by_label, read_only
+from pipeline.kde.core.points import Points, View, order_by_label, read_only
 from pipeline.kde.spaces.transforms.transformation import Transformation
 from pipeline.kde.summary.cached.cache import (
     Cache,
@@ -41,8 +42,10 @@ class Coreset(StoredReduction):
 
     step: Floats  # Per group and axis; 0 keeps the rows themselves.
     transform: Transformation | None
+    weighing: View | None = None
 
     def tables_of(self, points: Points) -> Tables:
+        points = self.weighing(points) if self.weighing else points
         columns = (self.transform(points) if self.transform else points).columns
         weights = np.ones(len(columns[0])) if points.weights is None else points.weights
         return [np.array([points.groups, weights, *columns])]
@@ -118,30 +121,44 @@ def _widest_step(problems: Sequence[Problem], shape: tuple[int, ...]) -> Floats:
 
 def cached_coreset(
     cache: Cache, statistics: Statistics, problems: Sequence[Problem]
-) -> Points | None:
-    """Return points to sum in place of the rows, or None if that takes too many of the rows."""
+) -> tuple[Points, list[Problem]] | None:
+    """Return points to sum in place of the rows, and their problems, unless they are too many."""
     moments, name = statistics.moments, "points that stand for the rows"
     widest = _widest_step(problems, moments.mean.shape)
+    coverage = problems[0].coverage if problems else None
+    if coverage and len(problems) > 1:  # Each would need weights of its own.
+        widest = 0 * widest
     if not widest.all() and moments.rows.sum() > MAX_ROWS:
         return None
 
+    # Nodes may lie outside a region, so the rows are corrected for its edge first. What is stored
+    # then holds for that very bandwidth alone.
+    weighing, axes = None, widest.shape[1]
+    weighed_for = np.zeros((len(widest), axes * axes))
+    if coverage and widest.all():
+        weighing = partial(coverage.corrected, smoothing=problems[0].smoothing)
+        weighed_for = problems[0].smoothing.root.reshape(weighed_for.shape)
+
     def still_serves(stored: Floats) -> Flags:
-        return np.all((stored <= widest) & (stored >= widest / 8), axis=1)
+        fine_enough = (stored[:, :axes] <= widest) & (stored[:, :axes] >= widest / 8)
+        return fine_enough.all(axis=1) & (stored[:, axes:] == weighed_for).all(axis=1)
 
     # With three bits to a step, every node's place is exact.
-    fraction, power = np.frexp(widest / _HEADROOM[widest.shape[1] - 1])
-    new_step = np.ldexp(np.floor(fraction * 8) / 8, power)
-    step = reuse_parameters(cache, name, new_step, still_serves, moments.present)
-    table = by_group(cache.reduce(name, Coreset(step, statistics.transform))[0])
+    fraction, power = np.frexp(widest / _HEADROOM[axes - 1])
+    fresh = np.hstack([np.ldexp(np.floor(fraction * 8) / 8, power), weighed_for])
+    step = reuse_parameters(cache, name, fresh, still_serves, moments.present)[:, :axes].copy()
+    table = by_group(cache.reduce(name, Coreset(step, statistics.transform, weighing))[0])
     columns = list(table[2:])
     if statistics.settings.space.geographic and (past_pole := np.abs(columns[1]) > 90).any():
         lon, lat = columns
         columns = [lon + 180 * past_pole, np.where(past_pole, np.copysign(180, lat) - lat, lat)]
     starts = table[0].searchsorted(np.arange(len(moments.rows) + 1.0))
-    return Points.of(columns, starts).with_weights(table[1])
+    points = Points.of(columns, starts).with_weights(table[1])
+    problems = [replace(p, coverage=None) if weighing else p for p in problems]
+    return points, [_on_coreset(problem, points) for problem in problems]
 
 
-def on_coreset(problem: Problem, points: Points) -> Problem:
+def _on_coreset(problem: Problem, points: Points) -> Problem:
     """Restate a problem for a coreset, which reaches past the rows and has used some tolerance."""
     rows = np.diff(points.starts)
     firsts, nonempty = points.starts[:-1][rows > 0], np.maximum((rows > 0).cumsum() - 1, 0)

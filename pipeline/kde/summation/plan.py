@@ -30,11 +30,13 @@ class Plan(Combined):
         self.cost = sum(float(method.scan_cost(problem)[method.chosen].sum()) for method in methods)
         near_only = any(method.near_only for method in methods)
         self.far_row_problem = problem if near_only and has_far_rows(problem) else None
-        self.images = problem.images
+        self.images, self.coverage = problem.images, problem.coverage
+        self.smoothing = problem.smoothing
         self.transform = None if problem.rows_are_transformed else problem.transform
 
     def add(self, state: list[Any], points: Points) -> None:
         points = self.transform(points) if self.transform else points
+        points = self.coverage.corrected(points, self.smoothing) if self.coverage else points
         self._add(state, points)
         for image, _ in self.images.of(points) if self.images else ():
             self._add(state, image)

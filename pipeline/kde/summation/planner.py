@@ -37,6 +37,8 @@ def direct_plan(problem: Problem) -> Plan:
 
 def plan_for_range(narrowest: Problem, widest: Problem) -> Plan | None:
     """Return a plan that serves every bandwidth between two, if lattices alone are the cheapest."""
+    if narrowest.coverage:  # Then the rows' weights depend on the bandwidth.
+        return None
     lattices = [method for method in METHODS if issubclass(method, GaussianLattice)]
     plan = cheapest_plan(narrowest, [partial(method.offers, widest=widest) for method in lattices])
     if not all(isinstance(method, GaussianLattice) for method in plan.methods):

@@ -10,6 +10,7 @@ from pipeline.kde.kernels.kernel import Kernel, resolving_cell
 from pipeline.kde.spaces.great_circles import widest_cosine
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.images import Images
+from pipeline.kde.spaces.region.coverage import Coverage
 from pipeline.kde.spaces.smoothing import Smoothing
 from pipeline.kde.spaces.transforms.transformation import Transformation
 from pipeline.kde.summation.cell_coordinates import CellCoordinates
@@ -31,6 +32,7 @@ class Problem:
     low: Floats
     high: Floats
     transform: Transformation | None = None
+    coverage: Coverage | None = None  # Each row's weight is divided by it.
     middle: Floats | None = None  # Where the rows are dense, if that is known.
     least_reach: float = 0.0  # In bandwidths.
     rows_are_transformed: bool = False  # Whether they come in the kernel's units already.

@@ -48,6 +48,8 @@ class BlockFiles:
         read_later = one_table or any(FORMATS[name].reads_blocks for name in formats)
         kept = scratch / "blocks" if read_later else None
         every_tile = "parquet" in formats and not is_sparse(run, tiling.grid)
+        # In a raster with a region, a tile that was left out would read as no data, and not as 0.
+        every_tile |= bool(run.fit.settings.region and {"cog", "zarr"} & set(formats))
         return cls(tiling, folder, alive_marker, table, array, kept, every_tile)
 
     def write(self, number: int, blocks: Iterator[Block]) -> dict[str, str]:

@@ -27,6 +27,7 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
     profile: dict[str, Any] = {
         **{"width": width, "height": height, "count": 1, "dtype": "float64"},
         **({"driver": "MEM"} if field.in_memory else _ON_DISK),
+        "nodata": np.nan if field.region else None,
         "crs": rasterio.CRS.from_user_input(reference_system(config)),
         "transform": rasterio.Affine.from_gdal(*geotransform(grid, north_up=True)),
     }
@@ -38,7 +39,7 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
         for number, surface in enumerate(field.surfaces(), start=1):
             name = f"{GROUP_RASTERS}/{file_stem(run, surface.estimate, number)}.tif"
             with rasterio.open(Path(scratch, "plain.tif"), "w+", **profile) as raster:
-                for (columns, rows), values in surface.windows():
+                for (columns, rows), values in surface.windows_inside(np.nan):
                     window = Window(columns.start, height - rows.stop, *values.shape)
                     raster.write(np.ascontiguousarray(values.T[::-1]), 1, window=window)
                 raster.descriptions, raster.units = [config.estimate.quantity], [units_of(config)]

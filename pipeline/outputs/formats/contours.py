@@ -10,11 +10,11 @@ import shapely
 from pipeline.kde.fields.field import Field
 from pipeline.kde.fields.surface import Surface
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.geo import world_polygons
 from pipeline.outputs.geo.georeference import projection_of
 from pipeline.outputs.geo.outlines import outlines
 from pipeline.outputs.runs.layout import CONTOURS
 from pipeline.outputs.text.labels import in_groups, keys_of
+from pipeline.sources.polygons import world
 
 _REMARKS = {
     "beyond_grid": "ask for more mass than the grid holds, and have no geometry. Widen grid.bounds",
@@ -59,13 +59,13 @@ def _regions(
         yield {"level": level, **nothing, "status": "beyond_grid"}, None
     for level, (polygons, threshold, mass) in zip(possible[::-1], regions[::-1], strict=True):
         if to_degrees:
-            polygons = world_polygons.unprojected(polygons, to_degrees, longest_edge)
+            polygons = world.unprojected(polygons, to_degrees, longest_edge)
         elif run.config.is_map:
-            polygons = world_polygons.cut_at_180(polygons)
+            polygons = world.cut_at_180(polygons)
         if run.config.is_map:
-            shape, area = world_polygons.geometry_and_area(polygons)
+            shape, area = world.geometry_and_area(polygons)
         else:  # The columns' own numbers serve as coordinates, and have no area in km².
-            parts = shapely.orient_polygons(world_polygons.joined(polygons))
+            parts = shapely.orient_polygons(world.joined(polygons))
             shape, area = shapely.multipolygons(parts), None
         status = "ok" if abs(mass - level) <= 0.01 else "coarse_grid"
         properties = {"mass": mass, "threshold": threshold, "area_km2": area, "status": status}

@@ -59,7 +59,7 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
 def _tiles_with_mass(surface: Surface, mass: float) -> Iterator[tuple[Grid, Floats, Flags]]:
     """Yield each tile's grid, its cells' masses, and which of those are not negligible."""
     floor = _NEGLIGIBLE * mass / (len(surface.tiles) * np.prod(surface.shape) or 1)
-    for window, values in surface.windows():
+    for window, values in surface.windows_inside():
         masses = surface.masses(window, values)
         if (selected := masses > floor).any():
             yield surface.grid.subgrid(window), masses, selected

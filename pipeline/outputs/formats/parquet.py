@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from pipeline.kde.fields.field import Field
 from pipeline.kde.fields.tiling import Block
 from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.region.polygon import Region, masked
 from pipeline.outputs.finished import Estimates, FinishedRun
 from pipeline.outputs.runs.layout import DENSITY
 
@@ -45,6 +46,7 @@ class DensityTable:
     schema: pa.Schema
     keys: dict[str, pa.Array]
     negligible: float | None  # A share of a block's mean. At most that much mass is left out.
+    region: Region | None
 
     @classmethod
     def of(cls, run: Estimates, grid: Grid) -> "DensityTable":
@@ -53,7 +55,8 @@ class DensityTable:
         fields = [pa.field(name, keys.type) for name, keys in run.keys.items()]
         fields += [pa.field(name, pa.float64(), nullable=False) for name in numbers]
         negligible = config.estimate.tolerance / 20 if run.estimator.has_kernel else 0.0
-        return cls(grid, pa.schema(fields), run.keys, negligible if is_sparse(run, grid) else None)
+        floor = negligible if is_sparse(run, grid) else None
+        return cls(grid, pa.schema(fields), run.keys, floor, run.fit.settings.region)
 
     def write(self, blocks: Iterable[Block], sink: Any) -> None:
         """Write the blocks as one Parquet file. Those with few rows share a row group."""
@@ -72,15 +75,20 @@ class DensityTable:
         *leading, last = (self.grid.coordinates(k, cells) for k, cells in enumerate(block.window))
         line_shape = block.values.shape[:-1]
         lines, lines_at_a_time = int(np.prod(line_shape)), max(1, _ROW_GROUP // len(last))
-        floor = None
+        floor, inside = None, block.values
+        if self.region:  # No NaN is above a floor.
+            inside = masked(self.region, self.grid, block.window, block.values, np.nan)
+            floor = np.full(len(inside), -np.inf)
         if self.negligible is not None:
             tile = self.grid.subgrid(block.window)
-            mass = np.nan_to_num(tile.integrals(block.values), posinf=0)
+            mass = np.nan_to_num(
+                tile.integrals(np.nan_to_num(inside) if self.region else inside), posinf=0
+            )
             floor = self.negligible * mass / (tile.cell_volumes().mean() * tile.cells)
         for first in range(0, lines, lines_at_a_time):
             batch = np.arange(first, min(first + lines_at_a_time, lines))
             layer, *places = np.unravel_index(batch, line_shape)
-            values = block.values[(layer, *places)]
+            values = inside[(layer, *places)]
             if floor is None:
                 kept, inner = np.full(len(layer), len(last)), np.tile(last, len(layer))
             else:

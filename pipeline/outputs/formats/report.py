@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.fields.field import Field
 from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.region.polygon import Region, masked
 from pipeline.kde.summary.sampled_column import Sampled
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.formats.summary_table import summary_table
@@ -33,7 +34,7 @@ from pipeline.outputs.text.run_warnings import warnings
 from pipeline.outputs.text.wording import axis_labels, title, unit
 
 MAX_GROUPS = 1000  # The page keeps those with the most weight.
-_DENSITY_BYTES, _CONFIG_LETTERS = 5_000_000, 50_000
+_DENSITY_BYTES, _CONFIG_LETTERS, _OUTLINE_POINTS = 5_000_000, 50_000, 50_000
 _SCRIPTS = ("drawing.js", "image.js", "curve.js", "main.js")
 
 
@@ -59,6 +60,7 @@ def _contents(run: FinishedRun, field: Field) -> dict[str, Any]:
     groups = []
     for estimate, rows in zip(shown.tolist(), by_estimate, strict=True):
         view_grid, values = field.view(estimate)
+        values = masked(field.region, view_grid, view_grid.whole, values, 0.0)
         views = _views(run, estimate, view_grid, finite(values), _DENSITY_BYTES // len(shown))
         for view in views:
             view["averaged"] |= bool((view_grid.cell > 1.001 * grid.cell).any())
@@ -73,6 +75,7 @@ def _contents(run: FinishedRun, field: Field) -> dict[str, Any]:
         "scale": {"steps": STEPS, "faintest": FAINTEST},
         "colours": mpl.colormaps[COLOURS](np.arange(256), bytes=True).ravel().tolist(),
         "coast": _coast(run, grid),
+        "outline": field.region and _outline(field.region),
         "groups": groups,
         "first": int(shown.searchsorted(run.heaviest[0])),
         "keys": ", ".join(config.key_names),
@@ -87,7 +90,10 @@ def _contents(run: FinishedRun, field: Field) -> dict[str, Any]:
 def _views(
     run: FinishedRun, estimate: int, grid: Grid, values: Floats, most_bytes: int
 ) -> list[dict[str, Any]]:
-    names, crop = run.config.axis_names, not (run.config.grid and run.config.grid.bounds)
+    names, crop = (
+        run.config.axis_names,
+        not (run.fit.settings.grid and run.fit.settings.grid.bounds),
+    )
     if len(names) == 1:
         cells = visible_cells(values[None]) if crop else grid.whole[0]
         cropped = grid.subgrid([cells])  # The page has no use for a tail that is off its axis.
@@ -114,7 +120,6 @@ def _views(
 
 
 def _coast(run: FinishedRun, grid: Grid) -> dict[str, Any] | None:
-    """Return a map's coastlines, encoded as whole steps from point to point."""
     if not run.config.is_map:
         return None
     to_plane = projection_of(run.config)
@@ -126,7 +131,19 @@ def _coast(run: FinishedRun, grid: Grid) -> dict[str, Any] | None:
         margin = grid.high - grid.low  # A wide screen shows more than the grid.
         low, high = np.maximum(grid.low - margin, [-180, -90]), grid.high + margin
     points = coastlines(tuple(zip(low.tolist(), high.tolist(), strict=True)), to_plane)
-    step = float((high - low).max()) / 36_000
+    return _as_steps(points, float((high - low).max()) / 36_000)
+
+
+def _outline(region: Region) -> dict[str, Any]:
+    step = float(np.ptp(region.bounds, axis=1).min()) / 10_000
+    stride = len(region.points) // _OUTLINE_POINTS + 1
+    rings = np.split(region.points, region.starts[1:-1])
+    lines = [np.vstack([ring[:-1:stride], ring[-1:], [np.nan] * 2]) for ring in rings]
+    return _as_steps(np.vstack(lines), step)
+
+
+def _as_steps(points: Floats, step: float) -> dict[str, Any]:
+    """Encode lines, which have NaN between them, as whole steps from point to point."""
     drawn = ~np.isnan(points[:, 0])
     steps = np.diff(np.rint(points[drawn] / step), axis=0, prepend=0).astype(np.int64)
     starts = np.flatnonzero(~np.append(False, drawn[:-1])[drawn])

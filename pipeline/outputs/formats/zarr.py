@@ -15,6 +15,7 @@ from zarr.codecs import ZstdCodec
 
 from pipeline.kde.fields.field import Field
 from pipeline.kde.fields.tiling import Block, Tiling
+from pipeline.kde.spaces.region.polygon import Region, masked
 from pipeline.outputs.finished import Estimates, FinishedRun
 from pipeline.outputs.formats.writers import WARNING_FILTERS
 from pipeline.outputs.geo.georeference import geotransform, reference_system, units_of
@@ -30,10 +31,11 @@ class ZarrArray:
     name: str
     tiling: Tiling
     keyed: bool
+    region: Region | None
 
     @classmethod
     def of(cls, run: Estimates, tiling: Tiling) -> "ZarrArray":
-        return cls(run.config.estimate.quantity, tiling, bool(run.keys))
+        return cls(run.config.estimate.quantity, tiling, bool(run.keys), run.fit.settings.region)
 
     def stored_order(self, estimates: Any, axes: Any) -> tuple[Any, ...]:
         ordered = axes[::-1] if len(axes) == 2 else axes
@@ -47,17 +49,18 @@ class ZarrArray:
             shape=self.stored_order(len(tiling.groups) * tiling.adjusts, tiling.grid.size),
             chunks=self.stored_order(tiling.block * tiling.adjusts, tiling.shape),
             dtype="float64",
-            fill_value=0.0,
+            fill_value=np.nan if self.region else 0.0,
             compressors=ZstdCodec(level=1, checksum=True),
             **described,
         )
 
     def chunk(self, block: Block) -> dict[str, bytes]:
-        """Return a block's encoded chunk by its path in the run, or nothing if it is all 0."""
+        """Return a block's encoded chunk by its path in the run, or nothing if it is all fill."""
         store: dict[str, Any] = {}
-        values = block.values.swapaxes(1, 2) if len(block.window) == 2 else block.values
-        region = self.stored_order(slice(block.first, block.first + len(values)), block.window)
-        self.create(store)[region] = values if self.keyed else values[0]
+        values = masked(self.region, self.tiling.grid, block.window, block.values, np.nan)
+        values = values.swapaxes(1, 2) if len(block.window) == 2 else values
+        cells = self.stored_order(slice(block.first, block.first + len(values)), block.window)
+        self.create(store)[cells] = values if self.keyed else values[0]
         return {f"{ZARR}/{key}": data.to_bytes() for key, data in store.items() if "/c/" in key}
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from pipeline.config import Config
 from pipeline.config.reference_systems import parsed_crs
-from pipeline.kde.compiled.arrays import Flags, Floats
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.space import Bounds
-from pipeline.sources.crs import WGS84, transformer
+from pipeline.sources.crs import WGS84, are_places, transformer
 
 
 def reference_system(config: Config) -> Any:
@@ -27,18 +26,13 @@ def projection_of(config: Config, inverse: bool = False) -> Any:
     return transformer(*ends, unwrapped=True)
 
 
-def _are_places(lon: Floats, lat: Floats) -> Flags:
-    """Flag the real places. A longitude may run past a map's edge, but not round and round."""
-    return (np.abs(lon) <= 720) & (np.abs(lat) <= 90)
-
-
 def box_in_degrees(bounds: Bounds, to_plane: Any) -> Bounds:
     """Return the bounds in degrees of a box in a projection. The east may lie past 180."""
     low, high = np.array(bounds).T
     lines = np.linspace(low, high, 65).T
     places = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, 2)
     lon, lat = to_plane.transform(*places.T, direction="INVERSE")
-    if not _are_places(lon, lat).all():  # Some of the box lies off a world map.
+    if not are_places(lon, lat).all():  # Some of the box lies off a world map.
         return (-180.0, 180.0), (-90.0, 90.0)
     west, south, east, north = to_plane.transform_bounds(*low, *high, direction="INVERSE")
     south, north = max(min(south, lat.min()), -90.0), min(max(north, lat.max()), 90.0)
@@ -48,26 +42,6 @@ def box_in_degrees(bounds: Bounds, to_plane: Any) -> Bounds:
         return (-180.0, 180.0), (south, north)
     turns = 360 * math.floor((west + 180) / 360)
     return (west - turns, east - turns), (south, north)
-
-
-def onto_the_earth(points: Floats, to_degrees: Any) -> Floats:
-    """Return the longitudes and latitudes of points in a projection.
-
-    A grid's margins may lie off a world map. Such points are moved to its outline, towards the
-    middle of the others.
-    """
-    degrees = np.column_stack(to_degrees.transform(*points.T))
-    if (off := ~_are_places(*degrees.T)).any():
-        outer, inner = points[off], points[~off]
-        if not len(inner):
-            return np.zeros_like(points)
-        inner = inner[np.linalg.norm(inner - inner.mean(axis=0), axis=1).argmin()]
-        for _ in range(40):
-            middle = (inner + outer) / 2
-            on_map = _are_places(*to_degrees.transform(*middle.T))[:, None]
-            inner, outer = np.where(on_map, middle, inner), np.where(on_map, outer, middle)
-        degrees[off] = np.column_stack(to_degrees.transform(*inner.T))
-    return degrees
 
 
 def units_of(config: Config) -> str:

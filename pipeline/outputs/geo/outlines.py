@@ -3,26 +3,22 @@
 Each is the smallest region that holds a given share of an estimate's mass.
 """
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import contourpy
 import numpy as np
 import shapely
-from scipy.interpolate import make_interp_spline
 
 from pipeline.kde.compiled.arrays import Flags, Floats
-from pipeline.kde.fields.regions.integrals import CellMasses, Rings
+from pipeline.kde.fields.regions.integrals import Rings
 from pipeline.kde.fields.regions.ranking import Ranking
+from pipeline.kde.fields.regions.refining import refined, refinement_for, windows_above
 from pipeline.kde.fields.surface import Surface
 from pipeline.kde.spaces.grid import Grid, Window
-from pipeline.outputs.geo.world_polygons import joined
+from pipeline.outputs.geo.clipping import clipped
+from pipeline.sources.polygons.world import joined, rings_of
 
 _AIM, _GOOD_ENOUGH, _ATTEMPTS = 0.002, 0.005, 12
-# Where cells are over about half a Gaussian's deviation, lines run through interpolated ones.
-_ROUGH, _FINER, _SIDE_WHEN_FINER = 0.22, 3, 128
 
 
 class Outline(NamedTuple):
@@ -40,7 +36,8 @@ def outlines(surface: Surface, levels: list[float], cell_means: bool) -> list[Ou
     those that end on a plateau, which no line of equal density divides.
     """
     scale = float(surface.grid.cell_volumes().max()) / surface.total
-    ranking = Ranking(scale, ((z, surface.masses(window, z)) for window, z in surface.windows()))
+    tiles = surface.windows_inside()
+    ranking = Ranking(scale, ((z, surface.masses(window, z)) for window, z in tiles))
     smooth = {} if cell_means else _smooth(surface, ranking, levels)
     return [smooth.get(level) or _whole_cells(surface, ranking, level) for level in levels]
 
@@ -66,8 +63,8 @@ class _Search:
 
 def _smooth(surface: Surface, ranking: Ranking, levels: list[float]) -> dict[float, Outline]:
     searches, best, tracer = [_Search(ranking, level) for level in levels], {}, None
-    finer = _FINER if sum(_roughness(surface, *tile) for tile in surface.windows()) > _ROUGH else 1
-    windows = list(_windows(surface, ranking.threshold(max(levels)) / 4, finer))
+    finer = refinement_for(surface)
+    windows = list(windows_above(surface, ranking.threshold(max(levels)) / 4, finer))
     for _ in range(_ATTEMPTS):
         pieces: dict[_Search, list[tuple[Any, float]]] = {search: [] for search in searches}
         for window in windows if searches else ():
@@ -90,48 +87,12 @@ def _union(pieces: list[Any]) -> Any:
     return pieces[0] if len(pieces) == 1 else joined(np.concatenate(pieces))
 
 
-def _roughness(surface: Surface, window: Window, values: Floats) -> float:
-    """Return the roughness along the rougher axis: about (cell / deviation)² for a Gaussian."""
-    masses = surface.masses(window, values)
-    return max(float(np.abs(np.diff(masses, 2, axis)).sum()) for axis in range(2))
-
-
-def _windows(surface: Surface, floor: float, finer: int) -> Iterator[Window]:
-    """Yield the windows that a contour line may pass through."""
-    for window, values in surface.windows():
-        side = _SIDE_WHEN_FINER if finer > 1 else max(values.shape)
-        starts = (range(cells.start, cells.stop, side) for cells in window)
-        for x, y in itertools.product(*starts):
-            box = slice(x, min(x + side, window[0].stop)), slice(y, min(y + side, window[1].stop))
-            if side >= max(values.shape) or surface.with_border(box).max() > floor:
-                yield box
-
-
-def _interpolated(bordered: Floats, finer: int) -> Floats:
-    for axis, size in enumerate(bordered.shape):
-        spline = make_interp_spline(np.arange(size), bordered, min(3, size - 1), axis=axis)
-        bordered = spline(0.5 + (np.arange(-1, finer * (size - 2) + 1) + 0.5) / finer)
-    return np.ascontiguousarray(bordered)
-
-
 class _Tracer:
     """A tracer draws contours between cell centres, and on to the edges that windows share."""
 
     def __init__(self, surface: Surface, window: Window, finer: int) -> None:
-        self.window, grid, z = window, surface.grid, surface.with_border(window)
-        np.minimum(z, 1e300, out=z)
-        if finer > 1:
-            grid = replace(grid, size=tuple(n * finer for n in grid.size))
-            z = _interpolated(z, finer)
-            window = tuple(slice(cells.start * finer, cells.stop * finer) for cells in window)
-            surface = replace(surface, grid=grid)
-        # Spreading a centre's value over its cell blurs it by a 24th of the Laplacian.
-        sharp = z[1:-1, 1:-1] * 28
-        for beside in (z[2:, 1:-1], z[:-2, 1:-1], z[1:-1, 2:], z[1:-1, :-2]):
-            sharp -= beside
-        self.masses = CellMasses(
-            grid.subgrid(window, wrap=False), surface.masses(window, sharp / 24)
-        )
+        self.surface, self.window = surface, window
+        grid, window, z, self.masses = refined(surface, window, finer)
         for along in (z, z.T):
             along[0], along[-1] = (along[0] + along[1]) / 2, (along[-1] + along[-2]) / 2
         nodes = (np.r_[w.start, np.arange(w.start, w.stop) + 0.5, w.stop] for w in window)
@@ -148,6 +109,8 @@ class _Tracer:
         rings = Rings(np.ascontiguousarray(points[:, ::-1]), starts.astype(np.int64))
         offsets = rings.starts, outers.astype(np.int64)
         polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, rings.points, offsets)
+        if self.surface.region:
+            rings = rings_of(polygons := clipped(polygons, self.surface))
         return polygons, abs(float(self.masses.inside(rings).sum()))
 
 
@@ -159,7 +122,7 @@ def _coordinates(grid: Grid, axis: int, cells: Floats) -> Floats:
 def _whole_cells(surface: Surface, ranking: Ranking, level: float) -> Outline:
     last, remaining = ranking.last_rank(level)
     polygons, threshold, mass = [], np.inf, 0.0
-    for window, values in surface.windows():
+    for window, values in surface.windows_inside():
         masses, ranks = surface.masses(window, values), ranking.ranks(values)
         chosen, tied = ranks > last, np.flatnonzero(ranks == last)
         tied_masses = masses.ravel()[tied]
@@ -170,7 +133,7 @@ def _whole_cells(surface: Surface, ranking: Ranking, level: float) -> Outline:
         mass += float(masses[chosen].sum())
         threshold = min(threshold, float(values[chosen].min(initial=np.inf)))
         polygons.append(_joined_cells(surface.grid, window, chosen))
-    return Outline(_union(polygons), threshold, mass)
+    return Outline(clipped(_union(polygons), surface), threshold, mass)
 
 
 def _joined_cells(grid: Grid, window: Window, chosen: Flags) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.region.polygon import Region
 from pipeline.kde.summary.sampled_column import Sampled
 from pipeline.kde.summary.strays import main_body
 
@@ -30,6 +31,7 @@ class Picture:
     labels: Sequence[str] = ("",)
     rows: Sequence[Sampled] = ()  # For one column: a single group's rows, or each named curve's.
     stepped: bool = False
+    region: Region | None = None
     to_plane: Any = None  # The projection from longitude and latitude, if flat columns are places.
 
 

@@ -7,10 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.estimators.grids.row_spans import lie_apart
+from pipeline.kde.spaces.grid import Grid
+from pipeline.kde.spaces.region.polygon import Region, masked
 from pipeline.kde.spaces.space import Space
 from pipeline.outputs.plots.coastlines import coastlines
 from pipeline.outputs.plots.colours import COLOURS, colour_scale
@@ -107,6 +111,19 @@ class _View(NamedTuple):
         return cls(1.4, "auto", coast, None)
 
 
+def _draw_outline(axes: Axes, region: Region, polar: PolarView | None) -> None:
+    """Draw a region's outline, and show the image only inside it."""
+    rings = np.split(region.points, region.starts[1:-1])
+    if polar:  # There an edge is a curve.
+        lines = (Path(ring).interpolated(1000 // len(ring) + 1).vertices for ring in rings)
+        rings = [np.column_stack(polar.place(*np.transpose(line))) for line in lines]
+    elif region.geographic:  # The grid may have its longitudes a turn away.
+        rings = [ring + np.array([turn, 0]) for turn in (-360, 0, 360) for ring in rings]
+    outline = Path.make_compound_path(*(Path(ring, closed=True) for ring in rings))
+    axes.add_artist(PathPatch(outline, fill=False, edgecolor="0.15", linewidth=1, zorder=3))
+    axes.images[0].set_clip_path(outline, axes.transData)
+
+
 def draw_images(figure: Figure, picture: Picture, unit: str) -> None:
     """Draw a panel for each group, or with three columns a row of three, one for each pair."""
     space, to_plane = picture.views[0][0].space, picture.to_plane
@@ -125,7 +142,12 @@ def draw_images(figure: Figure, picture: Picture, unit: str) -> None:
     rows = math.ceil(len(panels) / columns)
     figure.set_size_inches(FIGURE_SIZE if same_axes else (width, 1.6 + 3.2 * rows))
     cells = list(figure.subplots(rows, columns, squeeze=False).ravel())
-    low, high = colour_scale([panel.values for panel in panels], is_map)
+    grids = [Grid(panel.bounds, panel.values.shape, space) for panel in panels]
+    shown = [
+        masked(picture.region, g, g.whole, p.values, 0.0)
+        for g, p in zip(grids, panels, strict=True)
+    ]
+    low, high = colour_scale(shown, is_map)
     scale = LogNorm(low, high) if low else Normalize(0, high)
     for index, (panel, axes) in enumerate(zip(panels, cells, strict=False)):
         shape, aspect, coast, polar = views[index % len(views)]
@@ -140,6 +162,8 @@ def draw_images(figure: Figure, picture: Picture, unit: str) -> None:
         axes.set_title(panel.title, fontsize=12)
         axes.autoscale(False)
         axes.plot(*coast, color="#bee1eb", alpha=0.6, linewidth=0.45)
+        if picture.region:
+            _draw_outline(axes, picture.region, polar)
         if polar:
             polar.label(axes)
         elif sphere:

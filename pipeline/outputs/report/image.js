@@ -115,15 +115,17 @@ class Heatmap extends Plot {
       for (const turn of this.turns(west, east)) {
         pen.drawImage(this.picture, this.across(west + turn), top, width, this.down(south) - top);
       }
-      if (report.coast) for (const turn of this.turns(-180, 720)) this.coast(pen, turn);
+      for (const turn of this.turns(-180, 720)) {
+        if (report.coast) this.lines(pen, report.coast, turn, "rgba(190, 225, 235, 0.6)", 0.7);
+        if (report.outline) this.lines(pen, report.outline, turn, "white", 1.2);
+      }
     });
     this.axes("rgba(255, 255, 255, 0.1)");
     this.key();
   }
 
-  coast(pen, turn) {
-    const { step, steps, starts } = report.coast;
-    Object.assign(pen, { strokeStyle: "rgba(190, 225, 235, 0.6)", lineWidth: 0.7 });
+  lines(pen, { step, steps, starts }, turn, strokeStyle, lineWidth) {
+    Object.assign(pen, { strokeStyle, lineWidth });
     pen.beginPath();
     for (let k = 0, line = 0, x = 0, y = 0, seen = false; 2 * k < steps.length; k++) {
       const across = this.across((x += steps[2 * k]) * step + turn), down = this.down((y += steps[2 * k + 1]) * step);

@@ -19,6 +19,7 @@ RASTER = "density.tif"
 GROUP_RASTERS = "rasters"
 CONTOURS = "contours.geojson"
 HEXAGONS = "h3.parquet"
+REGION = "region.parquet"
 REPORT = "report.html"
 
 TABLES = (SUMMARY, DENSITY, SCORES, SAMPLES, HEXAGONS)

@@ -37,6 +37,7 @@ def describe_run(
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "config": config.model_dump(mode="json"),
         "inputs": fingerprints(dataset.partitions),
+        "polygons": run.polygons.checksums,
         "files_read": run.reading.files,
         "window": window and window.describe(dataset.reader.selection.zone),
         "rows": {

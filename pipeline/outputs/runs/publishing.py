@@ -15,6 +15,7 @@ from pipeline.config.formats import FORMATS
 from pipeline.config.schema import Output
 from pipeline.errors import PipelineError
 from pipeline.outputs.finished import FinishedRun
+from pipeline.outputs.formats.region_table import write_region
 from pipeline.outputs.formats.summary_table import write_summary
 from pipeline.outputs.formats.writers import writer_of
 from pipeline.outputs.runs import drafts, latest, retention
@@ -142,6 +143,8 @@ class Draft:
             leftover.unlink(missing_ok=True)
         run.remarks.clear()
         writers = [partial(write_summary, run)]
+        if run.field and run.field.region:
+            writers.append(partial(write_region, run.field.region))
         if run.field:
             formats = [name for name in FORMATS if name in run.config.output.formats]
             writers += [partial(writer_of(name), run, run.field) for name in formats]

@@ -22,6 +22,7 @@ from pipeline.kde.limits import MAX_CELLS
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.space import FLAT
 from pipeline.kde.spaces.sphere import SPHERE
+from pipeline.outputs.formats.region_table import region_in
 from pipeline.outputs.runs import layout
 from pipeline.outputs.runs.ranking import Standing
 from pipeline.sources.groups import indices_among
@@ -85,7 +86,10 @@ class Result:
         return not self.manifest["grid"] or self.grid.cells * groups <= MAX_CELLS
 
     def grid_values(self) -> Floats:
-        """Return the values by group, in the summary's order, then by axis. Omitted cells are 0."""
+        """Return the values by group, in the summary's order, then by axis.
+
+        Cells that the table left out are 0, or NaN if they lie outside the run's region.
+        """
         if not self.fits_in_memory:
             raise DataError(
                 f"The grid of {self.path} is too large to hold. Use its `density` table, or add "
@@ -94,6 +98,9 @@ class Result:
         density = self.density
         values = np.zeros((len(self._estimates), *self.grid.size))
         values[self.cells_of(density)] = density[self.manifest["grid"]["quantity"]].to_numpy()
+        if self.parts(layout.REGION):
+            region = region_in(self._table(layout.REGION), self.grid.space.geographic)
+            values[:, ~region.holds_centres(self.grid)] = np.nan
         return values
 
     def cells_of(self, density: pa.Table) -> tuple[Ints, ...]:
@@ -118,8 +125,8 @@ class Result:
     def to_xarray(self) -> "xarray.DataArray":
         """Return the grid, with a dimension for each group key and each coordinate.
 
-        Cells that the table left out are 0. Combinations of keys that have no rows are NaN. A
-        grid too large for memory is opened lazily from its Zarr store.
+        Cells that the table left out are 0. Those outside a region, and combinations of keys that
+        have no rows, are NaN. A grid too large for memory is opened lazily from its Zarr store.
         """
         try:
             import xarray

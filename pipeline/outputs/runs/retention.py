@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from pipeline.config import Config
@@ -24,12 +24,15 @@ from pipeline.storage.parallel import for_each
 _REREAD_BYTES = 1 << 28  # A larger run is trusted if its files are all there.
 
 
-def fingerprint_of(config: Config, window: Window | None, files: Sequence[DataFile]) -> str:
+def fingerprint_of(
+    config: Config, window: Window | None, files: Sequence[DataFile], polygons: Mapping[str, str]
+) -> str:
     """Return a hash of everything that a run's result follows from."""
     causes = [
         config.model_dump(mode="json"),
         window and [window.start, window.end],
         [list(file.fingerprint().values()) for file in files],
+        polygons,
         versions(),
     ]
     return hashlib.sha256(json.dumps(causes).encode()).hexdigest()

@@ -47,8 +47,14 @@ def _about_the_mass(run: FinishedRun) -> Iterator[str]:
     if (infinite := np.isinf(mass)).any():
         where, cause = in_groups(run, estimates[infinite]), run.estimator.why_infinite
         yield f"The density is infinite at a cell's centre{where}, where {cause}."
-    elif not run.estimator.integrates:
+    elif not run.estimator.integrates or (run.field.region and fit.settings.edge != "diggle"):
         return
+    elif run.field.region and not run.config.grid.bounds:
+        if (ragged := abs(mass - 1) > 0.03).any():
+            yield (
+                f"The cells whose centres are in the region hold {mass[ragged][0]:.0%} of the mass"
+                f"{in_groups(run, estimates[ragged])}. Use a smaller grid.cell, to follow its edge."
+            )
     elif off.any() and not cell_means and any(p.centres_misstate_mass() for p in fit.problems):
         yield (
             f"Cells are too wide for centre values to add up to the mass"

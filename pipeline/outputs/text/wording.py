@@ -95,6 +95,8 @@ def method_text(fit: Fit, widths: str = "") -> str:
         text += f" after {', '.join(map(transform_text, transforms))}"
     if np.isfinite(settings.support).any():
         text += " · reflected at the limits"
+    if settings.region and estimator.has_kernel and settings.edge != "none":
+        text += f" · {settings.edge} edge correction".replace("diggle", "Diggle's")
     if transform and any(transform.periodic):
         text += " · wrapped"
     return text

@@ -216,7 +216,7 @@ class GridChooser:
         while True:
             grid = Grid.of_cells(bounds, self._fine_cell(bounds, width), self.space)
             if grid.cells <= self._largest:
-                return Grid(bounds, grid.size, self.space)
+                return grid if self.settings.may_grow else Grid(bounds, grid.size, self.space)
             width = width * 1.25
 
     def _fine_cell(self, bounds: Bounds, width: Floats) -> tuple[float, ...]:

@@ -39,8 +39,8 @@ class Tiled:
         """Refuse to write every cell of a grid that is too large for that."""
         if (cells := self.tiling.tiles * self.tiling.cells) > MAX_FILLED_CELLS:
             raise ConfigError(
-                f"With `output.sparse: false` the table would have about {cells:,} rows; the limit "
-                f"is {MAX_FILLED_CELLS:,}. Leave that key out, or use a larger grid.cell."
+                "With `output.sparse: false`, or a raster of a region, every cell is written. That "
+                f"is about {cells:,}; the limit is {MAX_FILLED_CELLS:,}. Use a larger grid.cell."
             )
 
     def check_filled(self, tiles: int) -> None:

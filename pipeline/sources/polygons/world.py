@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from pipeline.kde.fields.regions.integrals import Rings, areas_km2
-from pipeline.outputs.geo.georeference import onto_the_earth
+from pipeline.sources.crs import onto_the_earth
 
 _DECIMALS = 9  # A tenth of a millimetre. It also makes the two sides of a seam agree.
 
@@ -15,16 +15,16 @@ def _mended(polygons: Any) -> Any:
     """Return valid polygons. A line exactly through a cell's centre may touch itself."""
     broken = ~shapely.is_valid(polygons)
     mended = shapely.make_valid(polygons[broken], method="structure", keep_collapsed=False)
-    return _only_polygons(np.concatenate([polygons[~broken], mended]))
+    return only_polygons(np.concatenate([polygons[~broken], mended]))
 
 
-def _only_polygons(shapes: Any) -> Any:
-    parts = shapely.get_parts(shapes)
+def only_polygons(shapes: Any) -> Any:
+    parts = shapely.get_parts(shapely.get_parts(shapes))  # A collection may hold multipolygons.
     return parts[shapely.area(parts) > 0]
 
 
 def joined(polygons: Any) -> Any:
-    return _only_polygons(shapely.disjoint_subset_union_all(_mended(polygons)))
+    return only_polygons(shapely.disjoint_subset_union_all(_mended(polygons)))
 
 
 def _shifted(shapes: Any, degrees: float) -> Any:
@@ -41,7 +41,7 @@ def cut_at_180(polygons: Any) -> Any:
     turns = range(int((west + 180) // 360), int((east + 180) // 360) + 1)
     world = shapely.box(-180, -90, 180, 90)
     strips = [shapely.intersection(_mended(_shifted(polygons, -360 * k)), world) for k in turns]
-    return joined(_only_polygons(np.concatenate(strips)))
+    return joined(only_polygons(np.concatenate(strips)))
 
 
 def unprojected(polygons: Any, to_degrees: Any, longest_edge: float) -> Any:
@@ -54,14 +54,16 @@ def unprojected(polygons: Any, to_degrees: Any, longest_edge: float) -> Any:
     pieces = list(polygons[~wide])
     for polygon, in_plane in zip(polygons[wide], flat[wide], strict=True):
         areas = shapely.polygons(shapely.get_rings(in_plane))
-        outer, *holes = (
-            _enclosed(ring, [lat for lat, at in poles.items() if shapely.contains_xy(area, *at)])
-            for ring, area in zip(shapely.get_rings(polygon), areas, strict=True)
-        )
-        shape = outer.difference(shapely.union_all(holes)) if holes else outer
-        pieces.extend(_only_polygons(shape))
+        held = [[lat for lat, at in poles.items() if shapely.contains_xy(a, *at)] for a in areas]
+        pieces.extend(only_polygons(enclosed_by(shapely.get_rings(polygon), held)))
     cut = cut_at_180(np.array(pieces, object))
     return joined(cut) if wide.any() else cut  # Both ends of a world map may hold the same place.
+
+
+def enclosed_by(rings: Any, poles: list[list[int]] | None = None) -> Any:
+    """Return the inside of the first ring, less the others. Each may hold some of the `poles`."""
+    outer, *holes = map(_enclosed, rings, poles or [[]] * len(rings))
+    return outer.difference(shapely.union_all(holes)) if holes else outer
 
 
 def _enclosed(ring: Any, poles: list[int]) -> Any:
@@ -81,5 +83,11 @@ def geometry_and_area(polygons: Any) -> tuple[Any, float]:
     """Return one geometry with its outer rings counterclockwise, and its area in km²."""
     # Long edges are divided, for readers that join points by great circles.
     whole = shapely.multipolygons(shapely.segmentize(shapely.orient_polygons(polygons), 2.0))
-    _, points, (starts, *_) = shapely.to_ragged_array([whole])
-    return whole, float(areas_km2(Rings(points, starts.astype(np.int64))).sum())
+    return whole, float(areas_km2(rings_of(whole)).sum())
+
+
+def rings_of(polygons: Any) -> Rings:
+    """Return the rings of polygons in their order, each turned the way that `Rings` wants."""
+    rings = shapely.get_rings(shapely.orient_polygons(shapely.get_parts(polygons)))
+    starts = np.append(0, shapely.get_num_coordinates(rings).cumsum()).astype(np.int64)
+    return Rings(shapely.get_coordinates(rings), starts)
