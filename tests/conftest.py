@@ -98,7 +98,16 @@ SECTIONS = {
         "edge",
     ),
     "grid": ("bounds", "size", "cell", "value"),
-    "output": ("formats", "statistics", "rename", "keep_runs", "levels", "h3_resolution", "sparse"),
+    "output": (
+        "formats",
+        "statistics",
+        "rename",
+        "keep_runs",
+        "levels",
+        "h3_resolution",
+        "sparse",
+        "zones",
+    ),
     "cluster": ("address", "workers", "threads", "timeout"),
 }
 

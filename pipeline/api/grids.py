@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.api.fitting import as_table, scanning, settings_from
+from pipeline.errors import ConfigError
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.estimators.estimation import ESTIMATORS, estimator_of, evaluate, fit_rows
 from pipeline.kde.fields.field import Field
@@ -15,6 +17,7 @@ from pipeline.kde.fit import Fit
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.region.polygon import masked
 from pipeline.kde.summary.sampled_column import Sampled
+from pipeline.outputs.formats.zone_table import zone_table
 from pipeline.outputs.text.wording import caption
 from pipeline.sources.memory import as_columns, as_numbers
 
@@ -43,6 +46,7 @@ class Density:
     mass_in_grid: float | Floats
     grid: Grid = dataclasses.field(repr=False)
     adjust: tuple[float, ...] | None
+    crs: str | None = dataclasses.field(repr=False)  # Of flat columns, if it was given.
     _fit: Fit = dataclasses.field(repr=False)
     _field: Field = dataclasses.field(repr=False)
 
@@ -51,6 +55,22 @@ class Density:
         """The axes hold the cell centres. Longitudes are in [-180, 180), as in a run's table."""
         centres = tuple(map(self.grid.coordinates, range(len(self.names))))
         return (np.array(self.adjust), *centres) if self.adjust else centres
+
+    def zones(self, polygons: Any, key: str | None = None) -> pa.Table:
+        """Return the share of the mass in each polygon, and its area, as an Arrow table.
+
+        The polygons are given as a `region` is. `key` is the column of a file or a GeoDataFrame
+        that names them; without one they are numbered from 0, in the column `zone`.
+        """
+        if len(self.names) != 2 or not estimator_of(self._fit.settings).integrates:
+            raise ConfigError("zones share out the mass of a density of two columns.")
+        from pipeline.sources.polygons.files import as_polygons
+        from pipeline.sources.polygons.zones import zones_of
+
+        sphere, region = self.grid.space.geographic, self._field.region
+        zones = zones_of(as_polygons("zones", polygons, key), sphere, self.crs, region)
+        keys = {"adjust": pa.array(self.adjust)} if self.adjust else {}
+        return zone_table(self._field, keys, zones, key or "zone")
 
     def plot(self, figure: "Figure | None" = None, crop: bool = True) -> "Figure":
         """Draw the picture that a job would, on a new pyplot figure unless one is given.
@@ -171,6 +191,7 @@ def _estimate(
         mass_in_grid=per_adjust(mass),
         grid=field.grid,
         adjust=settings.adjust if estimate.adjust_is_list else None,
+        crs=crs,
         _fit=fit,
         _field=field,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +15,20 @@ from pipeline.engine.task_runner import open_runner
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.estimators import spot_checks
-from pipeline.kde.estimators.estimation import fit_rows
+from pipeline.kde.estimators.estimation import evaluate, fit_rows
+from pipeline.kde.fields.field import Field
+from pipeline.kde.fit import Fit
 from pipeline.kde.settings import GridSettings
 from pipeline.outputs.finished import Estimates
-from pipeline.outputs.runs.layout import DENSITY
+from pipeline.outputs.formats.zone_table import zone_table
+from pipeline.outputs.runs.layout import DENSITY, ZONES
 from pipeline.outputs.runs.result import Result, load_run
 from pipeline.outputs.text.wording import labelled_lines
 from pipeline.progress import Progress
 from pipeline.sources.time.clock import Window, instant_of
+
+if TYPE_CHECKING:
+    from pipeline.sources.polygons.zones import Zones
 
 _NAMED = 10
 
@@ -85,6 +91,13 @@ def _some_cells(result: Result) -> tuple[Ints, Ints, Floats]:
     return estimates, np.ravel_multi_index(places, result.grid.size), table[-1].to_numpy()
 
 
+def _check_zones(result: Result, zones: "Zones", fit: Fit, again: Field) -> None:
+    stored, expected = result.zones["mass"].to_numpy(), zone_table(again, {}, zones, "zone")
+    allowed = 100 * fit.settings.tolerance + 1e-6  # The tolerance is of the peak, not of the mass.
+    if len(stored) != len(expected) or np.abs(stored - expected["mass"]).max() > allowed:
+        raise DataError(f"{result.path} fails: the masses in {ZONES} are not those of its grid.")
+
+
 def _check_cells(result: Result, opened: Opened) -> str:
     """Check all cells by a second run at the recorded bandwidths, and some by direct sums."""
     grid, recorded = result.grid, result.manifest["grid"]
@@ -102,10 +115,13 @@ def _check_cells(result: Result, opened: Opened) -> str:
         fault, checked = spot_checks.fault_among(fit, opened.scanner, published, *chosen)
         verdict = f"{checked} agree with direct sums over every row"
     else:
-        values = result.grid_values()
-        fault, checked = spot_checks.first_fault(fit, opened.scanner, published, values)
+        values, again = result.grid_values(), evaluate(fit, opened.scanner)
+        fault, checked = spot_checks.first_fault(fit, opened.scanner, published, values, again)
         sums = f", and {checked} with direct sums over every row" if checked else ""
         verdict = f"all {grid.cells * count:,} agree with a second run{sums}"
+        if fault is None and opened.polygons.zones:
+            _check_zones(result, opened.polygons.zones, fit, again)
+            verdict += ", as do the zones"
     if fault is None:
         return verdict
     row = summary.slice(fault.estimate * len(grid.size), 1).to_pylist()[0]

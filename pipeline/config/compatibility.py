@@ -18,9 +18,7 @@ class Request(NamedTuple):
     grid: GridOptions | None
     axes: int
     sphere: bool
-    others: Collection[
-        str
-    ]  # Those of the keys `crs`, `region`, `score` and `sample` that are given.
+    others: Collection[str]  # The keys of other sections that are given, such as `region`.
 
     @property
     def correlated(self) -> bool:
@@ -64,6 +62,7 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "`edge: uniform` or `none`": lambda r: "region" in r.others and r.estimate.edge != "diggle",
     "`tolerance` below 1e-8": lambda r: r.estimate.tolerance < 1e-8 and r.estimate.method == "kde",
     "`value: mean`": lambda r: r.grid and r.grid.value == "mean",
+    "`zones`": lambda r: "zones" in r.others,
     "`grid: false`": lambda r: r.grid is None,
     "`score`": lambda r: "score" in r.others,
     "`sample`": lambda r: "sample" in r.others,
@@ -128,6 +127,12 @@ CONFLICTS = (
         ("`sample`",),
         "the estimate does not integrate to 1 over the region",
         "Use `edge: diggle`",
+    ),
+    Conflict(
+        "`zones`",
+        ("one column, or over two", "`grid: false`", "`method: knn`"),
+        "they share out the mass on a grid of two columns",
+        "Leave out `output.zones`",
     ),
     Conflict(
         "a list under `adjust`", ("`score`",), "a row has one score", "Run one job for each factor"

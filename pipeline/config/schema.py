@@ -148,6 +148,13 @@ class Sample(Section):
     seed: Annotated[int, Field(ge=0)] = 0
 
 
+class Zones(Section):
+    """These keys ask for the mass in each polygon of a file, which its column `key` names."""
+
+    path: PathOrUrl
+    key: Name
+
+
 class Output(Section):
     """These keys say what is written, and where."""
 
@@ -155,6 +162,7 @@ class Output(Section):
     formats: Formats = Field(default_factory=lambda: ["parquet", "png"], validate_default=True)
     levels: Levels = Field(default_factory=lambda: [0.5, 0.95])
     h3_resolution: Annotated[int, Field(ge=0, le=15, strict=True)] = 6
+    zones: Zones | None = None
     sparse: Annotated[bool | Literal["auto"], AnyCase] = "auto"
     statistics: bool = False
     rename: dict[Name, Name] = Field(default_factory=dict)
@@ -215,6 +223,13 @@ class Config(Section):
         return self._renamed(self.input.group_by) + self._added_keys
 
     @property
+    def zone_name(self) -> str:
+        """The table of zones gives their key this name. A group key of that name keeps its own."""
+        assert self.output.zones is not None
+        (name,) = self._renamed([self.output.zones.key])
+        return f"zone_{name}" if self.output.zones.key in self.input.group_by else name
+
+    @property
     def is_map(self) -> bool:
         return self.input.sphere or bool(self.input.flat_crs)
 
@@ -269,7 +284,7 @@ class Config(Section):
             "score": self.score,
             "sample": self.sample,
         }
-        others |= {"region": source.region}
+        others |= {"region": source.region, "zones": self.output.zones}
         given = [key for key, value in others.items() if value]
         check_estimate(self.estimate, self.grid, axes, source.sphere, given)
         if not (self.grid or self.score or self.sample or self.output.statistics):
@@ -283,7 +298,8 @@ class Config(Section):
     def _check_names(self) -> None:
         source, rename = self.input, self.output.rename
         keep = self.score.keep if self.score else []
-        if unknown := set(rename) - {*(source.columns or ()), *source.group_by, *keep}:
+        zone_key = [self.output.zones.key] if self.output.zones else []
+        if unknown := set(rename) - {*(source.columns or ()), *source.group_by, *keep, *zone_key}:
             raise ExplainedError(
                 f"output.rename: {min(unknown)!r} is not in input.columns, input.group_by or "
                 "score.keep"
@@ -299,6 +315,9 @@ class Config(Section):
         if self.estimate.bandwidth == "cv":
             optional.append("cv_curve")
         _check_table(source.group_by, keys, [*SUMMARY_COLUMNS, *optional])
+        if zones := self.output.zones:
+            columns = ["mass", "area_km2", *self._added_keys]
+            _check_table([*source.group_by, zones.key], [*keys, self.zone_name], columns)
         _check_table(keep, self._renamed(keep), ["log_density"])
 
 

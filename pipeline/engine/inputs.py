@@ -52,7 +52,7 @@ class Inputs:
         to_score = None
         if score and score.path:
             to_score = list_files(score.path, output, options, "score.path")
-        return cls(config, selection, table, to_score, JobPolygons.read(config))
+        return cls(config, selection, table, to_score, JobPolygons(config))
 
     @property
     def files(self) -> list[DataFile]:

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.core.reduction import Combined, Scanner
 from pipeline.kde.estimators.estimation import estimator_of, evaluate
+from pipeline.kde.fields.field import Field
 from pipeline.kde.fields.steps import steps_for
 from pipeline.kde.fields.tiling import Block
 from pipeline.kde.fit import Fit
@@ -47,10 +48,10 @@ def _tolerance(fit: Fit) -> float:
 
 
 def first_fault(
-    fit: Fit, scanner: Scanner, estimates: Ints, stored: Floats
+    fit: Fit, scanner: Scanner, estimates: Ints, stored: Floats, again: Field
 ) -> tuple[Fault | None, int]:
-    """Return the first cell that is wrong, if any, and how many cells were summed directly."""
-    again, shape = evaluate(fit, scanner), stored.shape[1:]
+    """Return the first cell that differs from a second run or from direct sums, and their count."""
+    shape = stored.shape[1:]
     expected = masked(again.region, again.grid, again.grid.whole, again.values, 0.0)
     stored = masked(again.region, again.grid, again.grid.whole, stored, 0.0)
     stored, expected = stored.reshape(len(estimates), -1), expected.reshape(len(estimates), -1)

@@ -46,7 +46,7 @@ class BlockFiles:
             table = DensityTable.of(run, tiling.grid)
         one_table = "parquet" in formats and not table
         read_later = one_table or any(FORMATS[name].reads_blocks for name in formats)
-        kept = scratch / "blocks" if read_later else None
+        kept = scratch / "blocks" if read_later or run.config.output.zones else None
         every_tile = "parquet" in formats and not is_sparse(run, tiling.grid)
         # In a raster with a region, a tile that was left out would read as no data, and not as 0.
         every_tile |= bool(run.fit.settings.region and {"cog", "zarr"} & set(formats))

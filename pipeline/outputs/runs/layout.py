@@ -19,7 +19,8 @@ RASTER = "density.tif"
 GROUP_RASTERS = "rasters"
 CONTOURS = "contours.geojson"
 HEXAGONS = "h3.parquet"
+ZONES = "zones.parquet"
 REGION = "region.parquet"
 REPORT = "report.html"
 
-TABLES = (SUMMARY, DENSITY, SCORES, SAMPLES, HEXAGONS)
+TABLES = (SUMMARY, DENSITY, SCORES, SAMPLES, HEXAGONS, ZONES)

@@ -18,6 +18,7 @@ from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.formats.region_table import write_region
 from pipeline.outputs.formats.summary_table import write_summary
 from pipeline.outputs.formats.writers import writer_of
+from pipeline.outputs.formats.zone_table import write_zones
 from pipeline.outputs.runs import drafts, latest, retention
 from pipeline.outputs.runs.layout import MANIFEST, RUNS
 from pipeline.outputs.runs.manifest import describe_run
@@ -145,6 +146,8 @@ class Draft:
         writers = [partial(write_summary, run)]
         if run.field and run.field.region:
             writers.append(partial(write_region, run.field.region))
+        if run.field and run.polygons.zones:
+            writers.append(partial(write_zones, run, run.field, run.polygons.zones))
         if run.field:
             formats = [name for name in FORMATS if name in run.config.output.formats]
             writers += [partial(writer_of(name), run, run.field) for name in formats]

@@ -74,6 +74,11 @@ class Result:
         """The samples have a row for each group and draw."""
         return self._table(layout.SAMPLES)
 
+    @cached_property
+    def zones(self) -> pa.Table:
+        """The zones have a row for each group and zone."""
+        return self._table(layout.ZONES)
+
     @property
     def grid(self) -> Grid:
         spec = self.manifest["grid"]

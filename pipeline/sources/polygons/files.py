@@ -28,7 +28,7 @@ class Polygons(NamedTuple):
     shapes: Any  # An array of Shapely geometries.
     numbers: Any  # Of each feature in the file, from 1.
     crs: str | None
-    keys: pa.Array | None = None
+    keys: pa.Array  # Of each feature: its value in a given column, or else its index.
     checksum: str = ""
 
 
@@ -53,12 +53,11 @@ def read_polygons(
     if key and key not in names:
         advice = suggest(key, names) if names else "It has none but the geometry."
         raise DataError(f"{origin} has no column {key!r}. {advice}")
-    polygons = _polygons_among(origin, shapes, crs)
-    keys = table[key].combine_chunks().take(polygons.numbers - 1) if key else None
+    polygons = _polygons_among(origin, shapes, crs, table[key].combine_chunks() if key else None)
     # A shapefile keeps its reference system and its columns in other files.
-    digest = hashlib.sha256(content + repr((crs, keys and keys.to_pylist())).encode())
+    digest = hashlib.sha256(content + repr((crs, polygons.keys.to_pylist())).encode())
     digest.update(b"".join(shapely.to_wkb(polygons.shapes)) if is_folder else b"")
-    return polygons._replace(keys=keys, checksum=f"sha256:{digest.hexdigest()}")
+    return polygons._replace(checksum=f"sha256:{digest.hexdigest()}")
 
 
 def as_polygons(name: str, given: Any, key: str | None = None) -> Polygons:
@@ -69,15 +68,16 @@ def as_polygons(name: str, given: Any, key: str | None = None) -> Polygons:
         shapes = shapely.geometry.shape(given) if isinstance(given, dict) else given
         shapes = np.atleast_1d(np.asarray(getattr(shapes, "geometry", shapes), object))
         crs = getattr(given, "crs", None)
-        return _polygons_among(name, shapes, None if crs is None else str(crs))
+        keys = pa.array(given[key]) if key else None
+        return _polygons_among(name, shapes, None if crs is None else str(crs), keys)
     except (TypeError, AttributeError, KeyError, shapely.errors.ShapelyError):
         raise ConfigError(
             f"{name} must be the path of a polygon file, Shapely polygons, a GeoJSON geometry or a "
-            "GeoPandas object."
+            "GeoPandas object" + (f", with a column {key!r}." if key else ".")
         ) from None
 
 
-def _polygons_among(origin: str, shapes: Any, crs: str | None) -> Polygons:
+def _polygons_among(origin: str, shapes: Any, crs: str | None, keys: pa.Array | None) -> Polygons:
     (numbers,) = (~(shapely.is_missing(shapes) | shapely.is_empty(shapes))).nonzero()
     if not len(numbers):
         raise DataError(f"{origin} is empty: it holds no polygon.")
@@ -85,7 +85,8 @@ def _polygons_among(origin: str, shapes: Any, crs: str | None) -> Polygons:
     if (flat := shapely.get_dimensions(shapes) < 2).any():
         number, kind = numbers[flat.argmax()] + 1, shapes[flat.argmax()].geom_type
         raise DataError(f"{origin}: feature {number:,} is a {kind}, and not a polygon.")
-    return Polygons(origin, shapes, numbers + 1, crs)
+    keys = pa.array(numbers) if keys is None else keys.take(numbers)
+    return Polygons(origin, shapes, numbers + 1, crs, keys)
 
 
 def _geoparquet(content: bytes) -> tuple[pa.Table, str, str | None]:
