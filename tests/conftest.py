@@ -96,6 +96,7 @@ SECTIONS = {
         "support",
         "wrap",
         "edge",
+        "adaptive",
     ),
     "grid": ("bounds", "size", "cell", "value"),
     "output": (

@@ -14,11 +14,10 @@ from pipeline.config.values import suggest
 from pipeline.errors import ConfigError, DataError
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import BATCH_ROWS, Points
-from pipeline.kde.estimators.estimation import fit_rows
+from pipeline.kde.estimators.estimation import estimator_of, fit_rows
 from pipeline.kde.fit import Fit
 from pipeline.kde.kernels.kernel import Kernel
 from pipeline.kde.scoring import sampling
-from pipeline.kde.scoring.scorer import Scorer
 from pipeline.kde.settings import Settings
 from pipeline.kde.spaces.great_circles import RADIUS_KM, wrap_longitude
 from pipeline.sources.memory import as_numbers
@@ -45,7 +44,7 @@ class KernelDensity(Estimator):
     metric : str
         "euclidean", "manhattan", "chebyshev" or "haversine". The last takes (lat, lon) and the
         bandwidth in radians, and gives density per steradian.
-    product, covariance, adjust, support, wrap, tolerance
+    product, covariance, adjust, adaptive, support, wrap, tolerance
         As in a config's `estimate` section, but exact by default.
     transformation
         The config's `transform`; scikit-learn keeps that name for a method.
@@ -75,6 +74,7 @@ class KernelDensity(Estimator):
         product: bool = False,
         covariance: str = "auto",
         adjust: float = 1.0,
+        adaptive: Any = False,
         transformation: Any = None,
         support: Any = None,
         wrap: Any = None,
@@ -92,7 +92,7 @@ class KernelDensity(Estimator):
         self.tolerance, self.weight_kind, self.rtol, self.atol = tolerance, weight_kind, rtol, atol
         self.algorithm, self.breadth_first, self.leaf_size = algorithm, breadth_first, leaf_size
         self.metric_params = metric_params
-        self.support, self.wrap = support, wrap
+        self.support, self.wrap, self.adaptive = support, wrap, adaptive
         self.transformation = transformation
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -148,7 +148,7 @@ class KernelDensity(Estimator):
             for rows in np.split(inside, range(BATCH_ROWS, len(inside), BATCH_ROWS))
         ]
         with scanning(self._table) as scanner:
-            scorer = Scorer(scanner, self._fit, len(inside))
+            scorer = estimator_of(self._fit.settings).scorer(self._fit, scanner, len(inside), False)
             scores[inside] = np.concatenate(scorer.score(batches))
         return scores + 2 * math.log(RADIUS_KM) if sphere else scores
 
@@ -189,18 +189,21 @@ class KernelDensity(Estimator):
         return metric
 
     def _settings(self, names: list[str]) -> tuple[Settings, Estimate]:
-        metric, bandwidth = self._metric(), self.bandwidth
+        metric, bandwidth, adaptive = self._metric(), self.bandwidth, self.adaptive
         sphere = metric == "haversine"
         if sphere and len(names) != 2:
             raise DataError(f"The haversine metric takes 2 features, (lat, lon), not {len(names)}.")
-        if sphere and isinstance(bandwidth, numbers.Real):
-            bandwidth = f"{float(bandwidth) * RADIUS_KM!r}km"
+        if sphere:
+            bandwidth = _as_length(bandwidth)
+        if sphere and isinstance(adaptive, dict):
+            adaptive = adaptive | {"pilot": _as_length(adaptive.get("pilot"))}
         keywords = {
             **{name: getattr(self, name) for name in ("kernel", "product", "covariance", "adjust")},
             "bandwidth": bandwidth,
             "transform": self.transformation,
             "support": self.support,
             "wrap": self.wrap,
+            "adaptive": adaptive,
             "tolerance": self.tolerance or min(self.rtol / 10, 1e-2),
         }
         axes = names[::-1] if sphere else names
@@ -210,13 +213,17 @@ class KernelDensity(Estimator):
         if metric in ("euclidean", "haversine"):
             return settings, estimate
         correlated = self.covariance == "full" or settings.correlation is not None
-        if self.product or correlated or settings.kernel.profile.cube:
+        if self.product or correlated or estimate.adaptive or settings.kernel.profile.cube:
             raise ConfigError(
-                f"The {metric} metric cannot be combined with product, boxcar or a full "
-                "covariance. Use the euclidean metric for those."
+                f"The {metric} metric cannot be combined with product, boxcar, adaptive or a "
+                "full covariance. Use the euclidean metric for those."
             )
         kernel = Kernel.named(settings.kernel.profile.name, len(names), metric)
         return replace(settings, kernel=kernel), estimate
+
+
+def _as_length(radians: Any) -> Any:
+    return f"{float(radians) * RADIUS_KM!r}km" if isinstance(radians, numbers.Real) else radians
 
 
 def _columns(matrix: Floats, sphere: bool) -> list[Floats]:

@@ -182,7 +182,7 @@ def _estimate(
         names=settings.names,
         bandwidth=per_adjust(bandwidth) if fit.source else None,
         bandwidth_matrix=matrix,
-        method=settings.estimator,
+        method=estimate.method,
         kernel=estimate.kernel if fit.smoothings else None,
         transform=transform.describe() if transform else None,
         quantity=estimate.quantity,

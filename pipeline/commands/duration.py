@@ -8,7 +8,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from pipeline.engine.scanner import DaskScanner
 from pipeline.kde.compiled.jit import compiler_seconds
 from pipeline.kde.core.points import Points, join
 from pipeline.kde.core.reduction import Reduction, State
-from pipeline.kde.estimators.estimation import evaluate
-from pipeline.kde.estimators.kernel_sums import KernelSums
+from pipeline.kde.estimators.estimation import evaluate, sums_for
 from pipeline.kde.fit import Fit
 from pipeline.kde.scoring.costs import scoring_cost
 from pipeline.kde.summary.reductions.moments import CountMoments
@@ -84,7 +83,7 @@ def remaining_seconds(
             by_model + (_PER_TILED_ROW * rows.sum() + _PER_TILED_CELL * cells) / cores,
         )
     elif fit.problems:
-        sums = KernelSums.cheapest([replace(problem, rows=rows) for problem in fit.problems])
+        sums = sums_for(fit, rows)
         per_row, state = _time_to_add(sums, points)
         seconds = per_row * rows.sum() / shared + scanner.projected(
             1, lambda: sums.finish(state, scanner)

@@ -188,6 +188,8 @@ def _passes(config: Config, tiled: bool, piloted: bool) -> list[str]:
         passes += [f"{finds}, of all groups together" for finds in passes[:2]]
     if settings.rule_searches:
         passes.append(f"the search of {settings.rule}")
+    if settings.trim:
+        passes += ["where rows are dense", "sums for the pilot estimate", "its geometric mean"]
     if settings.grid and not any(GRID_SUMS in scan.finds for scan in scans):
         passes.append(GRID_SUMS)
     if config.score:

@@ -1,7 +1,6 @@
 """Project the memory and the output that a job would take, from a pilot run's fit."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,7 @@ from pipeline.engine.scanner import rows_per_task, tasks_for
 from pipeline.engine.tiles import CELLS_PER_TASK, HELD_BY_A_TASK
 from pipeline.kde.core.points import BATCH_ROWS, Points
 from pipeline.kde.core.reduction import Reduction, Scanner
-from pipeline.kde.estimators.estimation import estimator_of, in_tiles
-from pipeline.kde.estimators.kernel_sums import KernelSums
+from pipeline.kde.estimators.estimation import estimator_of, in_tiles, sums_for
 from pipeline.kde.fields.tiles.routing import route
 from pipeline.kde.fields.tiles.sums import Tiled
 from pipeline.kde.fit import Fit
@@ -76,7 +74,7 @@ def project(
     else:
         held = cells * estimator.numbers_per_cell(settings)
         if fit.problems:
-            plans = KernelSums.cheapest([replace(problem, rows=rows) for problem in fit.problems])
+            plans = sums_for(fit, rows)
             names = dict.fromkeys(str(method["name"]) for method in plans.describe())
             method, held = f"{method}, by {' and '.join(names)}", plans.size
         tasks = math.ceil(dataset.rows / rows_per_task(dataset.rows, int(held)))

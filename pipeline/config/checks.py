@@ -45,6 +45,12 @@ def check_estimate(
     check_compatible(Request(estimate, grid, axes, sphere, others))
     if estimate.edge == "uniform" and not ("region" in others and estimate.method == "kde"):
         raise ExplainedError("`edge: uniform` corrects kernels at the outline of an input.region")
+    if estimate.pilot:
+        try:
+            check_estimate(estimate.pilot, None, axes, sphere, set(others) - {"zones"})
+        except ExplainedError as error:
+            text = str(error).replace("estimate.bandwidth", "estimate.adaptive.pilot")
+            raise ExplainedError(text) from None
     if estimate.support:
         _check_support(estimate, axes)
     if grid:

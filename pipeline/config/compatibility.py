@@ -10,6 +10,8 @@ from typing import NamedTuple
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.values import ExplainedError
 
+_SMOOTH_KERNELS = "gaussian", "quartic", "triweight"
+
 
 class Request(NamedTuple):
     """A request holds the parts of a config in which `FEATURES` are looked for."""
@@ -51,6 +53,10 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "a bandwidth matrix or `covariance: full`": lambda r: r.correlated,
     "`adjust`": lambda r: r.estimate.adjust != 1,
     "a list under `adjust`": lambda r: r.estimate.adjust_is_list,
+    "`adaptive`": lambda r: r.estimate.adaptive,
+    "over two columns": lambda r: r.axes > 2,
+    "a kernel with a corner": lambda r: r.estimate.kernel not in _SMOOTH_KERNELS,
+    "`edge: uniform`": lambda r: r.estimate.edge == "uniform",
     "`shared_bandwidth`": lambda r: r.estimate.shared_bandwidth,
     "`transform`": lambda r: any(r.estimate.transform or ()),
     "`sqrt`, `square` or `boxcox`": lambda r: r.transforms_with("sqrt", "square", "boxcox"),
@@ -81,7 +87,7 @@ class Conflict(NamedTuple):
 _FULL_MATRIX = "a bandwidth matrix or `covariance: full`"
 _KERNEL_OPTIONS = (
     *("`kernel`", "`product`", "`bandwidth`", "`covariance`", "`adjust`", "`shared_bandwidth`"),
-    *("`transform`", "`support`"),
+    *("`transform`", "`support`", "`adaptive`"),
 )
 
 CONFLICTS = (
@@ -109,6 +115,18 @@ CONFLICTS = (
         ("`support`", "`sqrt`, `square` or `boxcox`"),
         "a mirror would turn a slanting kernel the other way",
         "Use a bandwidth per column, or the `log` transform",
+    ),
+    Conflict(
+        "`adaptive`",
+        ("a kernel with a corner", "a non-Gaussian `product`"),
+        "rows are shared among classes of bandwidth, which takes a smooth, round kernel",
+        "Use `gaussian`, `quartic` or `triweight`",
+    ),
+    Conflict(
+        "`adaptive`",
+        ("over two columns", "`transform`", "a list under `adjust`", "`edge: uniform`"),
+        "its pilot is one table of one or two columns as they are, and no cell has a bandwidth",
+        "Leave one of the two out",
     ),
     Conflict(
         "`region`",

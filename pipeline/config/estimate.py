@@ -112,6 +112,13 @@ Transforms = Annotated[list[str | dict[str, float] | None], BeforeValidator(_tra
 Limits = Annotated[list[tuple[Number | None, Number | None]], BeforeValidator(_limits)]
 
 
+class Adaptive(Section):
+    """These keys give each row a bandwidth of its own, from a pilot estimate at that row."""
+
+    pilot: Bandwidth | None = None
+    trim: Annotated[Number, Field(ge=1, le=100)] = 5.0
+
+
 class Estimate(Section):
     """These keys choose the estimator, its kernel, its bandwidth and its accuracy."""
 
@@ -121,6 +128,7 @@ class Estimate(Section):
     product: bool = False
     bandwidth: Bandwidth = "auto"
     adjust: Annotated[float | list[float], BeforeValidator(_factors)] = 1.0
+    adaptive: Annotated[Adaptive | None, BeforeValidator(values.switch)] = None
     covariance: Annotated[Literal["auto", "diagonal", "isotropic", "full"], AnyCase] = "auto"
     shared_bandwidth: bool = False
     transform: Transforms | None = None
@@ -133,6 +141,14 @@ class Estimate(Section):
     @property
     def is_matrix(self) -> bool:
         return isinstance(self.bandwidth, list) and isinstance(self.bandwidth[0], list)
+
+    @property
+    def pilot(self) -> "Estimate | None":
+        """This is the fixed estimate behind adaptive bandwidths, if it has one of its own."""
+        if not (self.adaptive and self.adaptive.pilot):
+            return None
+        changes = {"bandwidth": self.adaptive.pilot, "adjust": 1.0, "adaptive": None}
+        return self.model_copy(update=changes)
 
     @property
     def adjust_is_list(self) -> bool:

@@ -31,6 +31,7 @@ def json_schema() -> dict[str, Any]:
     estimate["transform"]["examples"] = list(TRANSFORM_NAMES)
     for key in ("support", "wrap"):
         estimate[key]["anyOf"].append({"type": "array", "items": {"type": ["array", "null"]}})
+    estimate["adaptive"]["anyOf"].append({"type": "boolean"})
     for switch in ("grid", "score", "sample"):
         schema["properties"][switch]["anyOf"].append({"type": "boolean"})
     dialect = "https://json-schema.org/draft/2020-12/schema"

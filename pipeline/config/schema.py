@@ -12,7 +12,16 @@ from pipeline.config.formats import FORMATS
 from pipeline.config.paths import PathOrUrl, StorageOptions, scheduler_address
 from pipeline.config.section import Section
 from pipeline.config.selection import Filter, Schedule, Time
-from pipeline.config.values import AnyCase, Count, ExplainedError, Name, Names, Number, listed
+from pipeline.config.values import (
+    AnyCase,
+    Count,
+    ExplainedError,
+    Name,
+    Names,
+    Number,
+    listed,
+    switch,
+)
 from pipeline.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -35,11 +44,6 @@ Paths = Annotated[list[PathOrUrl], BeforeValidator(listed), Field(min_length=1)]
 Formats = Annotated[list[FormatName], BeforeValidator(listed), Field(min_length=1)]
 Level = Annotated[Number, Field(gt=0, lt=1)]
 Levels = Annotated[list[Level], BeforeValidator(listed), Field(min_length=1, max_length=100)]
-
-
-def _switch(value: Any) -> Any:
-    """Read `true` as the section with its defaults, and `false` as no section."""
-    return {} if value is True else None if value is False else value
 
 
 def _delimiter(text: str) -> str:
@@ -196,11 +200,11 @@ class Config(Section):
 
     input: Input
     estimate: Estimate = Field(default_factory=Estimate)
-    grid: Annotated[GridOptions | None, BeforeValidator(_switch)] = Field(
+    grid: Annotated[GridOptions | None, BeforeValidator(switch)] = Field(
         default_factory=GridOptions
     )
-    score: Annotated[Score | None, BeforeValidator(_switch)] = None
-    sample: Annotated[Sample | None, BeforeValidator(_switch)] = None
+    score: Annotated[Score | None, BeforeValidator(switch)] = None
+    sample: Annotated[Sample | None, BeforeValidator(switch)] = None
     output: Output
     incremental: bool = False
     cluster: Cluster = Field(default_factory=Cluster)
@@ -312,6 +316,8 @@ class Config(Section):
             optional += ["transform", "transform_parameters"]
         if self.estimate.bandwidth == "auto" and self.is_map:
             optional.append("bandwidth_stop")
+        if self.estimate.adaptive:
+            optional += ["pilot_bandwidth", "least_bandwidth", "greatest_bandwidth"]
         if self.estimate.bandwidth == "cv":
             optional.append("cv_curve")
         _check_table(source.group_by, keys, [*SUMMARY_COLUMNS, *optional])

@@ -59,10 +59,13 @@ def estimate_settings(
     exponents = [e["boxcox"] if isinstance(e, dict) else e for e in estimate.transform or [None]]
     exponents = ["log" if entry == 0 else entry for entry in exponents]
     has_domain = any(exponents) or estimate.support or any(estimate.periods(axes))
+    pilot = None
+    if estimate.pilot:
+        pilot = estimate_settings(estimate.pilot, None, names, space, weight_kind)
     return Settings(
         names=tuple(names),
         space=space,
-        estimator=estimate.method,
+        estimator="adaptive" if estimate.adaptive else estimate.method,
         kernel=Kernel.named(estimate.kernel, axes, "product" if estimate.product else "euclidean"),
         bandwidth=bandwidth,
         rule_searches=bandwidth in SELECTORS,
@@ -75,6 +78,8 @@ def estimate_settings(
         grid=_grid_settings(grid, axes, space) if grid else None,
         neighbours=estimate.neighbors,
         edge=estimate.edge,
+        trim=estimate.adaptive.trim if estimate.adaptive else None,
+        pilot=pilot,
         shared_bandwidth=estimate.shared_bandwidth,
         transforms=_per_axis(exponents, axes) if has_domain else (),
         support=tuple(estimate.limits(axes)) if has_domain else (),

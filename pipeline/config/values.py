@@ -31,6 +31,11 @@ def listed(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def switch(value: Any) -> Any:
+    """Read `true` as the section with its defaults, and `false` as no section."""
+    return {} if value is True else None if value is False else value
+
+
 def lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 

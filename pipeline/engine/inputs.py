@@ -64,8 +64,7 @@ class Inputs:
         """Open the input, and the table to score too, so that a mistake in it shows early."""
         table, index = self.table.through(runner.spool), None
         files = table.files
-        # A search looks at the rows in ways that follow from all of them together.
-        if cache_path and not job_settings(self.config).searches:
+        if cache_path and not job_settings(self.config).needs_all_rows:
             index = Index(
                 cache_path, self.config, files, backfill, self.polygons.checksums.get("region")
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pipeline.kde.bandwidth.cross_validation import Validated
+from pipeline.kde.bandwidth.local.classes import LocalBandwidths
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
 from pipeline.kde.limits import is_tiled
 from pipeline.kde.settings import Settings
@@ -30,7 +31,8 @@ class Fit:
     borrowed: Flags  # Per group and column: where it is that of all groups together.
     cell_means: bool = False  # Or the values at the cells' centres.
     smoothings: Sequence[Smoothing] = ()  # Of a kernel estimate, for each `adjust`.
-    problems: Sequence[Problem] = ()
+    problems: Sequence[Problem] = ()  # Likewise, or for each of the `classes`.
+    local: LocalBandwidths | None = None  # Of an adaptive estimate.
     validated: Mapping[int, Validated] = field(default_factory=dict)  # By group, under `cv`.
     stops: Sequence[str] | None = None  # By group: what kept a map's `auto` from being narrower.
 
@@ -45,6 +47,13 @@ class Fit:
     @property
     def smoothing(self) -> Smoothing:
         return self.smoothings[0]
+
+    @property
+    def classes(self) -> range:
+        """These are the numbers of the classes of bandwidth that an adaptive estimate uses."""
+        assert self.local is not None
+        levels = self.local.level_ranges[self.moments.present]
+        return range(int(levels.min()), int(levels.max()) + 2)
 
     @property
     def tiled(self) -> bool:

@@ -69,6 +69,8 @@ class Settings:
     # Per column. This and `transforms` are empty if no column is transformed, limited or circular.
     support: tuple[tuple[float, float], ...]
     edge: str  # How kernels are corrected at the edge of a region, if there is one.
+    trim: float | None  # If bandwidths are adaptive: the most, as a multiple of h, that one may be.
+    pilot: "Settings | None"  # Those of the pilot estimate, if it has a bandwidth of its own.
     region: Region | None = None
     statistics: bool = False  # Whether quartiles are reported even if nothing needs them.
     described: bool = False  # Whether outliers and modes are reported beside the quartiles.
@@ -107,6 +109,11 @@ class Settings:
     def searches(self) -> bool:
         """This is true if a bandwidth or a transform is sought by repeated scans of the rows."""
         return self.rule_searches or self.fits_transforms
+
+    @property
+    def needs_all_rows(self) -> bool:
+        """This is true if what a row adds depends on all others, so that none of it can be kept."""
+        return self.searches or self.trim is not None
 
     @property
     def needs_quartiles(self) -> bool:

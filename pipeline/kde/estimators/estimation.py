@@ -1,6 +1,10 @@
 """Go from rows to a density in three steps: summarise, fit and evaluate."""
 
+import numpy as np
+
+from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.core.reduction import Scanner
+from pipeline.kde.estimators.adaptive.estimator import AdaptiveEstimator
 from pipeline.kde.estimators.estimator import Estimator
 from pipeline.kde.estimators.grids.framing import overviews_of
 from pipeline.kde.estimators.histogram import Histogram
@@ -8,6 +12,7 @@ from pipeline.kde.estimators.kde import KernelEstimator
 from pipeline.kde.estimators.knn import NearestNeighbours
 from pipeline.kde.fields.field import Field
 from pipeline.kde.fields.finishing import Finisher
+from pipeline.kde.fields.summand import GridSums
 from pipeline.kde.fields.tiles.sums import Tiled
 from pipeline.kde.fields.tiling import Tiling
 from pipeline.kde.fit import Fit
@@ -18,6 +23,7 @@ from pipeline.kde.summary.scanned_rows import ScannedRows
 
 ESTIMATORS: dict[str, Estimator] = {
     "kde": KernelEstimator(),
+    "adaptive": AdaptiveEstimator(),
     "histogram": Histogram(),
     "knn": NearestNeighbours(),
 }
@@ -44,6 +50,12 @@ def evaluate(fit: Fit, scanner: Scanner, take_early_sums: TakeEarlySums = lambda
     block = tiling.block_of(0, values if fit.moments.present.all() else values[tiling.published])
     finisher = Finisher(fit, tiling, {}, estimator.integrates)
     return finisher.field([finisher(block)], [0], lambda _: block, methods, reason)
+
+
+def sums_for(fit: Fit, rows: Ints) -> GridSums:
+    """Return the sums that would fill the whole grid, if each group had so many rows."""
+    assert fit.grid is not None
+    return estimator_of(fit.settings).summand(fit).sums(fit.grid.whole, np.arange(len(rows)), rows)
 
 
 def in_tiles(fit: Fit) -> Tiled:

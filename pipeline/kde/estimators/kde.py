@@ -39,18 +39,15 @@ class KernelEstimator(Estimator):
         return f"{settings.kernel.profile.name} kernel"
 
     def fit(self, statistics: Statistics, source: RowSource) -> Fit:
-        settings = statistics.settings
-        chosen, borrowed, validated, stops = choose_smoothing(statistics, source)
-        smoothings, grid = adjusted(chosen, settings), settings.given_grid
-        if settings.grid and grid is None:
-            chooser, rows = chooser_through(statistics, smoothings)
+        settings, fit = statistics.settings, smoothed(statistics, source)
+        if not settings.grid:
+            return fit
+        if (grid := settings.given_grid) is None:
+            chooser, rows = chooser_through(statistics, fit.smoothings)
             grid, statistics = chooser.choose(rows, source)
-        problems = _problems_of_rows(statistics, smoothings, grid) if grid else []
-        bandwidth = np.concatenate([smoothing.bandwidth for smoothing in smoothings], axis=1)
-        bandwidth, rule = bandwidth.reshape(-1, statistics.axes), settings.rule or "given"
-        cell_means = any(problem.cell_means for problem in problems)
-        fit = Fit(statistics, grid, bandwidth, rule, borrowed, cell_means, smoothings, problems)
-        return replace(fit, validated=validated, stops=stops)
+        problems = problems_of_rows(statistics, fit.smoothings, grid)
+        fit = replace(fit, statistics=statistics, grid=grid, problems=problems)
+        return replace(fit, cell_means=problems[0].cell_means)
 
     def sum_grid(self, fit: Fit, scanner: Scanner, take_early_sums: TakeEarlySums) -> Summed:
         early, state = take_early_sums() or (None, None)
@@ -119,7 +116,7 @@ class KernelEstimator(Estimator):
             return None
         chooser, rows = chooser_through(statistics, wides)
         grid = settings.given_grid or chooser.choose_for(rows)
-        widest = _problems_of_rows(statistics, wides, grid)[int(np.argmax(settings.adjust))]
+        widest = problems_of_rows(statistics, wides, grid)[int(np.argmax(settings.adjust))]
         if is_tiled(grid, len(widest.rows), settings):
             return None
         narrowest = replace(widest, smoothing=narrows[np.argmin(settings.adjust)])
@@ -127,7 +124,16 @@ class KernelEstimator(Estimator):
         return KernelSums([plan], [widest]) if plan else None
 
 
-def _problems_of_rows(
+def smoothed(statistics: Statistics, source: RowSource) -> Fit:
+    """Return a fit that has its bandwidths, but no grid yet."""
+    chosen, borrowed, validated, stops = choose_smoothing(statistics, source)
+    smoothings, rule = adjusted(chosen, statistics.settings), statistics.settings.rule or "given"
+    bandwidth = np.concatenate([smoothing.bandwidth for smoothing in smoothings], axis=1)
+    fit = Fit(statistics, None, bandwidth.reshape(-1, statistics.axes), rule, borrowed)
+    return replace(fit, smoothings=smoothings, validated=validated, stops=stops)
+
+
+def problems_of_rows(
     statistics: Statistics, smoothings: Sequence[Smoothing], grid: Grid
 ) -> list[Problem]:
     settings, rows, transform = statistics.settings, statistics.moments.rows, statistics.transform

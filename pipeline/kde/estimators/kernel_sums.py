@@ -88,8 +88,11 @@ class KernelSummand:
         return KernelSums.cheapest(problems)
 
     def direct_sums(self, window: Window) -> KernelSums:
-        whole = self.problems[0]
-        tolerance = max(whole.tolerance / 10, FINEST_LATTICE) if whole.cell_means else 0.0
-        grid = whole.grid.subgrid(window)
-        problems = [replace(problem, grid=grid, tolerance=tolerance) for problem in self.problems]
+        problems = [direct_problem(problem, window) for problem in self.problems]
         return KernelSums([*map(direct_plan, problems)], problems)
+
+
+def direct_problem(problem: Problem, window: Window) -> Problem:
+    """Return the problem on a window, with as fine a tolerance as direct sums can meet."""
+    tolerance = max(problem.tolerance / 10, FINEST_LATTICE) if problem.cell_means else 0.0
+    return replace(problem, grid=problem.grid.subgrid(window), tolerance=tolerance)

@@ -29,7 +29,7 @@ class Fault(NamedTuple):
 
 def with_bandwidths(fit: Fit, estimates: Ints, bandwidths: Floats) -> Fit:
     """Return the fit with the bandwidths that a run recorded for these estimates."""
-    if not fit.problems:
+    if fit.local or not fit.problems:  # An adaptive run keeps nothing, so it repeats exactly.
         return fit
     table = fit.bandwidth.copy()
     table[estimates] = bandwidths

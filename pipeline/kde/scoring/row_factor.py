@@ -1,5 +1,6 @@
 """Weigh each row's kernel by a factor of its own, which leaves the total weight as it was."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,17 +13,21 @@ from pipeline.kde.spaces.smoothing import Smoothing
 
 @dataclass(frozen=True)
 class RowFactor:
-    """The factor corrects for a region's edge. It is false if there is nothing to correct."""
+    """The factor is false if it is 1 for every row."""
 
     smoothing: Smoothing
-    coverage: Coverage | None
+    coverage: Coverage | None  # It corrects for a region's edge.
+    shares: Callable[[Points], Floats] | None  # Of each row, in one class of an adaptive estimate.
 
     def __bool__(self) -> bool:
-        return bool(self.coverage)
+        return bool(self.coverage or self.shares)
 
     def at(self, points: Points) -> Floats:
-        assert self.coverage is not None
-        return 1 / self.coverage.at(points, self.smoothing)
+        factors = self.shares(points) if self.shares else np.ones(points.starts[-1])
+        if self.coverage:
+            rows = np.flatnonzero(factors)
+            factors[rows] /= self.coverage.at(points.take(rows), self.smoothing)
+        return factors
 
     def applied(self, points: Points) -> Points:
         factors = self.at(points)

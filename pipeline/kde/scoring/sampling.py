@@ -3,6 +3,7 @@
 Each draw is a row chosen by weight, moved by a draw from the kernel.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -101,10 +102,12 @@ def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
     centres = transform.forward(centres, present) if transform else centres
     rng = np.random.default_rng([seed, 0])
     draws = np.stack([_add_noise(centres, s, present, rng) for s in fit.smoothings], axis=1)
-    if region := fit.settings.region:
-        for index, adjust in np.ndindex(draws.shape[:2]):
-            smoothing = fit.smoothings[adjust].of(present[index, None])
-            _redraw_outside(draws[index, adjust], centres[index], smoothing, region, rng)
+    for index, adjust in np.ndindex(draws.shape[:2]) if fit.local or fit.settings.region else ():
+        for chosen, smoothing in _kernels(fit, present[index, None], adjust, centres[index], rng):
+            origins = centres[index, chosen]
+            draws[index, adjust, chosen] = _draws_inside(
+                origins, smoothing, fit.settings.region, rng
+            )
     if transform:
         for axis in np.flatnonzero(transform.periodic).tolist():
             draws[..., axis] = fit.settings.space.wrapped(axis, draws[..., axis])
@@ -113,11 +116,26 @@ def draw(scanner: Scanner, fit: Fit, count: int, seed: int) -> Floats:
     return draws.reshape(len(present) * len(fit.smoothings), *centres.shape[1:])
 
 
-def _redraw_outside(
-    draws: Floats, centres: Floats, smoothing: Smoothing, region: Region, rng: np.random.Generator
-) -> None:
-    """Draw again from each row's kernel until the draw is inside, as Diggle's correction has it."""
-    (pending,), tries, proposed = (~region.contains(*draws.T)).nonzero(), 1, 0
+def _kernels(
+    fit: Fit, group: Ints, adjust: int, centres: Floats, rng: np.random.Generator
+) -> Iterator[tuple[Ints, Smoothing]]:
+    """Yield each kernel of one estimate, with the rows that take it."""
+    if fit.local is None:
+        yield np.arange(len(centres)), fit.smoothings[adjust].of(group)
+        return
+    rows = Points.of(list(centres.T), np.array([0, len(centres)]))
+    local = fit.local.of(group)
+    wider, shares = local.classes(rows.with_weights(np.full(len(centres), 1e-300)))
+    numbers = wider + (rng.random(len(centres)) < shares)
+    for number in np.unique(numbers).tolist():
+        yield np.flatnonzero(numbers == number), local.smoothing_at(number)
+
+
+def _draws_inside(
+    centres: Floats, smoothing: Smoothing, region: Region | None, rng: np.random.Generator
+) -> Floats:
+    """Draw from each row's own kernel until the draw is inside, as Diggle's correction has it."""
+    draws, pending, tries, proposed = np.empty(centres.shape), np.arange(len(centres)), 1, 0
     while len(pending):
         if (proposed := proposed + len(pending) * tries) > _MOST_TRIES + 100 * len(draws):
             raise DataError(
@@ -126,10 +144,11 @@ def _redraw_outside(
             )
         rows = pending.repeat(tries)
         (candidates,) = _add_noise(centres[None, rows], smoothing, np.zeros(1, np.int64), rng)
-        inside = region.contains(*candidates.T)
+        inside = region.contains(*candidates.T) if region else np.ones(len(rows), bool)
         accepted, firsts = np.unique(rows[inside], return_index=True)
         draws[accepted], pending = candidates[inside][firsts], np.setdiff1d(pending, accepted)
         tries = min(2 * tries, _TRIES_AT_A_TIME // max(len(pending), 1) + 1)
+    return draws
 
 
 def _add_noise(

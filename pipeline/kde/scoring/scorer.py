@@ -1,13 +1,13 @@
 """Score points by a spline where that is cheaper and within the tolerance, and else exactly."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
-from pipeline.kde.core.points import Points, join
+from pipeline.kde.core.points import Chained, Points, join
 from pipeline.kde.core.reduction import Scanner, ViewedScanner
 from pipeline.kde.fit import Fit
 from pipeline.kde.scoring.bounded_spline import (
@@ -45,16 +45,22 @@ class Scorer:
     """
 
     def __init__(
-        self, scanner: Scanner, fit: Fit, queries: int, leave_one_out: bool = False
+        self,
+        scanner: Scanner,
+        fit: Fit,
+        queries: int,
+        leave_one_out: bool = False,
+        shares: Callable[[Points], Floats] | None = None,
     ) -> None:
         statistics, smoothing = fit.statistics, fit.smoothing
         self.settings, self.moments = fit.settings, fit.moments
         self.transform = statistics.transform
         places, groups = max(int(fit.moments.rows.max()), queries), len(fit.moments.rows)
-        self.row_factor = RowFactor(smoothing, fit.settings.coverage("diggle", places, groups))
+        coverage = fit.settings.coverage("diggle", places, groups)
+        self.row_factor = RowFactor(smoothing, coverage, shares)
         self.query_coverage = fit.settings.coverage("uniform", places, groups)
-        view = self.transform or (self.row_factor.applied if self.row_factor else None)
-        self.scanner = ViewedScanner(scanner, view) if view else scanner
+        views = self.row_factor.applied if self.row_factor else None, self.transform
+        self.scanner = ViewedScanner(scanner, Chained(views)) if any(views) else scanner
         reach = smoothing.kernel.reach(self.settings.tolerance) * smoothing.h
         endless = not smoothing.kernel.profile.compact
         self.images = self.transform.images(reach, endless) if self.transform else None

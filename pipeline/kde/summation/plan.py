@@ -52,9 +52,11 @@ class Plan(Combined):
     def serves(self, problem: Problem) -> bool:
         return all(method.serves(problem) for method in self.methods)
 
-    def finish(self, state: list[Any], problem: Problem, runner: JobRunner) -> Floats:
-        """Return the weighted kernel sums, per group and cell."""
-        values = np.zeros((len(problem.rows), *problem.grid.size))
+    def finish(
+        self, state: list[Any], problem: Problem, runner: JobRunner, values: Floats | None = None
+    ) -> Floats:
+        """Return the weighted kernel sums, per group and cell, added to any earlier `values`."""
+        values = np.zeros((len(problem.rows), *problem.grid.size)) if values is None else values
         for method, sums in zip(self.methods, state, strict=True):
             runner.run("Filling the grid", list(method.jobs(sums, problem, values)))
         if not problem.cell_means:

@@ -36,6 +36,10 @@ def summary_table(run: FinishedRun) -> pa.Table:
     if fit.smoothings and fit.smoothing.correlation is not None:
         matrices = np.array([smoothing.matrix for smoothing in fit.smoothings])
         columns["bandwidth_matrix"] = matrices[adjust, group, axis].tolist()
+    if local := fit.local:
+        greatest, least = local.factors(local.level_ranges)[group].T * fit.bandwidth[row, axis]
+        columns["pilot_bandwidth"] = local.pilot.bandwidth[group, axis]
+        columns |= {"least_bandwidth": least, "greatest_bandwidth": greatest}
     if fit.stops:
         columns["bandwidth_stop"] = pa.array(fit.stops).take(group)
     if fit.validated:

@@ -37,6 +37,10 @@ def closing_summary(result: Result) -> str:
             among = f", in {count // len(axes):,} of the groups" if others else ""
             sources += f": {wording.STOPS[stop]}{among}"
         lines.append(("Bandwidth" if method == "kde" else "Bin width", f"{text} ({sources})"))
+    if "least_bandwidth" in summary:
+        extremes = summary["least_bandwidth"] + summary["greatest_bandwidth"]
+        per_axis = [extremes[k :: len(axes)] for k in range(len(axes))]
+        lines.append(("Adaptive", f"{wording.bandwidth_text(per_axis, axes, unit)} among the rows"))
     if transforms := manifest.get("transform"):
         lines.append(("Transform", ", ".join(map(wording.transform_text, transforms))))
     if grid := manifest["grid"]:

@@ -24,11 +24,12 @@ _NATURAL_LOW, _NATURAL_HIGHS = 0.0, (0.0, 1.0, 100.0)
 def hints(run: FinishedRun) -> Iterator[str]:
     """Yield hints about the group with the most rows, if the run has found quartiles.
 
-    A map gets none, since places have neither tails nor limits along an axis.
+    A map gets none, since places have neither tails nor limits along an axis. Nor does an adaptive
+    estimate, which is the user's own answer to a tail.
     """
     fit, settings = run.fit, run.fit.settings
     axes, group = len(settings.names), int(fit.moments.rows.argmax())
-    if not fit.smoothings or run.config.is_map or fit.statistics.quartiles is None:
+    if fit.local or not fit.smoothings or run.config.is_map or fit.statistics.quartiles is None:
         return
     if axes > _HINTED_COLUMNS or any(placeholders_in(run, group)):
         return
