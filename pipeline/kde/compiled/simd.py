@@ -80,12 +80,15 @@ def add_row(typing: Any, array: Any, at: Any, row: Any, scale: Any) -> Any:
 
 @intrinsic
 def plus_row(typing: Any, total: Any, array: Any, at: Any, scale: Any) -> Any:
-    """Return `total + scale * array[at : at + len(total)]`."""
+    """Return `total + scale * array[at : at + len(total)]`. The array may hold integers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = vector_of(builder, cgutils.unpack_tuple(builder, args[0]))
-        source = pointer_to(context, builder, array, args[1], args[2], vector.type)
-        row = builder.load(source, align=8)
+        stored = ir.VectorType(context.get_data_type(array.dtype), vector.type.count)
+        source = pointer_to(context, builder, array, args[1], args[2], stored)
+        row = builder.load(source, align=array.dtype.bitwidth // 8)
+        if isinstance(array.dtype, types.Integer):
+            row = builder.sitofp(row, vector.type)
         return _tuple(context, builder, signature, _multiply_add(builder, row, args[3], vector))
 
     return total(total, array, types.int64, types.float64), generate

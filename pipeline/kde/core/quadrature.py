@@ -62,10 +62,3 @@ def look_up(table: Floats, share: float) -> float:
     piece = np.uint64(min(int(place), len(table) - 1))
     u = place - piece
     return ((table[piece, 0] * u + table[piece, 1]) * u + table[piece, 2]) * u + table[piece, 3]
-
-
-@jit(inline=True)
-def cubic_weights(u: float) -> tuple[float, float, float, float]:
-    """Return Lagrange's weights for nodes at -1, 0, 1 and 2, to interpolate at u."""
-    inner, outer = u * (u - 1) * (1 / 6), (u + 1) * (u - 2) * 0.5
-    return inner * (2 - u), outer * (u - 1), -outer * u, inner * (u + 1)

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import Combined, JobRunner
+from pipeline.kde.spaces.region.coverage import ROW_COST
 from pipeline.kde.summation.problem import FINEST_LATTICE, Problem
 from pipeline.kde.summation.shared.costs import LEAST_LATTICE_COST
 from pipeline.kde.summation.shared.far_rows import has_far_rows, within_margin
@@ -28,6 +29,7 @@ class Plan(Combined):
         super().__init__(*methods)
         self.methods, self.reason, self.total_cost = methods, reason, cost
         self.cost = sum(float(method.scan_cost(problem)[method.chosen].sum()) for method in methods)
+        self.cost += ROW_COST * float(problem.rows.sum()) if problem.coverage else 0.0
         near_only = any(method.near_only for method in methods)
         self.far_row_problem = problem if near_only and has_far_rows(problem) else None
         self.images, self.coverage = problem.images, problem.coverage

@@ -99,7 +99,9 @@ def _projected(polygons: Polygons, shapes: Any, source: str, target: str) -> Any
         )
     # Rounding may have made neighbouring edges cross.
     moved = shapely.set_coordinates(shapes.copy(), points)
-    return shapely.make_valid(moved, method="structure", keep_collapsed=False)
+    broken = ~shapely.is_valid(moved)
+    moved[broken] = shapely.make_valid(moved[broken], method="structure", keep_collapsed=False)
+    return moved
 
 
 def _across_180(polygons: Polygons) -> Any:

@@ -9,10 +9,23 @@ from numpy.typing import NDArray
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.compiled.elementary import logarithm
 from pipeline.kde.compiled.jit import jit
+from pipeline.kde.compiled.simd import prefetch, smaller, whole_number
+from pipeline.kde.core.bicubic import bicubic
 from pipeline.kde.core.points import Points
-from pipeline.kde.core.quadrature import cubic_weights
 
-_OVERSHOOT = 0.3  # The most, in nats, that a value may lie above all of its nodes.
+_BLOCK, _AHEAD = 1024, 12  # Rows that are located at a time, and how far on nodes are fetched.
+# Nodes are short integers, so that a world's table stays in the processor's cache.
+Nodes = NDArray[np.int16]
+_NAT = 1e-3
+
+
+def as_nodes(values: Floats, nodes: Nodes) -> float:
+    """Write the logs of a box's values, which are spoiled, and return the greatest."""
+    top = math.log(values.max())
+    logs = np.log(values.clip(math.exp(top - 32_000 * _NAT), out=values), out=values)
+    logs -= top
+    np.rint(np.divide(logs, _NAT, out=logs), out=nodes, casting="unsafe")
+    return top
 
 
 class PilotTable(NamedTuple):
@@ -24,7 +37,8 @@ class PilotTable(NamedTuple):
     boxes: Floats  # By box and axis: its lower and upper limit, its first node, and their step.
     layouts: Ints  # By box: where its nodes start, and their number along each axis.
     box_starts: Ints  # By group.
-    nodes: NDArray[np.float32]
+    nodes: Nodes
+    box_tops: Floats  # The value that each box's nodes are counted from.
     listed: Floats  # x, y and the value, in order of group, x and y.
     listed_starts: Ints
     log_peaks: Floats  # By group: the log of the height of a kernel of weight 1.
@@ -36,15 +50,7 @@ class PilotTable(NamedTuple):
         return logs
 
 
-@jit(inline=True)
-def _stencil(value: float, first: float, step: float, count: int) -> tuple[int, float]:
-    """Return the first of four nodes, and the place past the second of them."""
-    place = (value - first) / step - 1
-    node = min(max(int(place), 0), count - 4)
-    return node, place - node
-
-
-@jit(inline=True)
+@jit()
 def _listed_value(x: float, y: float, listed: Floats, first: int, end: int) -> float:
     last = end
     while first < last:
@@ -67,36 +73,87 @@ def _look_up(
     boxes: Floats,
     layouts: Ints,
     box_starts: Ints,
-    nodes: NDArray[np.float32],
+    nodes: Nodes,
+    box_tops: Floats,
     listed: Floats,
     listed_starts: Ints,
     log_peaks: Floats,
     logs: Floats,
 ) -> None:
+    firsts, rows = np.empty(_BLOCK, np.int64), np.zeros(_BLOCK + _AHEAD + 1, np.int64)
+    us, vs = np.empty(_BLOCK), np.empty(_BLOCK)
     for run, group in enumerate(groups):
-        for row in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            x, y, box, end = xs[row], ys[row], box_starts[group], box_starts[group + 1]
-            while box < end and not (
-                (boxes[box, 0, 0] <= x) & (x <= boxes[box, 0, 1])
-                & (boxes[box, 1, 0] <= y) & (y <= boxes[box, 1, 1])
-            ):  # fmt: skip
-                box += 1
-            if box == end:
-                first, end = listed_starts[group], listed_starts[group + 1]
-                logs[row] = _listed_value(x, y, listed, first, end)
-                continue
-            start, lines, length = layouts[box, 0], layouts[box, 1], layouts[box, 2]
-            j, v = _stencil(y, boxes[box, 1, 2], boxes[box, 1, 3], length)
-            i, u, stride = 0, 0.0, 0  # With one column, the one line stands for all four.
-            if lines > 1:
-                (i, u), stride = _stencil(x, boxes[box, 0, 2], boxes[box, 0, 3], lines), length
-            across, along, value, highest = cubic_weights(u), cubic_weights(v), 0.0, -np.inf
-            for a in range(4):
-                line, at = 0.0, start + (i + a) * stride + j
-                for b in range(4):
-                    node = nodes[np.uint64(at + b)]
-                    line, highest = line + along[b] * node, max(highest, node)
-                value += across[a] * line
+        for begin in range(starts[run], starts[run + 1], _BLOCK):
+            end = min(begin + _BLOCK, starts[run + 1])
+            x, y, out, missing = xs[begin:end], ys[begin:end], logs[begin:end], end - begin
+            out[:] = np.nan
+            for box in range(box_starts[group], box_starts[group + 1]):
+                if missing and _locate(x, y, out, boxes[box], layouts[box], firsts, us, vs):
+                    # With one column, the one line stands for all four.
+                    stride = layouts[box, 2] * (layouts[box, 1] > 1)
+                    missing -= _interpolate(nodes, box_tops[box], stride, firsts, us, vs, rows, out)
             # Beside far heavier rows the nodes may be noise. A row's own kernel is always there.
-            least = log_peaks[group] + (0.0 if weights is None else logarithm(weights[row]))
-            logs[row] = max(min(value, highest + _OVERSHOOT), least)
+            for k in range(end - begin):
+                least = 0.0 if weights is None else logarithm(weights[np.uint64(begin + k)])
+                out[k] = least + log_peaks[group] if out[k] < least + log_peaks[group] else out[k]
+            for k in range(end - begin if missing else 0):
+                if math.isnan(out[k]):
+                    first, last = listed_starts[group], listed_starts[group + 1]
+                    out[k] = _listed_value(x[k], y[k], listed, first, last)
+
+
+@jit(inline=True)
+def _stencil(value: float, first: float, per_step: float, count: int) -> tuple[float, float]:
+    """Return the first of four nodes, and the place past the second of them."""
+    place = (value - first) * per_step - 1
+    node = smaller(np.floor(place), count - 4.0)
+    node = node if node > 0 else 0.0
+    return node, place - node
+
+
+@jit()
+def _locate(
+    x: Floats,
+    y: Floats,
+    out: Floats,
+    box: Floats,
+    layout: Ints,
+    firsts: Ints,
+    us: Floats,
+    vs: Floats,
+) -> int:
+    """Write the first node of each row that is in the box and has no value, or -1. Count them."""
+    (west, east, left, width), (south, north, bottom, height) = box[0], box[1]
+    start, lines, length, count = layout[0], layout[1], layout[2], 0
+    for k in range(len(x)):
+        i, u = _stencil(x[k], left, 1 / width, lines)
+        j, vs[k] = _stencil(y[k], bottom, 1 / height, length)
+        inside = (west <= x[k]) & (x[k] <= east) & (south <= y[k]) & (y[k] <= north)
+        inside &= out[k] != out[k]
+        firsts[k] = start + whole_number(i * length + j) if inside else -1
+        us[k] = u if lines > 1 else 0.0
+        count += inside
+    return count
+
+
+@jit()
+def _interpolate(
+    nodes: Nodes,
+    top: float,
+    stride: int,
+    firsts: Ints,
+    us: Floats,
+    vs: Floats,
+    rows: Ints,
+    out: Floats,
+) -> int:
+    count = 0
+    for k in range(len(out)):  # With no branch to mispredict.
+        rows[np.uint64(count)] = k
+        count += firsts[k] >= 0
+    for k in range(count):
+        row, ahead = np.uint64(rows[k]), firsts[np.uint64(rows[k + _AHEAD])]
+        for line in range(4):
+            prefetch(nodes, ahead + line * stride + 1)
+        out[row] = top + _NAT * bicubic(nodes, firsts[row], stride, us[row], vs[row])
+    return count

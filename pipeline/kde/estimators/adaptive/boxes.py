@@ -17,7 +17,7 @@ from pipeline.kde.summary.reductions.binning import EVEN, Cells, CountCells
 _STEP, _STEP_IF_COMPACT, _MOST_DEGREES = 0.45, 0.36, 2.0
 _CELL = 16  # Rows are counted in cells of so many steps.
 _NODES_FOR_ONE_ROW = 32  # They cost about what an exact sum at one row does.
-_MOST_NODES, _MOST_IN_A_BOX, _MOST_BOXES = 1 << 25, 1 << 23, 64
+_MOST_NODES, _MOST_IN_A_BOX, _MOST_BOXES = 1 << 26, 1 << 23, 64
 
 
 class Box(NamedTuple):

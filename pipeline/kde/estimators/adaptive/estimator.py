@@ -14,7 +14,6 @@ from pipeline.kde.core.reduction import Scanner
 from pipeline.kde.estimators.adaptive.pilot import local_bandwidths
 from pipeline.kde.estimators.adaptive.sums import AdaptiveSummand
 from pipeline.kde.estimators.estimator import Estimator, Summed
-from pipeline.kde.estimators.grids.row_spans import Span
 from pipeline.kde.estimators.grids.transformed import chooser_through
 from pipeline.kde.estimators.kde import KernelEstimator, problems_of_rows, smoothed
 from pipeline.kde.fit import Fit
@@ -26,9 +25,10 @@ from pipeline.kde.summary.scan_plan import TakeEarlySums, summarise
 from pipeline.kde.summary.scanned_rows import ScannedRows
 from pipeline.kde.summary.source import RowSource
 from pipeline.kde.summary.statistics import Statistics
+from pipeline.kde.summation.problem import Problem
 
-SHARING_ERROR = 1e-2  # Of the peak: how far the estimate may be from the row-by-row sum.
-_LOOSEST_TOLERANCE = 3e-4  # For each class, so that their errors leave room for that.
+_CLASS_TOLERANCE = 5e-4  # Sharing rows between classes errs by ten times as much in any case.
+_SMALL_GRID = 1 << 16, 1 << 20  # Cells in all, for one and two columns.
 _PILOT_TOLERANCE = 1e-4  # Of its scores.
 
 
@@ -56,14 +56,15 @@ class AdaptiveEstimator(Estimator):
         smoothings = [*map(local.smoothing_at, numbers)]
         problems, present = problems_of_rows(statistics, smoothings, grid), fixed.moments.present
         coverage = settings.coverage("diggle", int(rows.max()) + 1, len(present) * len(numbers))
-        tolerance = min(settings.tolerance, _LOOSEST_TOLERANCE)
         problems = [
             replace(problem, rows=(rows[k].astype(np.int64) + 1) * present)
             for k, problem in zip(numbers, problems, strict=True)
         ]
-        problems = [replace(p, coverage=coverage, tolerance=tolerance) for p in problems]
-        fit = replace(fit, statistics=statistics, grid=grid, problems=problems)
-        return replace(fit, cell_means=problems[0].cell_means)
+        problems = [replace(p, coverage=coverage, tolerance=_CLASS_TOLERANCE) for p in problems]
+        fit = replace(fit, statistics=statistics, grid=grid, cell_means=problems[0].cell_means)
+        if fit.cell_means and not settings.kernel.is_gaussian:
+            problems = [replace(p, cell_means=not _centres_serve(fit, p)) for p in problems]
+        return replace(fit, problems=problems)
 
     def sum_grid(self, fit: Fit, scanner: Scanner, take_early_sums: TakeEarlySums) -> Summed:
         assert fit.grid is not None
@@ -84,6 +85,23 @@ class AdaptiveEstimator(Estimator):
         return ClassScorer(fit, scanner, queries, leave_one_out)
 
 
+def _centres_serve(fit: Fit, of_class: Problem) -> bool:
+    """Return whether a class's centre values are as good as its cell means, which cost far more.
+
+    The two differ by a 24th of the squared cell, in deviations, times the class's own density. With
+    the default pilot, a wide class's density is below the peak by the square of its greater width.
+    """
+    assert fit.local is not None
+    present, h = fit.moments.present, fit.smoothing.narrowest
+    cells = (of_class.grid.cell / h).max(axis=1) / fit.settings.kernel.deviation
+    factor, height = of_class.bandwidth[:, 0] / fit.smoothing.h[:, 0], np.ones(len(h))
+    if fit.settings.pilot is None:
+        narrowest = np.maximum(fit.local.factors(fit.local.level_ranges[:, 1]), 1e-9)
+        height = np.minimum(3 * (narrowest / factor * np.maximum(cells, 1)) ** 2, 1)
+    cells = cells / factor
+    return bool(((cells <= 0.7) & (cells**2 / 24 * height <= 3e-3))[present].all())
+
+
 def _pilot_for(fixed: Fit, scanner: Scanner) -> Fit:
     """Return the fixed estimate with the pilot's bandwidth."""
     settings, smoothings = fixed.settings, fixed.smoothings
@@ -102,17 +120,22 @@ def _pilot_for(fixed: Fit, scanner: Scanner) -> Fit:
 def _choose_grid(
     statistics: Statistics, local: LocalBandwidths, source: RowSource
 ) -> tuple[Grid, Statistics]:
-    """Leave room for the widest kernels, and resolve the narrowest as far as is comfortable."""
+    """Return the fixed estimate's grid with room for the widest kernels, finer if it is small."""
     chooser, rows = chooser_through(statistics, [local.smoothing])
     widest, narrowest = local.factors(local.level_ranges[statistics.moments.present]).T
-    given = chooser.settings.bounds
-    span, factor = Span(*np.transpose(given)) if given else rows.extent, min(narrowest.min(), 1.0)
-    roomy = replace(chooser, margin=chooser.margin * (0 if given else widest.max()))
-    while True:
-        finer = replace(roomy, narrowest=roomy.narrowest * factor, fine=roomy.fine * factor)
-        if factor == 1 or not finer.needs_bulk(span):
-            return finer.choose(rows, source)
-        factor = min(1.25 * factor, 1.0)
+    chooser = replace(chooser, margin=chooser.margin * widest.max())
+    grid, statistics = chooser.choose(rows, source)
+    if chooser.needs_tails(rows):
+        return grid, statistics
+    # That grid may well be finer than the kernel asks.
+    small = max(_SMALL_GRID[statistics.axes - 1] / (grid.cells * chooser.groups), 1.0)
+    affordable = (grid.cell / chooser.fine).min() / small ** (1 / statistics.axes)
+    if chooser.worth_cells and affordable > narrowest.min():
+        # Then cells must hold means, which for a compact kernel are dear, so the fewest are best.
+        return replace(chooser, fine=chooser.narrowest, worth_cells=1).choose(rows, source)
+    factor = min(max(narrowest.min(), affordable), 1.0)
+    finer = replace(chooser, narrowest=chooser.narrowest * factor, fine=chooser.fine * factor)
+    return finer.choose(rows, source) if small > 1 else (grid, statistics)
 
 
 class ClassScorer:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.errors import DataError
 from pipeline.kde.bandwidth.local.classes import LocalBandwidths
-from pipeline.kde.bandwidth.local.pilot_table import PilotTable
+from pipeline.kde.bandwidth.local.pilot_table import PilotTable, as_nodes
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.compiled.jit import jit
 from pipeline.kde.core.points import BATCH_ROWS, Points, join
@@ -22,8 +22,7 @@ from pipeline.kde.summation.planner import make_plan
 from pipeline.kde.summation.problem import Problem
 
 MAX_LISTED_ROWS = 1 << 23
-_TOLERANCE, _GAUSSIAN_TOLERANCE = 1e-4, 1e-5  # Its errors lie near the rows that cause them.
-_FAINTEST = 1e-14  # A node is given no less than this share of its box's peak.
+_TOLERANCE = 1e-4  # Its errors lie near the rows that cause them.
 # A tally has the weighted sum of the logs, their least, their greatest negated, and then the rows
 # in bins of the log, which start at the greatest that the pilot could be.
 _SUM, _LEAST, _GREATEST, _BINS = range(4)
@@ -56,10 +55,11 @@ def local_bandwidths(
 def _pilot_table(pilot: Fit, scanner: Scanner) -> PilotTable:
     boxes, hold_all_rows = choose_boxes(pilot, scanner)
     groups, sizes = len(pilot.moments.rows), [box.grid.cells for box in boxes]
-    starts, nodes = np.cumsum([0, *sizes]), np.empty(sum(sizes), np.float32)
-    for k, values in enumerate(_values_in(boxes, pilot, scanner)):
-        np.maximum(values, _FAINTEST * values.max(), out=values)
-        nodes[starts[k] : starts[k + 1]] = np.log(values, out=values).ravel()
+    starts, nodes = np.cumsum([0, *sizes]), np.empty(sum(sizes), np.int16)
+    tops = [
+        as_nodes(values.ravel(), nodes[starts[k] : starts[k + 1]])
+        for k, values in enumerate(_values_in(boxes, pilot, scanner))
+    ]
     limits = [[b.low, b.high, b.grid.low + b.grid.cell / 2, b.grid.cell] for b in boxes]
     limits_by_axis = np.reshape(limits, (-1, 4, pilot.statistics.axes)).swapaxes(1, 2)
     layouts = [
@@ -70,6 +70,7 @@ def _pilot_table(pilot: Fit, scanner: Scanner) -> PilotTable:
         layouts=np.array(layouts, np.int64).reshape(-1, 3),
         box_starts=np.searchsorted([box.group for box in boxes], np.arange(groups + 1)),
         nodes=nodes,
+        box_tops=np.array(tops, float),
         listed=np.empty((3, 0)),
         listed_starts=np.zeros(groups + 1, np.int64),
         log_peaks=-pilot.smoothing.log_mass,
@@ -88,7 +89,7 @@ class _SumsInBox(Combined):
             grid,
             pilot.smoothing.of(group),
             cell_means=False,
-            tolerance=_GAUSSIAN_TOLERANCE if pilot.smoothing.kernel.is_gaussian else _TOLERANCE,
+            tolerance=_TOLERANCE,
             rows=np.array([box.rows]),
             low=statistics.min[group],
             high=statistics.max[group],

@@ -19,8 +19,8 @@ from pipeline.kde.summation.planner import direct_plan, make_plan
 from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.method import Stamp
 
-_NUMBERS_IN_A_SCAN = 10_000_000  # That a task may hold, unless one plan alone takes more.
-_BATCHES_JOINED = 8  # Each class gets but a part of them.
+_NUMBERS_IN_A_SCAN = 15_000_000  # That a task may hold, unless one plan alone takes more.
+_BATCHES_JOINED = 2  # Each class gets but a part of them.
 
 
 def in_scans(sizes: Sequence[int]) -> Iterator[slice]:
@@ -41,6 +41,7 @@ def _stamp_alike(first: Plan, second: Plan) -> bool:
     if others or more or not (isinstance(a, Stamp) and isinstance(b, Stamp)):
         return False
     plain = type(a).jobs is Stamp.jobs and type(b).jobs is Stamp.jobs
+    plain = plain and a.problem.cell_means == b.problem.cell_means
     return plain and (a.padded, a.size) == (b.padded, b.size) and bool((a.chosen == b.chosen).all())
 
 
@@ -121,7 +122,7 @@ class AdaptiveSummand:
         )
 
     def spans(self, points: Points) -> list[tuple[Floats, Floats]]:
-        reach = 1.001 * self._widest.reach * self.local.factors(np.floor(self.local.levels(points)))
+        reach = 1.001 * self._widest.reach * self.local.factors(self.local.classes(points)[0])
         radii = [reach * points.per_row(h) for h in self.local.smoothing.h.T]
         radii = self._widest.grid.space.reach_along_axes(radii, list(points.columns))
         return [(x - radius, x + radius) for x, radius in zip(points.columns, radii, strict=True)]

@@ -6,22 +6,24 @@ would write the same numbers.
 """
 
 import math
+import threading
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.compiled.jit import jit
-from pipeline.kde.compiled.simd import smaller
+from pipeline.kde.core.bicubic import bicubic
 from pipeline.kde.core.points import Points, read_only
-from pipeline.kde.core.quadrature import cubic_weights
 from pipeline.kde.spaces.great_circles import widest_cosine
 from pipeline.kde.spaces.region.kernel_mass import LEAST_MASS, KernelMass, mass_at
-from pipeline.kde.spaces.region.polygon import Region, folded
+from pipeline.kde.spaces.region.polygon import BLOCK, Region, cell_number, folded
 from pipeline.kde.spaces.smoothing import Smoothing
 
 FINEST_TOLERANCE = 1e-7
+ROW_COST = 100  # Nanoseconds, while the tables are being filled.
 _MOST_NODES = 1 << 25  # In the fine tables of all kernels. Only those that are filled take memory.
 _MOST_COARSE_SIDE = 512
 
@@ -44,14 +46,18 @@ class Coverage:
         default_factory=dict, compare=False, repr=False
     )
 
+    _preparing: threading.Lock = field(default_factory=threading.Lock, compare=False, repr=False)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Coverage, (self.region, self.tolerance, self.places, self.kernels)
 
     def at(self, points: Points, smoothing: Smoothing) -> Floats:
         shares = np.empty(points.starts[-1])
         for group, rows in points.runs():
-            if (key := smoothing.root[group].tobytes()) not in self._known:
-                self._known[key] = self._prepare(smoothing.of(np.array([group])))
+            key = smoothing.root[group].tobytes()
+            with self._preparing:
+                if key not in self._known:
+                    self._known[key] = self._prepare(smoothing.of(np.array([group])))
             x, y = (read_only(column[rows]) for column in points.columns)
             _look_up(x, y, *self._known[key], shares[rows])
         return shares
@@ -66,7 +72,9 @@ class Coverage:
         region, kernel, h = self.region, smoothing.kernel, smoothing.narrowest[0]
         tolerance, (low, high) = max(self.tolerance, FINEST_TOLERANCE), np.transpose(region.bounds)
         side = min(math.isqrt(self.places) // 8 + 1, _MOST_COARSE_SIDE)
-        coarse = _Table(np.zeros((side, side)), low.copy(), (high - low) / side)
+        cell = (high - low) / side
+        unknown = np.pad(np.zeros((side, side)), 1, constant_values=np.nan)
+        coarse = _Table(unknown, low - cell, cell)
 
         step = h * kernel.deviation * min(3 * tolerance**0.25, 0.5)
         if region.geographic:
@@ -103,40 +111,49 @@ def _look_up(
     radius: float,
     shares: Floats,
 ) -> None:
-    cells, nodes, period = coarse.values, fine.values, 360.0 if shape.arc else 0.0
-    west, south, per_width, per_height = (
-        coarse.low[0],
-        coarse.low[1],
-        1 / coarse.step[0],
-        1 / coarse.step[1],
-    )
+    west, period, side = shape.corner[0], 360.0 if shape.arc else 0.0, len(coarse.values)
+    left, bottom, width, height = coarse.low[0], coarse.low[1], coarse.step[0], coarse.step[1]
+    known, cells = coarse.values.reshape(-1), np.empty(BLOCK, np.uint32)
+    near = np.empty(BLOCK, np.uint64)
+    for first in range(0, len(xs), BLOCK):
+        count, near_count = min(BLOCK, len(xs) - first), 0
+        for k in range(count):
+            i = (folded(xs[np.uint64(first + k)], west, period) - left) * (1 / width)
+            cells[k] = cell_number(i, (ys[np.uint64(first + k)] - bottom) * (1 / height), side)
+        for k in range(count):
+            if known[cells[k]] == 0:
+                i, j = divmod(int(cells[k]), side)
+                x, y = left + (i + 0.5) * width, bottom + (j + 0.5) * height
+                known[cells[k]] = mass_at(shape, x, y, radius)
+        for k in range(count):  # A cell is NaN if an edge is near.
+            shares[np.uint64(first + k)], near[np.uint64(near_count)] = known[cells[k]], first + k
+            near_count += not known[cells[k]] > 0
+        _interpolate(xs, ys, near[:near_count], shape, fine, shares)
+
+
+@jit()
+def _interpolate(
+    xs: Floats,
+    ys: Floats,
+    rows: NDArray[np.uint64],
+    shape: KernelMass,
+    fine: _Table,
+    shares: Floats,
+) -> None:
+    west, period, (lines, length) = shape.corner[0], 360.0 if shape.arc else 0.0, fine.values.shape
     left, bottom, per_across, per_up = fine.low[0], fine.low[1], 1 / fine.step[0], 1 / fine.step[1]
-    for row in range(len(xs)):
+    nodes = fine.values.reshape(-1)
+    for row in rows:
         x, y = folded(xs[row], west, period), ys[row]
-        u, v = (x - west) * per_width, (y - south) * per_height
-        if 0 <= u < len(cells) and 0 <= v < len(cells):
-            i, j = np.uint64(int(u)), np.uint64(int(v))
-            if cells[i, j] == 0:
-                middle = west + (i + 0.5) / per_width, south + (j + 0.5) / per_height
-                cells[i, j] = mass_at(shape, middle[0], middle[1], radius)
-            shares[row] = cells[i, j]
-            if shares[row] > 0:  # It is NaN if an edge is near.
-                continue
         u, v = (x - left) * per_across - 1, (y - bottom) * per_up - 1
-        if not (0 <= u < nodes.shape[0] - 3 and 0 <= v < nodes.shape[1] - 3):
+        if not ((u >= 0) & (u < lines - 3) & (v >= 0) & (v < length - 3)):
             shares[row] = mass_at(shape, x, y, 0.0)
             continue
-        first, lowest = int(u), int(v)
-        across, up = cubic_weights(u - first), cubic_weights(v - lowest)
-        while True:
-            share, least = 0.0, 1.0
-            for a in range(4):
-                line = 0.0
-                for b in range(4):
-                    node = nodes[np.uint64(first + a), np.uint64(lowest + b)]
-                    line, least = line + up[b] * node, smaller(least, node)
-                share += across[a] * line
-            if least > 0:
-                break
-            _fill(shape, fine, first, lowest)
-        shares[row] = max(share, LEAST_MASS)
+        i, j = int(u), int(v)
+        empty = False
+        for a in range(4):
+            for b in range(4):
+                empty |= nodes[np.uint64((i + a) * length + j + b)] == 0
+        if empty:
+            _fill(shape, fine, i, j)
+        shares[row] = max(bicubic(nodes, i * length + j, length, u - i, v - j), LEAST_MASS)

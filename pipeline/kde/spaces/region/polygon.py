@@ -14,6 +14,7 @@ from pipeline.kde.spaces.grid import Grid, Window
 from pipeline.kde.spaces.region.winding import Strips, winding_number
 from pipeline.kde.spaces.space import Bounds, as_bounds
 
+BLOCK = 512  # Rows at a time.
 _SIDE = 1024  # Of the raster that settles most places without a look at the edges.
 _BORDER = 2  # Its cells round the region's box.
 _OUTSIDE, _INSIDE, _CROSSED = range(3)
@@ -124,9 +125,14 @@ def _mark_inside(
 @jit(inline=True)
 def folded(x: float, west: float, period: float) -> float:
     """Return the coordinate within one period east of `west`. One that is there stays exact."""
-    if period and not west <= x < west + period:
-        return x - period * np.floor((x - west) / period)
-    return x
+    return x - period * np.floor((x - west) * (1 / period if period else 0.0))
+
+
+@jit(inline=True)
+def cell_number(i: float, j: float, side: int) -> int:
+    """Return the cell of a square raster that is nearest to a place. NaN takes the first."""
+    i, j, last = i if i > 0 else 0.0, j if j > 0 else 0.0, side - 1.0
+    return int(np.int32(i if i < last else last) * side + np.int32(j if j < last else last))
 
 
 @jit()
@@ -144,11 +150,17 @@ def _contain(
     inside: Flags,
 ) -> None:
     left, bottom, per_width, per_height = low[0], low[1], 1 / cell[0], 1 / cell[1]
-    for row in range(len(xs)):
-        x, y = folded(xs[row], west, period), ys[row]
-        i, j = (x - left) * per_width, (y - bottom) * per_height
-        i, j = min(i, _SIDE - 1.0) if i > 0 else 0.0, min(j, _SIDE - 1.0) if j > 0 else 0.0
-        state = raster[np.uint64(int(i)), np.uint64(int(j))]
-        inside[row] = state == _INSIDE
-        if state == _CROSSED:
-            inside[row] = winding_number(x, y, levels, starts, edges) != 0
+    cells, states = np.empty(BLOCK, np.uint32), raster.reshape(-1)
+    for first in range(0, len(xs), BLOCK):
+        count, crossed = min(BLOCK, len(xs) - first), 0
+        for k in range(count):  # Each of these loops is kept plain, so that it runs on vectors.
+            i = (folded(xs[np.uint64(first + k)], west, period) - left) * per_width
+            j = (ys[np.uint64(first + k)] - bottom) * per_height
+            cells[k] = cell_number(i, j, _SIDE)
+        for k in range(count):
+            inside[np.uint64(first + k)] = states[cells[k]] == _INSIDE
+            crossed += states[cells[k]] == _CROSSED
+        for k in range(count if crossed else 0):
+            if states[cells[k]] == _CROSSED:
+                x, y = folded(xs[first + k], west, period), ys[first + k]
+                inside[first + k] = winding_number(x, y, levels, starts, edges) != 0
