@@ -3,7 +3,9 @@
 import itertools
 
 import pytest
+import shapely
 from checkout import ROOT
+from reference_maps import saved
 
 import pipeline
 from pipeline.config.compatibility import CONFLICTS, FEATURES
@@ -26,13 +28,22 @@ EXAMPLES = {
     "a bandwidth matrix or `covariance: full`": {"covariance": "full", "space": "plane"},
     "`adjust`": {"adjust": 0.7},
     "a list under `adjust`": {"adjust": [0.5, 1]},
+    "`adaptive`": {"adaptive": True},
+    "over two columns": {"space": "cube"},
+    "a kernel with a corner": {"kernel": "linear"},
+    "`edge: uniform`": {"edge": "uniform", "region": True, "method": "kde"},
     "`shared_bandwidth`": {"shared_bandwidth": True},
     "`transform`": {"transform": "log"},
     "`sqrt`, `square` or `boxcox`": {"transform": "boxcox"},
     "`support`": {"support": [1, 9]},
     "`wrap`": {"wrap": [0, 10]},
+    "one column, or over two": {"space": "line"},
+    "`region`": {"region": True},
+    "edge correction": {"region": True, "method": "kde", "edge": "diggle"},
+    "`edge: uniform` or `none`": {"region": True, "edge": "none"},
     "`tolerance` below 1e-8": {"tolerance": 0, "method": "kde"},
     "`value: mean`": {"value": "mean"},
+    "`zones`": {"zones": True},
     "`grid: false`": {"grid": False, "statistics": True},
     "`score`": {"score": {}},
     "`sample`": {"sample": {"rows": 3}},
@@ -47,8 +58,11 @@ PAIRS = [
 
 def features_of(options):
     """Read off the examples, without the product's own predicates."""
-    on = {"method": "kde", **options}
+    on = {"method": "kde", "space": "line", "edge": "diggle", **options}
     named = {name for name, keys in EXAMPLES.items() if keys.items() <= on.items()}
+    named |= {"several columns", "one column, or over two"} if on["space"] == "cube" else set()
+    named |= {"a kernel with a corner"} if on.get("kernel") == "boxcar" else set()
+    named |= {"edge correction", "`edge: uniform` or `none`"} if on["edge"] == "uniform" else set()
     return named | {f"`{key}`" for key in on} & {*EXAMPLES} - {"`method`"}
 
 
@@ -61,11 +75,17 @@ def test_every_feature_has_an_example_and_the_docs_have_the_table():
 
 
 @pytest.mark.parametrize(("first", "second"), PAIRS)
-def test_pair(run, rng, first, second):
+def test_pair(run, rng, tmp_path, first, second):
     options = EXAMPLES[first] | EXAMPLES[second]
+    if options.keys() & {"region", "zones"}:
+        options = {"space": "plane"} | options
     on = features_of(options)
-    names = {"sphere": ["lon", "lat"], "plane": ["x", "y"]}.get(options.pop("space", ""), ["x"])
+    space = options.pop("space", "line")
+    names = {"sphere": ["lon", "lat"], "plane": "xy", "cube": "xyz", "line": "x"}[space]
     data = {name: 1 + 8 * rng.beta(3, 4, 60) for name in names} | {"g": [0, 1] * 30}
+    path = saved(tmp_path / "area.geojson", shapely.box(0, 0, 10, 10), name=["all"])
+    files = {"region": path, "zones": {"path": path, "key": "name"}}
+    options |= {key: files[key] for key in files if key in options}
     if any(each.feature in on and on & {*each.refuses} for each in CONFLICTS):
         with pytest.raises(pipeline.ConfigError, match="cannot go with"):
             run(data, **options)
@@ -76,7 +96,7 @@ def test_pair(run, rng, first, second):
         return
     summary = run(data, **options).summary
     assert set(summary["rows"].to_pylist()) == {30}
-    if not on & {"`method: knn`", "`grid: false`"}:
+    if not on & {"`method: knn`", "`grid: false`", "`edge: uniform` or `none`"}:
         edged = options.get("kernel") == "boxcar" and "value" not in options  # Centres miss edges.
         assert summary["mass_in_grid"].to_numpy() == pytest.approx(1, abs=0.02 if edged else 1e-3)
 

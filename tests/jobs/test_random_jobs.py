@@ -7,13 +7,16 @@ enough to make the planner choose its lattices. `make test-random` runs many mor
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import shapely
 from reference import RADIAL, SHAPES, cell_centres, edges_of
 from reference_grids import FlatTruth, SphereTruth
+from reference_maps import MapTruth, nodes_over, saved, scattered_in, star
 
 import pipeline
 from pipeline.kde.summation import coreset
 
 MIRRORING = ["sqrt", "square", {"boxcox": 0.4}, {"boxcox": -0.5}, "boxcox"]
+SMOOTH_EDGED = [name for name in RADIAL if name != "tophat"]  # Which quadrature can follow.
 
 
 def pick(rng, *choices):
@@ -122,9 +125,47 @@ def truth_of(result, options, summary, rows, weights):
     return FlatTruth(rows, weights, *form, matrix, transforms, support, options.get("wrap", ()))
 
 
-def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps):
-    rng = np.random.default_rng(job_seed)
-    columns, repeats, options = random_job(rng)
+def random_map(rng, folder):
+    """Like `random_job`, with a region or adaptive bandwidths or both. It adds the shape."""
+    space = pick(rng, "line", "plane", "projected", "sphere", "sphere")
+    centre, radius = np.array(pick(rng, (10, 45), (179, -20), (-60, 80))), pick(rng, 0.05, 4)
+    shape, sphere = star(rng, centre, radius), space == "sphere"
+    adaptive = space == "line" or rng.random() < 0.5
+    kernel = pick(
+        rng, "gaussian", pick(rng, *(["quartic", "triweight"] if adaptive else SMOOTH_EDGED))
+    )
+    h = radius * rng.uniform(0.15, 0.5) * (1 if kernel in ("gaussian", "exponential") else 2.5)
+    options = {"kernel": kernel, "quantity": pick(rng, "density", "intensity"), "value": "center"}
+    options["bandwidth"] = pick(rng, "scott", *[f"{80 * h:.4g}km" if sphere else h] * 3)
+    options |= {"size": rng.integers(12, 40), "tolerance": pick(rng, 1e-2, 1e-3, 1e-4, 1e-4)}
+    if adaptive:
+        options["adaptive"] = {"trim": pick(rng, 1.5, 5), "pilot": pick(rng, None, None, "normal")}
+    elif rng.random() < 0.2:
+        options["adjust"] = [1, 1.5]
+    groups = pick(rng, 1, 1, 2)
+    places = scattered_in(rng, shape, 8 * groups)
+    places[::3] = places[1] + 1e-3 * radius * rng.normal(size=places[::3].shape) * [1, 0.3]
+    places = places[shapely.contains_xy(shape, *places.T)]
+    if space != "line" and (not adaptive or rng.random() < 0.5):
+        options["crs"] = "EPSG:32615" if space == "projected" else None
+        options["region"] = saved(folder / "area.geojson", shape, crs=options["crs"])
+        options["edge"] = pick(rng, "diggle", "diggle", "none", *([] if adaptive else ["uniform"]))
+    else:
+        options["bounds"] = (
+            np.reshape(shape.bounds, (2, 2)).T[: 1 if space == "line" else 2].tolist()
+        )
+    names = ("lon", "lat") if sphere else "x" if space == "line" else "xy"
+    columns = dict(zip(names, places.T, strict=False))
+    if groups > 1:
+        columns["g"] = np.arange(len(places)) % groups
+    if rng.random() < 0.4:
+        columns["w"] = rng.lognormal(0, 0.7, len(places)) + 1
+    return columns, rng.integers(1, 4, len(places)) * pick(rng, 1, 100, 3000), options, shape
+
+
+def run_somehow(rng, job, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps):
+    """Run a job by one of the paths that must all agree. Return the result and the repeats."""
+    columns, repeats, options = job
     if rng.random() < 0.3:
         tiny_tiles()
     if rng.random() < 0.5:  # As if there were a thousand times the rows.
@@ -146,7 +187,61 @@ def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, de
         pipeline.run(config)
         pq.write_table(pa.table(data), tmp_path / "input0/later.parquet")
         repeats = 2 * repeats
-    result = pipeline.run(config)
+    return pipeline.run(config), repeats
+
+
+def test_a_random_map(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps):
+    rng = np.random.default_rng([job_seed, 1])
+    *job, shape = random_map(rng, tmp_path)
+    columns, _, options = job
+    result, repeats = run_somehow(
+        rng, job, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps
+    )
+
+    centres, sphere = cell_centres(edges_of(result)), result.manifest["sphere"]
+    rows = np.column_stack([columns[name] for name in result.manifest["grid"]["axes"]])
+    weights, summary = repeats * columns.get("w", 1.0), result.summary.to_pydict()
+    for estimate, values in enumerate(result.grid_values()):
+        at = slice(estimate * rows.shape[1], (estimate + 1) * rows.shape[1])
+        in_group = columns.get("g", np.zeros(len(rows))) == summary.get("g", [0] * 9)[at][0]
+        h, pilot = (
+            np.array(summary.get(name, summary["bandwidth"])[at])
+            for name in ("bandwidth", "pilot_bandwidth")
+        )
+        nodes, cells = None, np.flatnonzero(~np.isnan(values))
+        if "region" in options:
+            step = min(h.min() / (111 if sphere else 1) / 5, np.ptp(shape.bounds[1::2]) / 20)
+            nodes = nodes_over(shape, step, sphere, order=3)
+            assert (cells == np.flatnonzero(shapely.intersects_xy(shape, *centres.T))).all()
+        if options.get("edge") == "uniform":
+            cells = np.append(cells[::40], np.nanargmax(values))
+        h, pilot = (h[0], pilot[0]) if sphere else (h, pilot)
+        truth = MapTruth(
+            rows[in_group],
+            weights[in_group],
+            options["kernel"],
+            h,
+            sphere,
+            nodes,
+            options.get("edge"),
+        )
+        allowed = 10 * options["tolerance"]
+        if "adaptive" in options:
+            truth, allowed = truth.adapted(pilot, options["adaptive"]["trim"]), 1e-2
+        total = weights[in_group].sum() if options["quantity"] == "intensity" else 1
+        expected = truth.at(np.vstack([centres[cells], truth.rows]))
+        assert (
+            np.abs(values.ravel()[cells] / total - expected[: len(cells)]).max()
+            <= allowed * expected.max()
+        )
+
+
+def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps):
+    rng = np.random.default_rng(job_seed)
+    columns, _, options = job = random_job(rng)
+    result, repeats = run_somehow(
+        rng, job, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps
+    )
 
     edges, summary = edges_of(result), result.summary.to_pylist()
     rows = np.column_stack([columns[name] for name in result.manifest["grid"]["axes"]])

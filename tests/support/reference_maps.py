@@ -14,7 +14,7 @@ def saved(path, *shapes, crs=None, **columns):
         {
             "type": "Feature",
             "properties": {name: values[k] for name, values in columns.items()},
-            "geometry": shape and shape.__geo_interface__,
+            "geometry": None if shape is None else shape.__geo_interface__,
         }
         for k, shape in enumerate(shapes)
     ]

@@ -222,3 +222,16 @@ def test_too_many_sparse_rows_are_refused(run, rng, monkeypatch):
 def test_a_mistake_in_the_pilot_names_its_key(run):
     with pytest.raises(pipeline.ConfigError, match=r"adaptive\.pilot: on the sphere a bare number"):
         run({"lon": [1, 2], "lat": [1, 3]}, adaptive={"pilot": 5})
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "quartic"])
+@pytest.mark.parametrize("pilot_h", [None, 3.0])
+@pytest.mark.parametrize("cell", [0.1, 0.3, 0.8])
+def test_cell_means(rng, kernel, pilot_h, cell):
+    rows, h = clustered(rng, 40, 2) - [179.5, 40], 0.3 if kernel == "gaussian" else 0.85
+    options = {"kernel": kernel, "bounds": [[-1.6, 3.2]] * 2, "cell": cell, "value": "mean"}
+    density = pipeline.density(rows, bandwidth=h, adaptive={"pilot": pilot_h}, **options)
+    truth, size = MapTruth(rows, 1.0, kernel, h).adapted(pilot_h), density.grid.size[0]
+    fine = truth.at(cell_centres([np.linspace(-1.6, 3.2, 241)] * 2))
+    expected = fine.reshape(size, 240 // size, size, -1).mean(axis=(1, 3))
+    assert np.abs(density.values - expected).max() < 1e-2 * expected.max()

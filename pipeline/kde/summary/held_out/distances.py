@@ -17,18 +17,18 @@ _DOUBLINGS = 32
 
 
 def weight_by_distance(
-    coordinates: Floats, weights: Floats, chosen: Ints, shortest: float
+    coordinates: Floats, weights: Floats, queries: Floats, shortest: float
 ) -> tuple[Floats, Floats]:
-    """Return each bin's squared distance, and each chosen place's weight of others in each bin.
+    """Return each bin's squared distance, and for each query the weight elsewhere in each bin.
 
     The bins start at the `shortest` distance, and reach 65,000 times as far.
     """
     rows = np.vstack([coordinates / shortest, weights])
-    queries = np.ascontiguousarray(rows[:-1, chosen].T)
+    queries = np.ascontiguousarray(queries.T / shortest)
     nodes, boxes = build_tree(rows, 0, len(weights), _LEAF_PLACES)
     centroids = np.zeros((len(nodes), len(rows)))
     _find_centroids(rows, nodes, centroids)
-    counted = np.zeros((len(chosen), _BINS_TO_DOUBLE * _DOUBLINGS + 1))
+    counted = np.zeros((len(queries), _BINS_TO_DOUBLE * _DOUBLINGS + 1))
     _count(queries, rows, nodes, boxes, centroids, np.empty(len(nodes) + 1, np.int64), counted)
     doublings, steps = np.divmod(np.arange(counted.shape[1] - 1), _BINS_TO_DOUBLE)
     return 2.0**doublings * (1 + (steps + 0.5) / _BINS_TO_DOUBLE) * shortest**2, counted[:, :-1]

@@ -64,20 +64,30 @@ def _best_bandwidth(places: Places, rows: int, space: Space, held_out: int) -> t
     if not 1e-100 < floors[stop] < width < 1e100:
         return math.inf, stop
 
-    # All rows would bear a narrower kernel than the sample does, by the usual sixth root of their
-    # number. They bring new places only as often as the sample has a lone row (Good, 1953).
-    drawn = places.rows.sum()
-    widening = (rows / drawn) ** (np.count_nonzero(places.rows == 1) / drawn / 6)
     ladder = round_numbers(floors[stop], 1.34 * width)
-    variances = (ladder * widening) ** 2
-
     coordinates = np.array([places.x, places.y])
     if space.geographic:  # Chords serve for arcs.
         coordinates = unit_vectors(*coordinates) * RADIUS_KM
-    squared, weights = weight_by_distance(coordinates, places.weights, chosen, ladder[0] / 4)
-    kernels = np.exp(-np.minimum(squared[:, None] / (2 * variances), 100)) / (2 * np.pi * variances)
     background = _BACKGROUND / np.maximum(sides, width / 10).prod()
-    logs = np.log(weights @ kernels + background)
+    # Rounding makes ties of rows that are truly apart, and has its floor. So there they stay in.
+    ties = (places.weights * (1 - 1 / places.rows))[chosen] * bool(floors["rounding"])
+
+    def log_densities(count: int) -> Floats:
+        """Return them by held-out place and bandwidth, as so many of the places give them."""
+        weights, queries = places.weights[:count], coordinates[:, chosen]
+        squared, around = weight_by_distance(
+            coordinates[:, :count], weights, queries, ladder[0] / 4
+        )
+        kernels = np.exp(-np.minimum(squared[:, None] / (2 * ladder**2), 100))
+        sums = around @ kernels / weights.sum() + ties[:, None]
+        return np.log(sums / (2 * np.pi * ladder**2) + background)
+
+    logs, drawn = log_densities(len(places.x)), places.rows.sum()
+    if drawn < rows:
+        # What a sample loses by being sparse falls as 1 / rows, so a quarter of it loses four times
+        # as much. More rows bring new places as often as the sample has a lone row (Good, 1953).
+        to_come = (1 - drawn / rows) * np.count_nonzero(places.rows == 1) / drawn
+        logs += shares @ (logs - log_densities(len(places.x) // 4)) * (to_come / 3)
 
     losses = logs[:, [(shares @ logs).argmax()]] - logs
     loss = shares @ losses
