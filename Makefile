@@ -40,6 +40,8 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/survey.py
 	$(BIN)/python benchmarks/survey.py --pairs 60 --python-only --sizes 1000000
 	$(BIN)/python benchmarks/cliffs.py
+	$(BIN)/python benchmarks/maps.py
+	$(BIN)/python benchmarks/map_bandwidths.py
 	$(BIN)/python benchmarks/object_storage.py
 	$(BIN)/python benchmarks/interfaces.py
 

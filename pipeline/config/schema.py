@@ -104,6 +104,10 @@ class Input(Section):
         return self._space[0] if self.geometry and self._space else self.lon is not None
 
     @property
+    def space_is_known(self) -> bool:
+        return not self.geometry or self._space is not None
+
+    @property
     def flat_crs(self) -> str | None:
         return None if self.sphere else self._space[1] if self._space else self.crs
 

@@ -27,6 +27,7 @@ def job_settings(config: Config) -> Settings:
     source = config.input
     names = source.coordinates
     space = space_for(config.estimate, len(names), source.sphere, source.flat_crs)
+    space = space if source.space_is_known else SPHERE  # It will do to say what the job needs.
     settings = estimate_settings(config.estimate, config.grid, names, space, source.weight_kind)
     return replace(
         settings.within(source.outline),

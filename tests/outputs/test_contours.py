@@ -132,7 +132,7 @@ def test_levels_that_the_grid_cannot_hold(run):
 @pytest.mark.parametrize(
     ("data", "options", "words"),
     [
-        ({"x": [1], "y": [1]}, {}, "is for maps"),
+        ({"x": [1]}, {}, "or for two columns"),
         ({"lon": [1], "lat": [1]}, {"levels": [95]}, "output.levels"),
         ({"lon": [1], "lat": [1]}, {"method": "knn"}, "does not integrate"),
         ({"lon": [1], "lat": [1], "level": [1]}, {"group_by": "level"}, "would collide"),

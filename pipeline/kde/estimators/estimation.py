@@ -49,7 +49,7 @@ def evaluate(fit: Fit, scanner: Scanner, take_early_sums: TakeEarlySums = lambda
     values, methods, reason = estimator.sum_grid(fit, scanner, take_early_sums)
     block = tiling.block_of(0, values if fit.moments.present.all() else values[tiling.published])
     finisher = Finisher(fit, tiling, {}, estimator.integrates)
-    return finisher.field([finisher(block)], [0], lambda _: block, methods, reason)
+    return finisher.field([finisher(block)], [0], [block].__getitem__, methods, reason)
 
 
 def sums_for(fit: Fit, rows: Ints) -> GridSums:

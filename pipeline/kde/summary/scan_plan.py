@@ -62,9 +62,9 @@ class Summariser:
         self._narrow()
 
     def _narrow(self) -> None:
-        statistics, space = self.statistics, self.settings.space
+        statistics, settings = self.statistics, self.settings
         if statistics.row_sample:
-            best = narrow(statistics.row_sample, statistics.moments, space, self.source.scanner)
+            best = narrow(statistics.row_sample, statistics.moments, settings, self.source.scanner)
             self.statistics = replace(statistics, row_sample=None, narrowing=best)
 
     def measure(self) -> None:

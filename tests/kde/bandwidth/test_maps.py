@@ -120,3 +120,9 @@ def test_an_incremental_run_finds_it_from_what_it_kept(
     )
     assert kept.summary["bandwidth_stop"][0].as_py() == "likelihood"
     assert "lon" in space or kept.manifest["files_read"] == 1  # The sphere's centre has moved.
+
+
+def test_counts_stand_for_repeated_rows(rng):
+    rows = np.round(shaped(rng, "cities", 3000) / 10) * 10
+    places, counts = np.unique(rows, axis=0, return_counts=True)
+    assert chosen(places, False, weights=counts, weight_kind="count") == chosen(rows, False) == 6

@@ -14,6 +14,7 @@ from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import Points
 from pipeline.kde.core.reduction import JobRunner
 from pipeline.kde.core.round_numbers import round_numbers
+from pipeline.kde.settings import Settings
 from pipeline.kde.spaces.great_circles import RADIUS_KM, unit_vectors
 from pipeline.kde.spaces.space import Space
 from pipeline.kde.summary.held_out.distances import weight_by_distance
@@ -37,7 +38,7 @@ class Narrowing(NamedTuple):
     stops: list[str]  # What kept each from being narrower: "likelihood", "rounding" or "picture".
 
 
-def narrow(sample: Points, moments: Moments, space: Space, runner: JobRunner) -> Narrowing:
+def narrow(sample: Points, moments: Moments, settings: Settings, runner: JobRunner) -> Narrowing:
     """Choose each group's bandwidth from a sample of its rows."""
     groups = len(moments.rows)
     narrowing = Narrowing(np.full(groups, np.inf), ["likelihood"] * groups)
@@ -45,9 +46,10 @@ def narrow(sample: Points, moments: Moments, space: Space, runner: JobRunner) ->
 
     def choose(group: int, rows: slice) -> None:
         assert sample.weights is not None
-        places = Places.of(sample.columns[0][rows], sample.columns[1][rows], sample.weights[rows])
+        x, y = (column[rows] for column in sample.columns)
+        places = Places.of(x, y, sample.weights[rows], settings.weights_are_counts)
         if len(places.x) >= _LEAST_PLACES:
-            best = _best_bandwidth(places, int(moments.rows[group]), space, held_out)
+            best = _best_bandwidth(places, int(moments.rows[group]), settings.space, held_out)
             narrowing.bandwidth[group], narrowing.stops[group] = best
 
     runner.run("", [partial(choose, *run) for run in sample.runs()])
@@ -70,7 +72,7 @@ def _best_bandwidth(places: Places, rows: int, space: Space, held_out: int) -> t
         coordinates = unit_vectors(*coordinates) * RADIUS_KM
     background = _BACKGROUND / np.maximum(sides, width / 10).prod()
     # Rounding makes ties of rows that are truly apart, and has its floor. So there they stay in.
-    ties = (places.weights * (1 - 1 / places.rows))[chosen] * bool(floors["rounding"])
+    ties = (places.weights * places.repeated)[chosen] * bool(floors["rounding"])
 
     def log_densities(count: int) -> Floats:
         """Return them by held-out place and bandwidth, as so many of the places give them."""

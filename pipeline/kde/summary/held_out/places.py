@@ -19,19 +19,21 @@ class Places(NamedTuple):
     x: Floats
     y: Floats
     weights: Floats
-    rows: Floats  # How many lie at each.
+    rows: Floats  # How many were drawn at each.
+    repeated: Floats  # The share of each one's weight that remains if one row is held out.
 
     @classmethod
-    def of(cls, x: Floats, y: Floats, weights: Floats) -> "Places":
+    def of(cls, x: Floats, y: Floats, weights: Floats, weights_are_counts: bool) -> "Places":
         keys, merged = np.empty(len(x), np.int64), np.zeros((4, len(x)))
         _hash(x, y, keys)
         keys.sort()
         x, y, weights, rows = merged[:, : _merge(x, y, weights, keys, merged)]
+        repeated = 1 - 1 / np.maximum(weights if weights_are_counts else rows, 1)
         if weights.max() > _MOST_SHARE * weights.sum():
             typical = np.median(weights)
             for _ in range(8):  # Each round lowers the total, and with it the cap.
                 weights = np.minimum(weights, max(_MOST_SHARE * weights.sum(), typical))
-        return cls(x, y, weights / weights.sum(), rows)
+        return cls(x, y, weights / weights.sum(), rows, repeated)
 
     def by_weight(self, count: int) -> tuple[Ints, Floats]:
         """Return up to so many places, and the share of the weight that each stands for."""
