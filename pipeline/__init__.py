@@ -41,11 +41,14 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"pipeline.api.{module}"), name)
 
 
-def run(config: ConfigSource, *, as_of: date | str | None = None, force: bool = False) -> Result:
+def run(
+    config: ConfigSource, *, as_of: date | str | None = None, force: bool = False
+) -> Result | None:
     """Run a job from a YAML file or a dict, without Prefect, and return the published run.
 
     `as_of` ends the time window. A job whose inputs, config and version are unchanged returns its
-    earlier run, marked `reused`, unless it is forced.
+    earlier run, marked `reused`, unless it is forced. One with `on_empty: skip` and no rows
+    returns None.
 
     Raises `ConfigError` or `DataError` for bad input; the previous run then stays as it was.
     """

@@ -12,6 +12,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from pipeline import __version__
@@ -28,7 +29,7 @@ SECONDS_AFTER_CTRL_C = 1.5
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kde-pipeline",
-        description="Density grids and haversine maps from Parquet and CSV.",
+        description="Density grids and haversine maps from Parquet, Delta, Iceberg and CSV.",
         epilog="Exit status: 0 done, 2 bad config or usage, 3 bad data, 1 anything else.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
@@ -46,7 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     plan = add("plan", "say what a job would read, hold and write", _plan)
     init = add("init", "print a starter config for a table", _init)
     init.add_argument("input", metavar="INPUT")
-    for command in (run, plan, init):
+    serve = add("serve", "run each config on its schedule, through a Prefect server", _serve)
+    serve.add_argument("configs", metavar="CONFIG", nargs="+")
+    for command in (run, plan, init, serve):
         command.add_argument(
             "--set",
             action="append",
@@ -64,8 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         help="run as a Prefect flow, on the embedded server if none is configured "
         "(default: only if a server is configured)",
     )
-    serve = add("serve", "run each config on its schedule, through a Prefect server", _serve)
-    serve.add_argument("configs", metavar="CONFIG", nargs="+")
+    run.add_argument("--json", action="store_true", help="print the outcome as one JSON object")
     verify = add("verify", "recheck a run's files, inputs and cells", _verify)
     verify.add_argument("output", metavar="OUTPUT", help="an output path, or one run's folder")
     warm = add("warm", "compile the loops that these jobs need, or the common ones", _warm)
@@ -79,7 +81,11 @@ def _progress() -> "Progress":
 
     if sys.stderr.isatty():
         return ProgressBar()
-    return Progress(lambda line: print(line, file=sys.stderr))
+    return Progress(_log)
+
+
+def _log(line: str) -> None:
+    print(datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), line, file=sys.stderr)
 
 
 def _run(arguments: argparse.Namespace) -> str:
@@ -89,17 +95,20 @@ def _run(arguments: argparse.Namespace) -> str:
 
     from pipeline.flows.server import server_is_configured
     from pipeline.job import run_job
-    from pipeline.outputs.text.closing import closing_summary
+    from pipeline.outputs.text.closing import closing_facts, closing_summary
 
     if arguments.as_of and not (config.input.time and config.input.time.window):
         print("warning: --as-of has no effect without input.time.window.", file=sys.stderr)
-    if server_is_configured() if arguments.prefect is None else arguments.prefect:
-        from pipeline.flows.density import run_as_flow
+    with contextlib.redirect_stdout(sys.stderr):  # Standard output is for the outcome alone.
+        if server_is_configured() if arguments.prefect is None else arguments.prefect:
+            from pipeline.flows.density import run_as_flow
 
-        return closing_summary(run_as_flow(config, arguments.as_of, arguments.force))
+            result = run_as_flow(config, arguments.as_of, arguments.force)
+        else:
+            with quick_start():
+                result = run_job(config, _progress(), as_of=arguments.as_of, force=arguments.force)
     with quick_start():
-        result = run_job(config, _progress(), as_of=arguments.as_of, force=arguments.force)
-        return closing_summary(result)
+        return json.dumps(closing_facts(result)) if arguments.json else closing_summary(result)
 
 
 def _plan(arguments: argparse.Namespace) -> str:
@@ -109,7 +118,8 @@ def _plan(arguments: argparse.Namespace) -> str:
 
     from pipeline.commands.forecast import forecast
 
-    return forecast(config, arguments.as_of).as_text()
+    with config.variables.kept_out_of_errors():
+        return forecast(config, arguments.as_of).as_text()
 
 
 def _init(arguments: argparse.Namespace) -> str:
@@ -121,7 +131,7 @@ def _init(arguments: argparse.Namespace) -> str:
 def _serve(arguments: argparse.Namespace) -> str:
     from pipeline.flows.serving import serve_configs
 
-    serve_configs(arguments.configs)
+    serve_configs(arguments.configs, arguments.set)
     return "Stopped, and the schedules are paused."
 
 

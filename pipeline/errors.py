@@ -19,5 +19,9 @@ class DataError(PipelineError, ValueError):
     exit_status = 3
 
 
+class NoRowsError(DataError):
+    """The input has no row to use, which a job with `on_empty: skip` takes as no failure."""
+
+
 class TransientError(PipelineError):
     """The fault may pass, as a lost connection does. Only these are worth a retry."""

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pipeline.config import Config
 from pipeline.config.translation import job_settings
 from pipeline.engine.inputs import Inputs, Opened
 from pipeline.engine.task_runner import TaskRunner, open_runner
 from pipeline.engine.tiles import evaluate_in_tiles
+from pipeline.errors import NoRowsError
 from pipeline.kde.estimators.estimation import estimator_of, evaluate, in_tiles, tile_finisher
 from pipeline.kde.fields.field import Field
 from pipeline.kde.fit import Fit
@@ -52,9 +53,39 @@ def run_job(
     run_task: StageRunner = lambda _, work: work(),
     as_of: date | str | None = None,
     force: bool = False,
+) -> Result | None:
+    """Run a job and return its published run, or an earlier run if nothing has changed.
+
+    With `on_empty: skip` and no rows, publish nothing and return None.
+    """
+    progress, skips = progress or Progress(), config.input.on_empty == "skip"
+
+    def guarded(work: Callable[[], Any]) -> Any:
+        """Do a task's work. To a scheduler, a night with no rows must not look like a failure."""
+        try:
+            with config.variables.kept_out_of_errors():
+                return work()
+        except NoRowsError as error:
+            if not skips:
+                raise
+            return error
+
+    def run_guarded(name: str, work: Callable[[], Any]) -> Any:
+        if isinstance(value := run_task(name, partial(guarded, work)), NoRowsError):
+            raise value
+        return value
+
+    result = guarded(lambda: _run_stages(config, progress, run_guarded, as_of, force))
+    if isinstance(result, NoRowsError):
+        progress.log(f"Nothing is published, as on_empty asks. {result}")
+        return None
+    return cast(Result, result)
+
+
+def _run_stages(
+    config: Config, progress: Progress, run_task: StageRunner, as_of: date | str | None, force: bool
 ) -> Result:
-    """Run a job and return its published run, or an earlier run if nothing has changed."""
-    progress, window = progress or Progress(), Window.of(config.input.time, as_of)
+    window = Window.of(config.input.time, as_of)
     if not config.input.geometry:
         check_requested(job_settings(config), groups=1)
     check_installed(config.output.formats if config.grid else ())
@@ -69,7 +100,7 @@ def run_job(
 
     with (
         Draft(config.output) as draft,
-        open_runner(config.cluster, progress, config.input.path) as runner,
+        open_runner(config.cluster, progress, config.input.locations) as runner,
     ):
         opened = stage("list-partitions", lambda: _open(config, window, draft, runner, force))
         if isinstance(opened, Result):

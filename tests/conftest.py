@@ -77,6 +77,10 @@ SECTIONS = {
         "geometry",
         "crs",
         "region",
+        "version",
+        "derive",
+        "each",
+        "on_empty",
         "filter",
         "time",
         "csv",
@@ -108,6 +112,7 @@ SECTIONS = {
         "h3_resolution",
         "sparse",
         "zones",
+        "quantiles",
     ),
     "cluster": ("address", "workers", "threads", "timeout"),
 }

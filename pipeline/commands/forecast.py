@@ -72,7 +72,7 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
     window = Window.of(config.input.time, as_of)
     inputs = Inputs.listed(config, window)
     cores, opening = threads_per_process(Cluster()), Stopwatch()
-    with open_runner(Cluster(), Silence(), config.input.path) as runner:
+    with open_runner(Cluster(), Silence(), config.input.locations) as runner:
         with opening.running():
             partitions = inspect_files(
                 inputs.table.through(runner.spool).files, inputs.selection, runner

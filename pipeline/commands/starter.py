@@ -18,6 +18,7 @@ from pipeline.sources.readers.parquet import GEOMETRY
 from pipeline.sources.rows import is_numeric
 from pipeline.sources.tables.files import DataFile
 from pipeline.sources.tables.listing import list_files
+from pipeline.sources.tables.request import TableRequest
 
 _LISTED = 60
 _COORDINATE_KEYS = {"columns", "lon", "lat", "geometry"}
@@ -33,7 +34,9 @@ def starter_config(path: str, overrides: Sequence[str] = ()) -> str:
     reading = {key: _section(given, "input").get(key) for key in ("csv", "storage_options")}
     minimal = {"input": {"path": path, "columns": "x", **reading}, "output": {"path": os.devnull}}
     source = load_config(minimal).input
-    files = list_files([path], os.devnull, source.storage_options, key="the path").files
+    files = list_files(
+        [path], TableRequest(os.devnull), source.storage_options, key="the path"
+    ).files
     columns = dict.fromkeys(files[0].partition_values, pa.string())
     columns |= list_columns(files[0], source.csv)
 

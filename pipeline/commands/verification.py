@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config import Cluster, load_config
+from pipeline.config import Cluster
+from pipeline.config.loading import load_recorded
 from pipeline.config.translation import job_settings
 from pipeline.engine.inputs import Inputs, Opened
 from pipeline.engine.task_runner import open_runner
@@ -37,7 +38,10 @@ def verify(path: str, progress: Progress) -> str:
     """Return a report of the checks, or raise `DataError` with whatever is wrong."""
     result = load_run(path)
     manifest = result.manifest
-    config = load_config(manifest["config"])
+    config = load_recorded(manifest["config"], manifest.get("has_variables", False))
+    if table := manifest.get("table"):  # The table may have moved on since.
+        source = config.input.model_copy(update={"version": table["version"]})
+        config = config.model_copy(update={"input": source})
     window = None
     if recorded := manifest.get("window"):
         ends = (datetime.fromisoformat(recorded[key]) for key in ("start", "as_of"))
@@ -52,7 +56,7 @@ def verify(path: str, progress: Progress) -> str:
             if inputs.polygons.checksums[name] != checksum:
                 problems.append(f"The file of the {name} has changed since the run.")
     except DataError as error:
-        problems.append(str(error))
+        problems.append(config.variables.scrubbed(str(error)))
     if not problems:
         paths = {entry["path"] for entry in manifest["inputs"]}
         files = [file for file in inputs.table.files if file.path in paths]
@@ -63,7 +67,7 @@ def verify(path: str, progress: Progress) -> str:
         lines["Inputs"] = f"{len(paths):,} file(s) {state}{since}"
         if result.parts(DENSITY):
             inputs = replace(inputs, table=replace(inputs.table, files=files))
-            with open_runner(Cluster(), progress, config.input.path) as runner:
+            with open_runner(Cluster(), progress, config.input.locations) as runner:
                 lines["Cells"] = _check_cells(result, inputs.open(runner))
     if problems:
         more = [f"And {len(problems) - _NAMED:,} more."] if len(problems) > _NAMED else []
@@ -102,7 +106,9 @@ def _check_cells(result: Result, opened: Opened) -> str:
     """Check all cells by a second run at the recorded bandwidths, and some by direct sums."""
     grid, recorded = result.grid, result.manifest["grid"]
     cells = GridSettings(grid.bounds, grid.size, value=recorded["value"])
-    settings = replace(job_settings(opened.config), grid=cells, statistics=False, described=False)
+    settings = replace(
+        job_settings(opened.config), grid=cells, statistics=False, described=False, quantiles=()
+    )
     fit, _ = fit_rows(opened.scanner, settings)
     published = Estimates(opened.config, opened.dataset, fit).published
     summary, count = result.summary, result.manifest["groups"]["count"]

@@ -1,5 +1,6 @@
 """Read a config from YAML or a dict, and say what is wrong with it."""
 
+import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -15,26 +16,40 @@ from pipeline.config.paths import holds_credentials, public_options
 from pipeline.config.schema import Config
 from pipeline.config.section import Section
 from pipeline.config.values import ExplainedError, listed, suggest
+from pipeline.config.variables import Variables
 from pipeline.errors import ConfigError
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
-    """Read and check a config. Each override is `section.key=VALUE`, with VALUE in YAML."""
+def load_config(
+    source: ConfigSource, overrides: Sequence[str] = (), variables: Variables | None = None
+) -> Config:
+    """Read and check a config. Each override is `section.key=VALUE`, with VALUE in YAML.
+
+    A file and the overrides may use environment variables. `variables` are any already filled in.
+    """
     if isinstance(source, Config):
         return source
+    variables = variables or Variables()
     if isinstance(source, Mapping):
         data, base, origin = _copied(source), Path.cwd(), "the config"
     else:
-        data, base, origin = _read(Path(source)), Path(source).absolute().parent, str(source)
+        data, base = _read(Path(source), variables), Path(source).absolute().parent
+        origin = str(source)
     for override in overrides:
-        apply_override(override, data)
+        apply_override(override, data, variables)
     try:
-        return Config.model_validate(data, context={"base": base})
+        return Config.model_validate(data, context={"base": base}).with_variables(variables)
     except ValidationError as error:
         problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
-        raise ConfigError(f"Cannot use {origin}:\n{problems}") from None
+        raise ConfigError(variables.scrubbed(f"Cannot use {origin}:\n{problems}")) from None
+
+
+def load_recorded(data: Mapping[str, Any], has_variables: bool) -> Config:
+    """Read a config from a manifest. Its private variables come from today's environment."""
+    variables = Variables()
+    return load_config(variables.refilled(data) if has_variables else data, (), variables)
 
 
 def load_keywords(
@@ -61,13 +76,15 @@ def load_keywords(
 def without_secrets(data: Any) -> Any:
     """Return a config that is safe to show, even if a secret stands under a wrong key."""
     if isinstance(data, Config):
-        return data.model_dump(mode="json")
+        return data.recorded()
     if isinstance(data, list | tuple):
         return list(map(without_secrets, data))
     if not isinstance(data, Mapping):
         return "(hidden)" if holds_credentials(str(data)) else data
     known = {"boxcox", "date"}.union(*(kind.model_fields for kind in Section.__subclasses__()))
     shown = {key: without_secrets(value) for key, value in data.items() if key in known}
+    if isinstance(derived := data.get("derive"), Mapping):  # Its keys are the user's own names.
+        shown["derive"] = {name: without_secrets(text) for name, text in derived.items()}
     if (options := data.get("storage_options")) is not None:
         shown["storage_options"] = public_options(options) if isinstance(options, Mapping) else {}
     return shown
@@ -78,7 +95,7 @@ def _copied(data: Any) -> Any:
     return {k: _copied(v) for k, v in data.items()} if isinstance(data, Mapping) else data
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
+def _parse(text: str, origin: str) -> Any:
     try:
         return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError, RecursionError) as error:
@@ -89,11 +106,16 @@ def _parse(text: str | bytes, origin: str) -> Any:
         raise ConfigError(f"{origin}{where} is not valid YAML: {problem}") from None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, variables: Variables) -> dict[str, Any]:
     if holds_credentials(str(path).replace(":/", "://")):
         raise ConfigError("The config must be a file, and not a URL with credentials.")
     try:
-        data = _parse(path.read_bytes(), str(path))
+        content = path.read_bytes()
+        # YAML may be in UTF-16, whose first bytes say so, as they do in JSON.
+        text = content.decode(json.detect_encoding(content))
+        data = variables.parse(text, lambda marked: _parse(marked, str(path)))
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not valid YAML: {error.reason}") from None
     except OSError as error:
         raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
     if not isinstance(data, dict):
@@ -101,7 +123,7 @@ def _read(path: Path) -> dict[str, Any]:
     return data
 
 
-def apply_override(override: str, data: dict[str, Any]) -> None:
+def apply_override(override: str, data: dict[str, Any], variables: Variables | None = None) -> None:
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise ConfigError(f"--set {override:.20}... is not of the form section.key=VALUE.")
@@ -113,7 +135,9 @@ def apply_override(override: str, data: dict[str, Any]) -> None:
         target = target[section]
         if not isinstance(target, dict):
             raise ConfigError(f"--set {key}: {section!r} is not a section.")
-    target[last] = _parse(text, f"--set {key}")
+    target[last] = (variables or Variables()).parse(
+        text, lambda marked: _parse(marked, f"--set {key}"), key.strip()
+    )
     _anchor_paths(last, target)
 
 

@@ -28,9 +28,23 @@ def holds_credentials(url: str) -> bool:
     return bool(_CREDENTIALS.search(url))
 
 
+def is_public_option(key: str) -> bool:
+    return key in _PUBLIC
+
+
 def without_queries(text: str) -> str:
     """Cut the query off every URL in a message."""
     return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
+def without_credentials(text: str, options: Mapping[str, Any]) -> str:
+    """Take passwords, queries and the values of secret options out of a library's message."""
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            text = without_credentials(text, value)
+        elif key not in _PUBLIC and isinstance(value, str) and len(value) > 3:
+            text = text.replace(value, "(hidden)")
+    return re.sub(r"://[^/@\s]*@", "://", without_queries(text))
 
 
 def public_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,10 +4,18 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    field_serializer,
+    model_validator,
+)
 
 from pipeline.config.checks import check_estimate, check_formats
 from pipeline.config.estimate import Estimate, GridOptions
+from pipeline.config.expressions import parsed
 from pipeline.config.formats import FORMATS
 from pipeline.config.paths import PathOrUrl, StorageOptions, scheduler_address
 from pipeline.config.section import Section
@@ -20,8 +28,10 @@ from pipeline.config.values import (
     Names,
     Number,
     listed,
+    not_a_flag,
     switch,
 )
+from pipeline.config.variables import Variables
 from pipeline.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -42,6 +52,7 @@ SUMMARY_COLUMNS = (
 
 Paths = Annotated[list[PathOrUrl], BeforeValidator(listed), Field(min_length=1)]
 Formats = Annotated[list[FormatName], BeforeValidator(listed), Field(min_length=1)]
+Share = Annotated[Number, Field(ge=0, le=1)]
 Level = Annotated[Number, Field(gt=0, lt=1)]
 Levels = Annotated[list[Level], BeforeValidator(listed), Field(min_length=1, max_length=100)]
 
@@ -71,10 +82,24 @@ class Csv(Section):
     encoding: Annotated[str, AnyCase, AfterValidator(_encoding)] = "utf-8"
 
 
+def _expression(text: str) -> str:
+    return parsed(text).text
+
+
+class CatalogTable(Section):
+    """These keys name an Iceberg table in one of the catalogs of pyiceberg's own config."""
+
+    catalog: Name = "default"
+    name: Name
+
+
 class Input(Section):
     """These keys say where the rows are, and which of them and of their columns to use."""
 
-    path: Paths
+    path: Paths | None = None
+    table: CatalogTable | None = None
+    version: Annotated[int, BeforeValidator(not_a_flag), Field(ge=0)] | None = None
+    derive: dict[Name, Annotated[Name, AfterValidator(_expression)]] = Field(default_factory=dict)
     columns: Names | None = None
     lon: Name | None = None
     lat: Name | None = None
@@ -86,6 +111,7 @@ class Input(Section):
     filter: Filter = Field(default_factory=list)
     group_by: Names = Field(default_factory=list)
     time: Time | None = None
+    on_empty: Annotated[Literal["error", "skip"], AnyCase] = "error"
     on_invalid: Annotated[Literal["error", "drop"], AnyCase] = "error"
     csv: Csv = Field(default_factory=Csv)
     storage_options: StorageOptions = Field(default_factory=dict)
@@ -102,6 +128,11 @@ class Input(Section):
     @property
     def sphere(self) -> bool:
         return self._space[0] if self.geometry and self._space else self.lon is not None
+
+    @property
+    def locations(self) -> list[str]:
+        """These are the paths. A catalog's table most often lies in a store, and is taken to."""
+        return self.path or ["catalog://"]
 
     @property
     def space_is_known(self) -> bool:
@@ -124,6 +155,10 @@ class Input(Section):
 
     @model_validator(mode="after")
     def _one_space(self) -> Self:
+        if bool(self.path) == bool(self.table):
+            raise ExplainedError(
+                "give either `path` or `table`" if self.path else "`path` is required"
+            )
         given = sum(map(bool, (self.columns, self.lon, self.geometry)))
         if (self.lon is None) != (self.lat is None) or given != 1:
             raise ExplainedError("give either `columns`, or both `lon` and `lat`, or `geometry`")
@@ -173,6 +208,9 @@ class Output(Section):
     zones: Zones | None = None
     sparse: Annotated[bool | Literal["auto"], AnyCase] = "auto"
     statistics: bool = False
+    quantiles: Annotated[list[Share], BeforeValidator(listed), Field(max_length=100)] = Field(
+        default_factory=list
+    )
     rename: dict[Name, Name] = Field(default_factory=dict)
     keep_runs: Count | None = None
     storage_options: StorageOptions = Field(default_factory=dict)
@@ -213,6 +251,7 @@ class Config(Section):
     incremental: bool = False
     cluster: Cluster = Field(default_factory=Cluster)
     schedule: Schedule | None = None
+    _variables: Variables = PrivateAttr(default_factory=Variables)
 
     @field_serializer("grid", mode="wrap")
     def _no_grid_is_false(self, grid: GridOptions | None, serialise: Any) -> Any:
@@ -249,12 +288,17 @@ class Config(Section):
     def _renamed(self, names: Sequence[str]) -> list[str]:
         return [self.output.rename.get(name, name) for name in names]
 
-    def as_dict(self) -> dict[str, Any]:
-        """Return the config with its secrets, which `model_dump` leaves out."""
-        data = self.model_dump(mode="json")
-        data["input"]["storage_options"] = self.input.storage_options
-        data["output"]["storage_options"] = self.output.storage_options
-        return data
+    def with_variables(self, variables: Variables) -> Self:
+        self._variables = variables
+        return self
+
+    @property
+    def variables(self) -> Variables:
+        return self._variables
+
+    def recorded(self, **options: Any) -> dict[str, Any]:
+        """Return the config as it may be stored or shown, with no secret in it."""
+        return dict(self._variables.as_written(self.model_dump(mode="json", **options)))
 
     def in_space(self, sphere: bool, crs: str | None) -> Self:
         """Return the config for a geometry whose space and CRS have been read from its files."""
@@ -295,7 +339,13 @@ class Config(Section):
         others |= {"region": source.region, "zones": self.output.zones}
         given = [key for key, value in others.items() if value]
         check_estimate(self.estimate, self.grid, axes, source.sphere, given)
-        if not (self.grid or self.score or self.sample or self.output.statistics):
+        if not (
+            self.grid
+            or self.score
+            or self.sample
+            or self.output.statistics
+            or self.output.quantiles
+        ):
             raise ExplainedError(
                 "with `grid: false` there is nothing to do; add `score` or `sample`"
             )
@@ -320,6 +370,8 @@ class Config(Section):
             optional += ["transform", "transform_parameters"]
         if self.estimate.bandwidth == "auto" and self.is_map:
             optional.append("bandwidth_stop")
+        if self.output.quantiles:
+            optional.append("quantiles")
         if self.estimate.adaptive:
             optional += ["pilot_bandwidth", "least_bandwidth", "greatest_bandwidth"]
         if self.estimate.bandwidth == "cv":

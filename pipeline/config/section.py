@@ -28,5 +28,6 @@ class Section(BaseModel):
     def _hint(cls, key: object) -> str:
         for kind in Section.__subclasses__():
             if key in kind.model_fields and kind.__name__ != "Config":
-                return f"It belongs under {kind.__name__.removesuffix('Options').lower()!r}."
+                section = kind.__name__.removesuffix("Options").removeprefix("Catalog")
+                return f"It belongs under {section.lower()!r}."
         return suggest(key, list(cls.model_fields))

@@ -151,7 +151,7 @@ class Time(Section):
     """These keys split the rows into periods, or keep only a recent window of them."""
 
     column: Name
-    bucket: Annotated[Literal["hour", "day", "week", "month"], AnyCase] | None = None
+    bucket: Annotated[Literal["hour", "day", "week", "month", "year"], AnyCase] | None = None
     window: Annotated[str, BeforeValidator(lambda v: duration(str(v)) and v)] | None = None
     timezone: Zone = "UTC"
     day_first: bool | None = None

@@ -31,7 +31,8 @@ def job_settings(config: Config) -> Settings:
     settings = estimate_settings(config.estimate, config.grid, names, space, source.weight_kind)
     return replace(
         settings.within(source.outline),
-        statistics=config.output.statistics,
+        statistics=config.output.statistics or bool(config.output.quantiles),
+        quantiles=tuple(config.output.quantiles),
         described=True,
         may_tile=estimator_of(settings).tiles,
         most_sparse_cells=_most_sparse_cells(config),

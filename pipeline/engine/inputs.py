@@ -1,5 +1,6 @@
 """List and open a job's input, and supply its rows from the files or from the cache."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.config import Config
@@ -18,7 +19,7 @@ from pipeline.kde.summary.scanned_rows import ScannedRows
 from pipeline.kde.summary.source import RowSource
 from pipeline.kde.summation.coreset import cached_coreset
 from pipeline.sources.crs import space_of
-from pipeline.sources.dataset import Dataset, RowsRead, check_partitions
+from pipeline.sources.dataset import Dataset, RowsRead, check_partitions, missing_column
 from pipeline.sources.groups import with_text_alike
 from pipeline.sources.memory import CheckedPoints
 from pipeline.sources.polygons.job_polygons import JobPolygons
@@ -26,7 +27,8 @@ from pipeline.sources.queries import QueryTable
 from pipeline.sources.selection.pruning import prune
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile, Table
-from pipeline.sources.tables.listing import list_files
+from pipeline.sources.tables.listing import list_catalog_table, list_files
+from pipeline.sources.tables.request import TableRequest
 from pipeline.sources.time.clock import Window
 from pipeline.storage import Place
 
@@ -45,13 +47,20 @@ class Inputs:
     def listed(cls, config: Config, window: Window | None) -> "Inputs":
         source, score, output = config.input, config.score, config.output.path
         # Columns that the scores will keep are fetched with the others, in the same requests.
-        also = score.keep if score and not (score.path or config.incremental) else ()
+        also = score.keep if score and not score.path else ()
         selection, options = Selection(source, window, also), source.storage_options
-        table = list_files(source.path, output, options)
-        table = replace(table, files=prune(table.files, selection))
+        request = TableRequest(output, selection, source.version)
+        if source.table:
+            table = list_catalog_table(source.table, request, options)
+        else:
+            table = list_files(source.path or (), request, options)
         to_score = None
         if score and score.path:
-            to_score = list_files(score.path, output, options, "score.path")
+            scored = _to_score(selection, score.keep)
+            listed = list_files(score.path, TableRequest(output, scored), options, "score.path")
+            to_score = _checked(listed, scored)
+        table = prune(_checked(table, selection), selection)
+        selection = replace(selection, also=()) if config.incremental else selection
         return cls(config, selection, table, to_score, JobPolygons(config))
 
     @property
@@ -89,11 +98,8 @@ class Inputs:
     def _queries(self, dataset: Dataset, runner: TaskRunner) -> QueryTable:
         assert self.config.score is not None
         selection = replace(dataset.reader.selection, also=self.config.score.keep)
+        selection = _to_score(selection, selection.also) if self.to_score else selection
         source = selection.source
-        if self.to_score:  # Its rows are not selected; they only have to find their groups.
-            time = source.time if source.time and source.time.bucket else None
-            source = source.model_copy(update={"weight": None, "filter": [], "time": time})
-            selection = Selection(source, None, selection.also)
         table = (self.to_score or self.table).through(runner.spool)
         inspected = inspect_files(table.files, selection, runner)
         fitted = dataset.partitions  # A key that is text there must be text here.
@@ -103,6 +109,24 @@ class Inputs:
         if source.geometry:
             space_of([*dataset.partitions, *partitions], source.geometry, source.crs)
         return QueryTable(partitions, selection, dataset)
+
+
+def _to_score(selection: Selection, keep: Sequence[str]) -> Selection:
+    """Return the selection for another table's rows, which only have to find their groups."""
+    source = selection.source
+    time = source.time if source.time and source.time.bucket else None
+    return Selection(
+        source.model_copy(update={"weight": None, "filter": [], "time": time}), None, keep
+    )
+
+
+def _checked(table: Table, selection: Selection) -> Table:
+    """Refuse a column that the table's log does not know, before any file is opened."""
+    if version := table.version:
+        for name in selection.stored_names:
+            if name not in version.schema.columns:
+                raise missing_column(name, "the table", version.schema.available, selection)
+    return table
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from pipeline.config import Config
 from pipeline.config.reference_systems import checked_crs
 from pipeline.engine.scanner import rows_per_task
 from pipeline.engine.task_runner import TaskRunner, starts_of
-from pipeline.errors import DataError
+from pipeline.errors import DataError, NoRowsError
 from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import CACHED_BYTES, Dataset, check_partitions
 from pipeline.sources.groups import Groups, merge_counts, with_text_alike
 from pipeline.sources.partition import Partition
 from pipeline.sources.polygons.job_polygons import JobPolygons
 from pipeline.sources.reader import Reader
-from pipeline.sources.readers.dispatch import inspect_all
+from pipeline.sources.readers.dispatch import inspect_all, with_derived
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile, Table
 
@@ -44,6 +44,7 @@ def inspect_files(
     chunks = [new[k : k + per_task] for k in range(0, len(new), per_task)]
     starts = starts_of([sum(file.entry.size for file in chunk) for chunk in chunks])
     inspected = runner.fold("Reading footers", work, chunks, list.__add__, starts) if new else []
+    known = {path: with_derived(partition, selection) for path, partition in known.items()}
     by_path = {**known, **{partition.file.path: partition for partition in inspected}}
     return [by_path[file.path] for file in files]
 
@@ -60,9 +61,11 @@ def open_dataset(
     partitions = with_text_alike(list(map(selection.within_window, partitions)), selection.keys)
     check_partitions(partitions, selection)
     if not (rows := sum(partition.rows for partition in partitions)):
+        if not (partitions or selection.conditions or selection.window):
+            raise NoRowsError("The table has no rows.")
         if whole or not partitions:
             raise no_rows_selected(selection)
-        raise DataError(f"The input has no rows: its {len(partitions)} file(s) are empty.")
+        raise NoRowsError(f"The input has no rows: its {len(partitions)} file(s) are empty.")
     if source.crs:
         checked_crs(source.crs)
     if source.geometry:
@@ -78,7 +81,9 @@ def no_rows_selected(selection: Selection) -> DataError:
     if selection.window:
         ends = selection.window.describe(selection.zone)
         causes.append(f"lie in the window from {ends['start']} to {ends['as_of']}")
-    return DataError(f"No rows are left: none {' and '.join(causes) or 'have the needed columns'}.")
+    return NoRowsError(
+        f"No rows are left: none {' and '.join(causes) or 'have the needed columns'}."
+    )
 
 
 def find_groups(dataset: Dataset, runner: TaskRunner) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from pipeline.engine.task_runner import TaskRunner
-from pipeline.errors import DataError
+from pipeline.errors import DataError, NoRowsError
 from pipeline.kde.compiled.arrays import Ints
 from pipeline.kde.core.points import BATCH_ROWS, Points, in_long_batches
 from pipeline.kde.core.reduction import Pilot, Reduction, Scanner, State, spare_tasks
@@ -113,7 +113,9 @@ def nothing_left(dropped: Counter[str]) -> DataError:
             " The region holds no row. Check its reference system, and that the rows and the "
             "polygon both have x or the longitude first."
         )
-    return DataError(f"No rows are left: all {dropped.total():,} were dropped ({reasons}).{advice}")
+    return NoRowsError(
+        f"No rows are left: all {dropped.total():,} were dropped ({reasons}).{advice}"
+    )
 
 
 def _run_all(jobs: Sequence[Callable[[], None]]) -> list[None]:

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from pipeline.config import Config, load_config
 from pipeline.config.loading import without_secrets
 from pipeline.errors import PipelineError, TransientError
+from pipeline.flows.served_config import load_as_served
 from pipeline.flows.server import secure_embedded_server, silence_telemetry
 from pipeline.job import run_job
 from pipeline.outputs.runs.result import Result
@@ -52,7 +53,7 @@ def _run_as_task(name: str, work: Callable[[], Any]) -> Any:
     return stage()
 
 
-class _RedactedFlow(Flow[..., Result]):
+class _RedactedFlow(Flow[..., Result | None]):
     """The server stores a flow's parameters, so it is shown the config without its secrets."""
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +71,7 @@ def density_flow(
     config: str | os.PathLike[str] | dict[str, Any],
     as_of: datetime | str | None = None,
     force: bool = False,
-) -> Result:
+) -> Result | None:
     """Run a job from the path of a YAML config, or from a dict, and return the published run.
 
     Without `as_of`, a time window ends at the time that the run was scheduled for.
@@ -78,7 +79,8 @@ def density_flow(
     log, context = get_run_logger().info, FlowRunContext.get()
     scheduled = context.flow_run.expected_start_time if context and context.flow_run else None
     progress = ProgressBar() if sys.stderr.isatty() else Progress(log)
-    job = load_config(config)
+    is_served = bool(context and context.flow_run and context.flow_run.deployment_id)
+    job = load_as_served(config) if is_served else load_config(config)
     result = run_job(job, progress, _run_as_task, as_of or scheduled, force)
     log(summary := closing_summary(result))
     with contextlib.suppress(Exception):  # The run is published, whatever the server says to this.
@@ -108,14 +110,14 @@ def check_server() -> None:
             ) from None
 
 
-def run_as_flow(config: Config, as_of: str | None, force: bool) -> Result:
+def run_as_flow(config: Config, as_of: str | None, force: bool) -> Result | None:
     """Run the flow for the command line, whose users should see a cause and not a traceback."""
     check_server()
     with contextlib.ExitStack() as filters:
         for logger in map(logging.getLogger, ("prefect.flow_runs", "prefect.task_runs")):
             logger.addFilter(_strip_expected_traceback)
             filters.callback(logger.removeFilter, _strip_expected_traceback)
-        return density_flow(config.as_dict(), as_of, force)
+        return density_flow(cast(Any, config), as_of, force)
 
 
 def _strip_expected_traceback(record: logging.LogRecord) -> bool:

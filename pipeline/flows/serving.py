@@ -10,19 +10,20 @@ from typing import Any
 
 from pipeline.config import load_config
 from pipeline.errors import ConfigError
+from pipeline.flows.served_config import hand_on
 from pipeline.flows.server import server_is_configured
 
 _PATH_VARIABLE = re.compile(r"(PATH|_FILE|_DIR|_HOME|_BUNDLE|_CONFIG|_CREDENTIALS|_CERT|__KEY)$")
 
 
-def serve_configs(paths: Sequence[str]) -> None:
+def serve_configs(paths: Sequence[str], overrides: Sequence[str] = ()) -> None:
     """Serve the configs until stopped. Only paths are stored, so each run reads its config anew."""
     files = {Path(path).stem: Path(path).absolute() for path in paths}
     if len(files) < len(paths):
         raise ConfigError(
             "Two configs have the same file name, which names the deployment. Rename one."
         )
-    schedules = {name: load_config(path).schedule for name, path in files.items()}
+    schedules = {name: load_config(path, overrides).schedule for name, path in files.items()}
     if missing := [name for name, schedule in schedules.items() if schedule is None]:
         raise ConfigError(
             f'{files[missing[0]]} has no schedule. Add one: schedule: {{cron: "0 3 * * *"}}'
@@ -56,6 +57,7 @@ def serve_configs(paths: Sequence[str]) -> None:
         deployments.append(deployment)
     # Prefect imports a flow from the working directory first, where users may have a `pipeline`
     # of their own. Its settings are already loaded, and it hands them on to each run.
+    hand_on(overrides)
     _make_environment_paths_absolute()
     with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
         serve(*deployments, limit=len(deployments))  # A run fills the cores, so late ones queue.

@@ -73,6 +73,7 @@ class Settings:
     pilot: "Settings | None"  # Those of the pilot estimate, if it has a bandwidth of its own.
     region: Region | None = None
     statistics: bool = False  # Whether quartiles are reported even if nothing needs them.
+    quantiles: tuple[float, ...] = ()  # The shares at which further quantiles are reported.
     described: bool = False  # Whether outliers and modes are reported beside the quartiles.
     may_tile: bool = False  # Whether a large grid can be written without being held.
     # The most cells, over all groups, of an automatic grid that is nearly empty; 0 allows none.

@@ -1,5 +1,6 @@
 """Check the input's partitions, and split them into tasks."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pipeline.errors import DataError
+from pipeline.errors import ConfigError, DataError, PipelineError
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.core.points import Points
 from pipeline.sources import pilot
+from pipeline.sources.derived import stored_name
 from pipeline.sources.partition import Partition
 from pipeline.sources.read_ahead import FileRange, read_ahead
 from pipeline.sources.reader import Piece, Reader, byte_ranges
@@ -44,14 +46,12 @@ class PilotPlan(NamedTuple):
 def check_partitions(partitions: Sequence[Partition], selection: Selection) -> None:
     """Raise an error if a column that the job needs is missing, or is of the wrong type."""
     filled, time = [p for p in partitions if p.rows], selection.source.time
-    for name in selection.names if filled else ():
+    for name in selection.stored_names if filled else ():
         lacking = [partition for partition in filled if name not in partition.types]
         in_some = len(lacking) < len(filled)
         if lacking and (not in_some or selection.source.on_invalid == "error"):
-            remedy = " To drop the rows of such files, set input.on_invalid: drop."
-            raise DataError(
-                f"Column {name!r} is not in {lacking[0].file.path}. Its columns are: "
-                f"{', '.join(lacking[0].columns.available)}.{remedy if in_some else ''}"
+            raise missing_column(
+                name, lacking[0].file.path, lacking[0].columns.available, selection, in_some
             )
     expected = dict.fromkeys(selection.numbers, (is_numeric, "a number"))
     if time:
@@ -61,8 +61,33 @@ def check_partitions(partitions: Sequence[Partition], selection: Selection) -> N
             if kind is not None and not suits(kind):
                 raise DataError(
                     f"Column {name!r} in {partition.file.path} is of type {kind}, not "
-                    f"{description}. Cast it when writing the file, or choose another column."
+                    f"{description}. Choose another column, or convert it with input.derive: "
+                    f"{_how_to_derive(name, kind, description)}"
                 )
+
+
+def missing_column(
+    name: str, path: str, available: Sequence[str], selection: Selection, in_some: bool = False
+) -> PipelineError:
+    """Return the error for a column that a file or a table lacks. Others may have it, `in_some`."""
+    text = f"{stored_name(name)!r} is not in {path}. Its columns are: {', '.join(available)}."
+    if in_some:
+        return DataError(
+            f"Column {text} To drop the rows of such files, set input.on_invalid: drop."
+        )
+    for derived, (expression, inputs) in selection.derived.items():
+        if name in inputs.values():
+            return ConfigError(f"input.derive.{derived}: in {expression.text!r}, the column {text}")
+    return DataError(f"Column {text}")
+
+
+def _how_to_derive(name: str, kind: pa.DataType, wanted: str) -> str:
+    """Return a line of `input.derive` that makes a number, or a time, of such a column."""
+    column = name if name.replace(".", "_").isidentifier() else json.dumps(name)
+    expression = f"to_timestamp({column})" if wanted == "a time" else f"{column}::double"
+    if wanted != "a time" and (pa.types.is_temporal(kind)):
+        expression = f"epoch({column})"
+    return f"{{{json.dumps(name)}: {json.dumps(expression)}}}"
 
 
 def _is_time(kind: pa.DataType) -> bool:

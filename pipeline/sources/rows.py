@@ -75,7 +75,10 @@ class _Range:
         problem = f"is outside [{self.low:g}, {self.high:g}]."
         if self.role == "lat" and -180 <= value <= 360:
             return f"{problem} Are lon and lat swapped?"
-        return f"{problem} Is it in degrees? Projected coordinates go under input.columns."
+        return (
+            f"{problem} Is it in degrees? Projected coordinates go under input.columns, and scaled "
+            f"ones under input.derive, as in {self.name} / 1e7."
+        )
 
 
 def _flat_range(name: str, transform: str | None, low: float, high: float) -> _Range:

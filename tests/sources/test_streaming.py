@@ -8,11 +8,14 @@ from pipeline.sources.dataset import split
 from pipeline.sources.readers.dispatch import inspect, read_batches
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.listing import list_files
+from pipeline.sources.tables.request import TableRequest
 
 
 def partitions_of(folder):
     wanted = Selection(Input(path=folder, columns="x"))
-    return [inspect(file, wanted, 0) for file in list_files([str(folder)], "out").files]
+    return [
+        inspect(file, wanted, 0) for file in list_files([str(folder)], TableRequest("out")).files
+    ]
 
 
 def test_work_is_split_by_row_groups(write):

@@ -56,7 +56,13 @@ class Index:
         self.cache = cache
         self._name = _BACKFILL_INDEX if backfill else _INDEX
         self._other = _INDEX if backfill else _BACKFILL_INDEX
-        ignored: Any = {"path": True, "storage_options": True, "time": {"window"}}
+        ignored: Any = {
+            "path": True,
+            "version": True,
+            "on_empty": True,
+            "storage_options": True,
+            "time": {"window"},
+        }
         rows = config.input.model_dump(mode="json", exclude=ignored)
         domain = config.estimate.model_dump(mode="json", include={"transform", "support", "wrap"})
         self._settings = json.dumps([__version__, rows, domain, region_checksum]).encode()

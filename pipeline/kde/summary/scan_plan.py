@@ -78,6 +78,13 @@ class Summariser:
         self.statistics, sums = self.source.find_quartiles(self.statistics, self._offer(1.0))
         self.early_sums = sums or self.early_sums
 
+    def find_quantiles(self) -> None:
+        shares, places = np.unique(self.settings.quantiles, return_inverse=True)
+        values = self.source.rows_at_shares(self.statistics, shares.tolist(), interpolated=True)
+        self.statistics = replace(
+            self.statistics, quantiles=values[:, : self.statistics.axes, places]
+        )
+
     def _offer(self, doubt: float) -> SumsOffer | None:
         sharer, settings = self.sharer, self.settings
         correlated = settings.covariance == "full" and len(settings.names) > 1
@@ -152,10 +159,12 @@ def plan_scans(settings: Settings, sharer: SharesScans | None) -> list[Scan]:
     quartiles = Scan("find-quartiles", finds, Summariser.find_quartiles, skips_few_rows=True)
     if sharer and sharer.sums_with_quartiles(settings):
         quartiles = quartiles.with_sums()
+    listed = [Scan("find-quantiles", ["exact quantiles"], Summariser.find_quantiles, True)]
+    listed = listed if settings.quantiles else []
     if not settings.fits_transforms:
-        return [*scans, *correlating, quartiles]
+        return [*scans, *correlating, quartiles, *listed]
     fitting = Scan("fit-transforms", ["the likeliest transform"], Summariser.fit_transforms)
-    return [*scans, quartiles, fitting, *correlating]
+    return [*scans, quartiles, *listed, fitting, *correlating]
 
 
 def summarise(source: RowSource, settings: Settings, sharer: SharesScans | None) -> Summariser:
@@ -169,6 +178,6 @@ def summarise(source: RowSource, settings: Settings, sharer: SharesScans | None)
 def pooled_statistics(source: RowSource, settings: Settings) -> Statistics:
     """Return the statistics of all groups together, scanning only when first asked."""
     if (pooled := source.pooled).statistics is None:
-        settings = replace(settings, grid=None, statistics=True, described=False)
+        settings = replace(settings, grid=None, statistics=True, described=False, quantiles=())
         pooled.statistics = summarise(pooled, settings, None).statistics
     return pooled.statistics

@@ -94,8 +94,10 @@ class ScannedRows(RowSource):
         statistics = replace(statistics, first_sift=None, first_outliers=None)
         return statistics, EarlySums(sums, summed) if sums else None
 
-    def rows_at_shares(self, statistics: Statistics, shares: Sequence[float]) -> Floats:
-        search = self._search(statistics, shares, interpolated=False)
+    def rows_at_shares(
+        self, statistics: Statistics, shares: Sequence[float], interpolated: bool = False
+    ) -> Floats:
+        search = self._search(statistics, shares, interpolated)
         self._finish(search, statistics)
         return search.result.quantiles()
 

@@ -51,8 +51,13 @@ class RowSource(ABC):
         """Add the exact quartiles and, if the settings ask for it, the number of outliers."""
 
     @abstractmethod
-    def rows_at_shares(self, statistics: Statistics, shares: Sequence[float]) -> Floats:
-        """Return, per group and column, the value of the row at each share of the weight."""
+    def rows_at_shares(
+        self, statistics: Statistics, shares: Sequence[float], interpolated: bool = False
+    ) -> Floats:
+        """Return, per group and column, the value of the row at each share of the weight.
+
+        If they are `interpolated`, they are the quantiles of type 7.
+        """
 
     @abstractmethod
     def moments_within(self, statistics: Statistics, low: Floats, high: Floats) -> Moments:

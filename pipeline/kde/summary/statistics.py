@@ -44,6 +44,7 @@ class Statistics:
     first_sift: FirstSift | None = None
     first_outliers: Callable[[Floats], Ints | None] | None = None  # Counts, given the quartiles.
     quartile_ranks: OrderStatistics | None = None
+    quantiles: Floats | None = None  # Those that the settings list, along a last axis.
     outliers: Ints | None = None
     tails: Floats | None = None  # The two values between which the bulk of the weight lies.
 

@@ -153,7 +153,7 @@ def _as_steps(points: Floats, step: float) -> dict[str, Any]:
 def _config_text(run: FinishedRun) -> str:
     text, yaml = io.StringIO(), YAML(typ="safe")
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(run.config.model_dump(mode="json", exclude_none=True), text)
+    yaml.dump(run.config.recorded(exclude_none=True), text)
     if len(whole := text.getvalue()) > _CONFIG_LETTERS:
         return whole[:_CONFIG_LETTERS] + "…\n(manifest.json has the rest)"
     return whole

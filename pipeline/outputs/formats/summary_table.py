@@ -58,6 +58,8 @@ def summary_table(run: FinishedRun) -> pa.Table:
         columns["transform_parameters"] = pa.array(entries, pa.map_(pa.string(), pa.float64()))
     if fit.statistics.quartiles is not None:
         columns |= _shape_columns(run, group, axis)
+    if fit.statistics.quantiles is not None:
+        columns["quantiles"] = fit.statistics.quantiles[group, axis].tolist()
     return pa.table(columns)
 
 

@@ -1,13 +1,29 @@
 """Write the few lines that close a run."""
 
 from collections import Counter
+from typing import Any
 
 from pipeline.outputs.runs.layout import MANIFEST
 from pipeline.outputs.runs.result import Result
 from pipeline.outputs.text import wording
 
 
-def closing_summary(result: Result) -> str:
+def closing_facts(result: Result | None) -> dict[str, object]:
+    """Return what `run --json` prints."""
+    manifest: dict[str, Any] = result.manifest if result else {"rows": {"used": 0}, "warnings": []}
+    return {
+        "status": "empty" if result is None else "unchanged" if result.reused else "published",
+        "path": result and str(result.path),
+        "latest": bool(result and not result.superseded),
+        "rows": manifest["rows"]["used"],
+        "warnings": manifest["warnings"],
+        "alerts": [],
+    }
+
+
+def closing_summary(result: Result | None) -> str:
+    if result is None:
+        return wording.labelled_lines([("Empty", "There are no rows, so nothing was published.")])
     manifest, table = result.manifest, result.summary
     # Leave out the keys, which may be dates that Python cannot hold.
     summary = table.drop_columns(manifest["groups"]["keys"]).to_pydict()
@@ -20,6 +36,9 @@ def closing_summary(result: Result) -> str:
         lines.append(("Unchanged", advice))
     dropped = wording.dropped_text(manifest["rows"]["dropped"])
     lines.append(("Rows", f"{manifest['rows']['used']:,} used{groups}, {dropped}"))
+    if read := manifest.get("table"):
+        step = "snapshot" if read["format"] == "iceberg" else "version"
+        lines.append(("Table", f"{read['format'].capitalize()}, {step} {read['version']}"))
     if window := manifest.get("window"):
         lines.append(("Window", f"{window['start']} to {window['as_of']}"))
     if config.get("incremental"):

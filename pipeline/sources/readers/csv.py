@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from pipeline.config.schema import Csv
 from pipeline.errors import DataError
+from pipeline.sources.derived import stored_name
 from pipeline.sources.partition import Batch, Columns, Partition
 from pipeline.sources.readers.csv_cells import NumberEvidence, TypeEvidence, converted, tidy
 from pipeline.sources.readers.csv_text import Header, find_header, read_cells
@@ -22,7 +23,9 @@ _TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
 
 
 def names_in(file: DataFile, selection: Selection) -> list[str]:
-    return find_header(file, selection.source.csv, selection.names).names
+    return find_header(
+        file, selection.source.csv, [*map(stored_name, selection.stored_names)]
+    ).names
 
 
 def list_columns(file: DataFile, options: Csv) -> dict[str, pa.DataType]:
@@ -95,9 +98,9 @@ class _Body:
 def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
     """Read the whole file, to count its rows and learn how its numbers and dates are written."""
     options = selection.source.csv
-    header = find_header(file, options, selection.names)
+    header = find_header(file, options, [*map(stored_name, selection.stored_names)])
     leaves = [((name,), pa.string()) for name in header.names]
-    columns = Columns.matching(selection.names, leaves, file, {})
+    columns = Columns.matching(selection.stored_names, leaves, file, {})
     indices = {name: header.names.index(path[0]) for name, path in columns.fields.items()}
     texts = selection.texts & indices.keys() - set(selection.numbers)
     body = _Body(

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pipeline.database import connect
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.core.points import read_only
-from pipeline.sources.database import connect
 from pipeline.sources.rows import TEXT_TYPES, as_floats
 
 _LONGITUDE_LATITUDE, _UNDEFINED = "OGC:CRS84", ""

@@ -2,21 +2,25 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.config.schema import Csv
 from pipeline.errors import DataError, PipelineError
+from pipeline.kde.compiled.arrays import Flags
 from pipeline.kde.core.points import batch_rows
-from pipeline.sources.partition import Batch, Columns, FieldPath, Partition
+from pipeline.sources.partition import Batch, Columns, Partition
 from pipeline.sources.read_ahead import LONGEST_REQUEST, ByteRange, read_ahead
 from pipeline.sources.readers.geometry import declared_crs
+from pipeline.sources.selection.conditions import Condition
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile
+from pipeline.sources.tables.schema import FieldPath
 from pipeline.sources.tables.signatures import refuse_other_formats
 from pipeline.sources.time.clock import instants
 
@@ -58,16 +62,20 @@ def _opened(
             ) from None
 
 
-def _leaves(
-    fields: Sequence[pa.Field], whole: str = "", above: FieldPath = ()
-) -> Iterator[tuple[FieldPath, pa.DataType]]:
+def _leaves(fields: Iterable[pa.Field], whole: str = "") -> Iterator[tuple[FieldPath, pa.DataType]]:
     """Yield the path and type of each leaf field. The struct named `whole` counts as one too."""
-    for field in fields:
-        path = (*above, field.name)
+    for path, field in _fields(fields):
         if not pa.types.is_struct(field.type) or ".".join(path).casefold() == whole.casefold():
             yield path, field.type
-        if pa.types.is_struct(field.type):
-            yield from _leaves(list(field.type), whole, path)
+
+
+def _fields(
+    fields: Iterable[pa.Field], above: FieldPath = ()
+) -> Iterator[tuple[FieldPath, pa.Field]]:
+    """Yield every field with its path, and after a struct its own fields."""
+    for field in fields:
+        yield (path := (*above, field.name)), field
+        yield from _fields(field.type if pa.types.is_struct(field.type) else (), path)
 
 
 def names_in(file: DataFile, selection: Selection) -> list[str]:
@@ -90,7 +98,12 @@ def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
         metadata = parquet.metadata
         leaves = _leaves(list(parquet.schema_arrow), source.geometry or "")
         groups = [metadata.row_group(k) for k in range(metadata.num_row_groups)]
-        columns = Columns.matching(selection.names, list(leaves), file, details)
+        if file.schema:
+            columns = Columns.by_schema(
+                file.schema, dict(_fields(parquet.schema_arrow)), file, details
+            )
+        else:
+            columns = Columns.matching(selection.stored_names, list(leaves), file, details)
         if source.geometry and source.geometry in columns.fields:
             details["crs"] = declared_crs(parquet, ".".join(columns.fields[source.geometry]))
     partition = Partition(file, columns, tuple(group.num_rows for group in groups))
@@ -104,11 +117,11 @@ def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
         footer = bytes(file.spool.read(file, size - footer_size, size)) if fits else None
         extents = {name: _extents(groups, paths, path) for name, path in columns.fields.items()}
         partition = replace(partition, footer=footer, extents=extents)
-    if not (selection.conditions or source.time):
+    if not (selection.conditions or source.time or source.derive):
         return partition
     indices = {
         name: paths.index(path)
-        for name in selection.selecting
+        for name in selection.stored(selection.needed)
         if (path := ".".join(columns.fields.get(name, ()))) in paths
     }
     # INT96 timestamps name no zone. Spark, which reads and writes the most of them, means UTC.
@@ -125,11 +138,15 @@ def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
                 return pa.array([statistics.min, statistics.max], kind)
         return None
 
-    def ruled_out(group: Any) -> bool:
-        return bool(selection.conditions) and not any(
-            all((ends := extremes(group, c.term.column)) is None or c.may_hold(ends) for c in terms)
-            for terms in selection.conditions
+    def may_hold(condition: Condition) -> Flags:
+        name = condition.term.column
+        ends = [extremes(group, name) for group in groups]
+        if not (known := [pair for pair in ends if pair is not None]):
+            return np.ones(len(groups), bool)
+        pairs = pa.concat_arrays(
+            [pa.nulls(2, known[0].type) if pair is None else pair for pair in ends]
         )
+        return condition.may_hold(pairs[::2], pairs[1::2])
 
     def span(group: Any) -> tuple[int, int] | None:
         ends = extremes(group, source.time.column) if source.time else None
@@ -138,7 +155,8 @@ def inspect(file: DataFile, selection: Selection, budget: float) -> Partition:
         first, last = instants(ends, selection.zone).to_pylist()
         return first, last
 
-    skipped = frozenset(k for k, group in enumerate(groups) if ruled_out(group))
+    possible = [np.all([*map(may_hold, terms)], axis=0) for terms in selection.conditions]
+    skipped = frozenset(np.flatnonzero(~np.any(possible, axis=0)).tolist() if possible else ())
     return replace(partition, skipped=skipped, spans=tuple(map(span, groups)))
 
 
@@ -182,10 +200,18 @@ def read_batches(
                 if pa.types.is_dictionary(column.type):  # Damage may leave a code with no value.
                     column.validate(full=True)
             arrays |= {name: arrays[name].cast(pa.timestamp("us", "UTC")) for name in in_utc}
+            if partition.file.schema:
+                arrays = {
+                    name: _widened(column, partition.types[name]) for name, column in arrays.items()
+                }
             yield len(batch), arrays
             rows_left -= len(batch)
             while rows_left <= 0 and (group := next(ahead, None)) is not None:
                 rows_left += partition.row_groups[group]
+
+
+def _widened(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    return column if pa.types.is_dictionary(column.type) else column.cast(kind, safe=False)
 
 
 def _descend(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from pipeline.config.selection import Term
 from pipeline.errors import DataError
+from pipeline.kde.compiled.arrays import Flags
 from pipeline.sources.time.clock import UNREADABLE, instant_of, instants
 from pipeline.sources.time.written_times import Spelling
 
@@ -82,19 +84,22 @@ class Condition:
     def compares_text(self) -> bool:
         return any(isinstance(value, str) for value in self.term.values)
 
-    def may_hold(self, ends: pa.Array) -> bool:
-        """Return whether a row group can match, given extremes that ignore nulls and NaN."""
+    def may_hold(self, lows: pa.Array, highs: pa.Array) -> Flags:
+        """Flag the files or row groups that can match, given extremes that ignore nulls and NaN."""
         _, sign, given = self.term
-        if None in given or sign in ("!=", "not in"):
-            return True
-        column, values = self._comparable(ends, False, _ANY_SPELLING)
-        low, high = column.to_pylist()
-        if low is None or not low <= high:
-            return True
+        if None in given or sign in ("!=", "not in") or lows.null_count == len(lows):
+            return np.ones(len(lows), bool)
+        ends, values = self._comparable(pa.concat_arrays([lows, highs]), False, _ANY_SPELLING)
+        lows, highs = ends[: len(lows)], ends[len(lows) :]
         if sign in ("==", "in"):
-            return any(low <= value <= high for value in values.to_pylist())
-        (value,) = values.to_pylist()
-        return {"<": low < value, "<=": low <= value, ">": high > value, ">=": high >= value}[sign]
+            held = (pc.and_(pc.less_equal(lows, v), pc.greater_equal(highs, v)) for v in values)
+            possible = reduce(pc.or_, held, pa.repeat(False, len(lows)))
+        else:
+            possible = pc.call_function(
+                _FUNCTIONS[sign], [lows if "<" in sign else highs, values[0]]
+            )
+        unknown = pc.invert(pc.less_equal(lows, highs)).fill_null(True)
+        return np.asarray(pc.or_kleene(possible, unknown))
 
     def _comparable(
         self, column: pa.Array, untyped: bool, spelling: Spelling

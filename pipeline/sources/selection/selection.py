@@ -10,11 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config import Input
+from pipeline.config.expressions import Expression, parsed
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Flags, Ints
-from pipeline.sources.partition import Partition, match_name
+from pipeline.sources.derived import inputs_of, resolve_inputs, stored_name
+from pipeline.sources.partition import Partition, repeated
 from pipeline.sources.selection.conditions import Condition
 from pipeline.sources.tables.files import DataFile
+from pipeline.sources.tables.schema import match_name
 from pipeline.sources.time.clock import UNREADABLE, Window, has_a_bucket, instants, without_nulls
 from pipeline.sources.time.written_times import Spelling
 
@@ -67,6 +70,24 @@ class Selection:
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.needed, *self.also]))
 
+    @cached_property
+    def derived(self) -> dict[str, tuple[Expression, dict[str, str]]]:
+        """These derived columns are needed. Each has its inputs, by their names in its SQL."""
+        expressions = {name: parsed(text) for name, text in self.source.derive.items()}
+        inputs = resolve_inputs(expressions)
+        needed = set(self.names)
+        for name in reversed(expressions):
+            needed |= set(inputs[name].values()) if name in needed else set()
+        return {name: (expressions[name], inputs[name]) for name in expressions if name in needed}
+
+    def stored(self, names: Sequence[str]) -> list[str]:
+        """Return the names, with each derived one replaced by those that it is made from."""
+        return inputs_of(names, {name: [*made[1].values()] for name, made in self.derived.items()})
+
+    @cached_property
+    def stored_names(self) -> list[str]:
+        return self.stored(self.names)
+
     @property
     def zone(self) -> str:
         return self.source.time.timezone if self.source.time else "UTC"
@@ -75,13 +96,17 @@ class Selection:
     def conditions(self) -> list[list[Condition]]:
         return [[Condition(term, self.zone) for term in terms] for terms in self.source.filter]
 
+    @cached_property
+    def _stored_selecting(self) -> list[str]:
+        return self.stored(self.selecting)
+
     def folder_values(self, file: DataFile) -> dict[str, str | None]:
         """Return what the file's `key=value` folders say of the columns that select rows."""
         keys = list(file.partition_values)
         return {
             name: file.partition_values[keys[index]]
-            for name in self.selecting
-            if (index := match_name(name, keys, file.path)) is not None
+            for name in self._stored_selecting
+            if (index := match_name(stored_name(name), keys, file.path)) is not None
         }
 
     def may_select(self, known: Mapping[str, str | None]) -> bool:
@@ -163,9 +188,8 @@ class Selection:
         self, condition: Condition, partition: Partition, batch: dict[str, pa.Array], rows: int
     ) -> pa.Array:
         name = condition.term.column
-        untyped = partition.file.is_csv or name in partition.columns.folders
         column = _column_of(partition, batch, rows, name)
-        return condition.holds(column, untyped, self.spelling(name, partition))
+        return condition.holds(column, partition.is_untyped(name), self.spelling(name, partition))
 
     def times(self, partition: Partition, batch: dict[str, pa.Array], rows: int) -> pa.Array:
         assert self.source.time is not None
@@ -177,6 +201,11 @@ class Selection:
 def _not_a_time(name: str, column: pa.Array, row: int, first_row: int) -> DataError:
     if pa.types.is_temporal(column.type):
         problem = f"{name!r} lies outside the years 1 to 9999."
+    elif pa.types.is_integer(column.type):
+        problem = (
+            f"in {name!r}, {column[row]} is not a time. If it counts from 1970, convert it with "
+            f"input.derive: epoch_ms({name}) for milliseconds, or to_timestamp({name}) for seconds."
+        )
     else:
         problem = (
             f"in {name!r}, {column[row].as_py()!r:.60} is not a time. Write it as "
@@ -189,9 +218,4 @@ def _not_a_time(name: str, column: pa.Array, row: int, first_row: int) -> DataEr
 
 def _column_of(partition: Partition, batch: dict[str, pa.Array], rows: int, name: str) -> pa.Array:
     """Return a column from the batch or, if the file lacks it, from the file's folder."""
-    if name in batch:
-        return batch[name]
-    value = pa.array([partition.constant(name)], pa.string())
-    if value.null_count:
-        return pa.nulls(rows, pa.string())
-    return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), value, safe=False)
+    return batch[name] if name in batch else repeated(partition.constant(name), pa.string(), rows)

@@ -3,15 +3,16 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Ints
+from pipeline.sources.tables.schema import TableSchema
 from pipeline.storage import Entry, Place, place_at
 from pipeline.storage.faults import http_status
 from pipeline.storage.spool import Spool
@@ -44,6 +45,8 @@ class DataFile:
     real_path: str  # The same for every way to the file.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     deleted: DeletedRows | None = None
+    # Of the table whose log lists it. Such a file never changes, and its entry comes from the log.
+    schema: TableSchema | None = field(default=None, repr=False, compare=False)
     spool: Spool | None = field(default=None, repr=False, compare=False)  # On an object store.
 
     @property
@@ -52,7 +55,7 @@ class DataFile:
 
     @property
     def is_csv(self) -> bool:
-        return self.path.lower().endswith((*CSV_SUFFIXES, ".txt"))
+        return not self.schema and self.path.lower().endswith((*CSV_SUFFIXES, ".txt"))
 
     def fingerprint(self) -> dict[str, object]:
         """Return all that tells this version of its rows from another, as plain JSON."""
@@ -89,7 +92,7 @@ class DataFile:
                 if http_status(error) == 416:  # The range lies past its end.
                     raise self._changed() from None
                 raise
-        if version != self.entry.version:
+        if version != self.entry.version and not self.schema:
             raise self._changed()
         # A server that knows no ranges sends it all.
         content = content[start:end] if len(content) == self.entry.size else content
@@ -103,7 +106,9 @@ class DataFile:
     def check_unchanged(self) -> None:
         """Raise an error if the file has changed since it was listed."""
         place: Any = self.place
-        if place.remote:
+        if self.schema:
+            unchanged = place.remote or os.stat(self.path).st_size == self.entry.size
+        elif place.remote:
             now = place.entry()  # Its time is given more finely by a listing than on request.
             unchanged = now and (now.size, now.version) == (self.entry.size, self.entry.version)
         else:  # The version is not compared, since a new link or owner changes it too.
@@ -112,12 +117,34 @@ class DataFile:
             raise self._changed()
 
 
+class Version(NamedTuple):
+    """This says which state of a table with a log was read."""
+
+    format: str
+    number: int | None  # A Delta version or an Iceberg snapshot. A new Iceberg table has none.
+    schema: TableSchema
+
+    def describe(self) -> dict[str, object]:
+        return {"format": self.format, "version": self.number}
+
+
 @dataclass(frozen=True)
 class Table:
-    """A table lists the files that are live now."""
+    """A table lists the files that are live in one version."""
 
     files: list[DataFile]
     ignored: list[str]  # Files beside them that are neither data nor a writer's leftovers.
+    version: Version | None = None  # If a log lists the files.
+    # By the job's name for a column: each file's least and greatest value, or null if unknown.
+    bounds: Mapping[str, tuple[pa.Array, pa.Array]] = field(default_factory=dict)
+
+    def keeping(self, chosen: Sequence[int]) -> "Table":
+        """Return the table with only these of its files, in this order."""
+        rows = pa.array(chosen, pa.int64()) if self.bounds else None
+        bounds = {
+            name: (low.take(rows), high.take(rows)) for name, (low, high) in self.bounds.items()
+        }
+        return replace(self, files=[self.files[k] for k in chosen], bounds=bounds)
 
     def through(self, spool: Spool) -> "Table":
         """Return the table with its objects read through a spool. Web servers promise less."""

@@ -29,9 +29,11 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def _table_format_error(folder: str, kind: str) -> DataError:
     """Return the error for a table format, whose deleted rows a plain listing would count."""
+    remedy = "Give the table's own folder as input.path, and choose rows with input.filter."
+    if kind == _TABLE_MARKERS[".hoodie"]:
+        remedy = "Export the table as plain Parquet, or list its live files in input.path."
     return DataError(
-        f"{folder} is part of {kind} table, whose folders keep the files of deleted rows. "
-        "Export the table as plain Parquet, or list its live files in input.path."
+        f"{folder} is part of {kind} table, whose folders keep the files of deleted rows. {remedy}"
     )
 
 

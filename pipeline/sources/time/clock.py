@@ -120,7 +120,7 @@ def bucket_starts(times: Ints, bucket: str, zone: str) -> tuple[Ints, Ints]:
     if bucket == "hour":
         return distinct, codes
     days = distinct - (distinct + 3) % 7 if bucket == "week" else distinct
-    unit = "datetime64[M]" if bucket == "month" else "datetime64[D]"
+    unit = {"month": "datetime64[M]", "year": "datetime64[Y]"}.get(bucket, "datetime64[D]")
     midnights = pa.array(days.astype("datetime64[D]").astype(unit).astype("datetime64[us]"))
     return instants(midnights, zone).to_numpy().clip(EARLIEST), codes
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.database import connect
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Flags, Ints
-from pipeline.sources.database import connect
 from pipeline.sources.readers.csv_cells import MISSING, tidy
 from pipeline.sources.time.zones import DAY, EPOCH, SECOND
 

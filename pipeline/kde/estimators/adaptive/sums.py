@@ -20,7 +20,8 @@ from pipeline.kde.summation.problem import Problem
 from pipeline.kde.summation.shared.method import Stamp
 
 _NUMBERS_IN_A_SCAN = 15_000_000  # That a task may hold, unless one plan alone takes more.
-_BATCHES_JOINED = 2  # Each class gets but a part of them.
+# Each class gets but a part of the batches that are joined, and splitting them takes copies.
+_FEWEST_JOINED, _MOST_JOINED = 2, 16
 
 
 def in_scans(sizes: Sequence[int]) -> Iterator[slice]:
@@ -61,7 +62,9 @@ class ClassSums(GridSums):
             self.owners[number] = self.owners[before] if alike else number
         self.sizes = [plans[k].size * (self.owners[k] == k) for k in self.numbers]
         self.size, self.cost = sum(self.sizes), sum(plan.cost for plan in plans.values())
-        self.batches_joined = max(_BATCHES_JOINED, *(p.batches_joined for p in plans.values()))
+        self.batches_joined = min(
+            max(_FEWEST_JOINED, *(plan.batches_joined for plan in plans.values())), _MOST_JOINED
+        )
 
     def in_scans(self) -> Iterator["ClassSums"]:
         for run in in_scans(self.sizes):

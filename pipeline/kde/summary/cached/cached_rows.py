@@ -70,12 +70,21 @@ class CachedRows(RowSource):
         return reduction.total(self.cache.reduce(name, reduction))
 
     def find_quartiles(self, statistics: Statistics, offer: SumsOffer | None) -> Findings:
-        search = CachedQuantiles(self.cache, statistics, "quartiles", QUARTILES, are_quartiles=True)
+        search = CachedQuantiles(
+            self.cache, statistics, "quartiles", QUARTILES, True, are_quartiles=True
+        )
         ranks, outliers = search.find()
         return replace(statistics, quartile_ranks=ranks, outliers=outliers.astype(np.int64)), None
 
-    def rows_at_shares(self, statistics: Statistics, shares: Sequence[float]) -> Floats:
-        return CachedQuantiles(self.cache, statistics, "tails", shares, False).find()[0].quantiles()
+    def rows_at_shares(
+        self, statistics: Statistics, shares: Sequence[float], interpolated: bool = False
+    ) -> Floats:
+        name = "quantiles" if interpolated else "tails"
+        return (
+            CachedQuantiles(self.cache, statistics, name, shares, interpolated)
+            .find()[0]
+            .quantiles()
+        )
 
     def moments_within(self, statistics: Statistics, low: Floats, high: Floats) -> Moments:
         name, limits = "spread without strays", np.hstack([low, high])

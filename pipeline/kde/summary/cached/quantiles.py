@@ -22,13 +22,14 @@ class CachedQuantiles:
     statistics: Statistics
     name: str
     shares: Sequence[float]
-    are_quartiles: bool  # Then they are interpolated, and the outliers' fences are found too.
+    interpolated: bool
+    are_quartiles: bool = False  # Then the outliers' fences are found too.
 
     def find(self) -> tuple[OrderStatistics, Floats]:
         """Return the quantiles and the outliers. Brackets that no longer hold them are moved."""
         moments, axes = self.statistics.frame_moments, self.statistics.axes
         groups = len(moments.rows)
-        targets, fraction = rank_targets(self.shares, moments, self.are_quartiles)
+        targets, fraction = rank_targets(self.shares, moments, self.interpolated)
         n = np.maximum(moments.effective_rows.clip(max=moments.rows), 1)
         # As shares of the rows: room for the sample's error, and for weeks of a seasonal drift.
         least = np.maximum(0.75 / np.sqrt(n), max(4e-4, 4 / draws_kept(groups)))

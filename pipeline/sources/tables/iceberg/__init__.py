@@ -1,0 +1,1 @@
+"""List one snapshot of an Iceberg table, through `pyiceberg`."""
