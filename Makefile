@@ -34,6 +34,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/real_data.py
 	$(BIN)/python benchmarks/warehouse.py
+	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/formats.py
 	$(BIN)/python benchmarks/peers.py

@@ -24,6 +24,7 @@ JOBS = {
     "`boxcox`": {"input": ONE, "estimate": {"transform": "boxcox"}},
     "scores": {"input": ONE, "score": {"keep": ["shop"]}, "grid": False},
     "first incremental run": {"input": ONE, "incremental": True},
+    "`each`": {"input": {"each": ["x", "lon", "lat"]}},
     "a 100 km map": {"input": TWO, "estimate": {"bandwidth": "100km"}},
 }
 
@@ -37,7 +38,7 @@ def table(rows, others, number):
 
 def columns_of(job):
     source = job["input"]
-    names = source.get("columns") or [source["lon"], source["lat"]]
+    names = source.get("columns") or source.get("each") or [source["lon"], source["lat"]]
     return [*names, *source.get("group_by", ()), *job.get("score", {}).get("keep", ())]
 
 

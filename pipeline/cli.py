@@ -46,7 +46,9 @@ def _parser() -> argparse.ArgumentParser:
     run = add("run", "run a job and publish it", _run)
     plan = add("plan", "say what a job would read, hold and write", _plan)
     init = add("init", "print a starter config for a table", _init)
-    init.add_argument("input", metavar="INPUT")
+    init.add_argument(
+        "input", metavar="INPUT", nargs="?", help="a path, unless --set gives input.table"
+    )
     serve = add("serve", "run each config on its schedule, through a Prefect server", _serve)
     serve.add_argument("configs", metavar="CONFIG", nargs="+")
     for command in (run, plan, init, serve):

@@ -16,14 +16,14 @@ def _shared(process: int) -> Any:
     import duckdb
 
     # It runs users' expressions, so it can reach no file, extension, network or Python object.
-    config: Any = {"temp_directory": "", "threads": 1}
-    for setting in (
-        *("autoinstall_known_extensions", "autoload_known_extensions"),
-        *("enable_external_access", "python_enable_replacements"),
-    ):
+    config: Any = {"threads": 1}
+    for setting in ("autoinstall_known_extensions", "autoload_known_extensions"):
         config[setting] = False
-    database = duckdb.connect(config=config)
-    database.execute("SET GLOBAL TimeZone = 'UTC'; SET lock_configuration = true")
+    database = duckdb.connect(config=config | {"python_enable_replacements": False})
+    database.execute(
+        "SET temp_directory = ''; SET enable_external_access = false; "
+        "SET GLOBAL TimeZone = 'UTC'; SET lock_configuration = true"
+    )
     return database
 
 

@@ -1,5 +1,6 @@
 """Run the stages of a job in order, for the flow and the direct run alike."""
 
+import hashlib
 import time
 from collections.abc import Callable
 from datetime import date
@@ -23,6 +24,7 @@ from pipeline.outputs.finished import Estimates, FinishedRun
 from pipeline.outputs.formats.block_files import BlockFiles
 from pipeline.outputs.formats.point_tables import write_samples, write_scores
 from pipeline.outputs.formats.writers import check_installed, check_raster_size
+from pipeline.outputs.runs.contents import Contents, EachColumn, OneEstimate
 from pipeline.outputs.runs.layout import CACHE
 from pipeline.outputs.runs.manifest import fingerprints
 from pipeline.outputs.runs.publishing import Draft
@@ -30,6 +32,7 @@ from pipeline.outputs.runs.result import Result
 from pipeline.outputs.runs.retention import fingerprint_of
 from pipeline.progress import Progress
 from pipeline.sources.time.clock import Window
+from pipeline.storage import Place
 
 Value = TypeVar("Value")
 
@@ -43,6 +46,7 @@ _STAGE_LABELS = {
     "evaluate": "Evaluating the grid",
     "score": "Scoring rows",
     "sample": "Drawing samples",
+    "save-cache": "Saving the cache",
     "publish": "Publishing",
 }
 
@@ -58,85 +62,74 @@ def run_job(
 
     With `on_empty: skip` and no rows, publish nothing and return None.
     """
-    progress, skips = progress or Progress(), config.input.on_empty == "skip"
+    stages = _Stages(config, progress or Progress(), run_task)
+    try:
+        with config.variables.kept_out_of_errors():
+            return _run_stages(config, stages, Window.of(config.input.time, as_of), force)
+    except NoRowsError as error:
+        if config.input.on_empty != "skip":
+            raise
+        stages.progress.log(f"Nothing is published, as on_empty asks. {error}")
+        return None
 
-    def guarded(work: Callable[[], Any]) -> Any:
+
+class _Stages:
+    """Run each stage as a task, show it, and time it."""
+
+    def __init__(self, config: Config, progress: Progress, run_task: StageRunner) -> None:
+        self._config, self.progress, self._run_task = config, progress, run_task
+        self.timings: dict[str, float] = {}
+
+    def run(self, name: str, work: Callable[[], Value], task: str | None = None) -> Value:
+        started = time.perf_counter()
+        with self.progress.stage(_STAGE_LABELS[name]):
+            value = self._run_task(task or name, partial(self._guarded, work))
+        self.timings[name] = self.timings.get(name, 0.0) + time.perf_counter() - started
+        if isinstance(value, NoRowsError):
+            raise value
+        return cast(Value, value)
+
+    def _guarded(self, work: Callable[[], Any]) -> Any:
         """Do a task's work. To a scheduler, a night with no rows must not look like a failure."""
         try:
-            with config.variables.kept_out_of_errors():
+            with self._config.variables.kept_out_of_errors():
                 return work()
         except NoRowsError as error:
-            if not skips:
-                raise
-            return error
-
-    def run_guarded(name: str, work: Callable[[], Any]) -> Any:
-        if isinstance(value := run_task(name, partial(guarded, work)), NoRowsError):
-            raise value
-        return value
-
-    result = guarded(lambda: _run_stages(config, progress, run_guarded, as_of, force))
-    if isinstance(result, NoRowsError):
-        progress.log(f"Nothing is published, as on_empty asks. {result}")
-        return None
-    return cast(Result, result)
+            if self._config.input.on_empty == "skip" or self._config.input.each:
+                return error
+            raise
 
 
-def _run_stages(
-    config: Config, progress: Progress, run_task: StageRunner, as_of: date | str | None, force: bool
-) -> Result:
-    window = Window.of(config.input.time, as_of)
-    if not config.input.geometry:
-        check_requested(job_settings(config), groups=1)
+def _run_stages(config: Config, stages: _Stages, window: Window | None, force: bool) -> Result:
+    for part in _with_known_settings(config):
+        check_requested(job_settings(part), groups=1)
     check_installed(config.output.formats if config.grid else ())
-    timings: dict[str, float] = {}
-
-    def stage(name: str, work: Callable[[], Value], task: str | None = None) -> Value:
-        started = time.perf_counter()
-        with progress.stage(_STAGE_LABELS[name]):
-            value: Value = run_task(task or name, work)
-        timings[name] = timings.get(name, 0.0) + time.perf_counter() - started
-        return value
-
     with (
         Draft(config.output) as draft,
-        open_runner(config.cluster, progress, config.input.locations) as runner,
+        open_runner(config.cluster, stages.progress, config.input.locations) as runner,
     ):
-        opened = stage("list-partitions", lambda: _open(config, window, draft, runner, force))
-        if isinstance(opened, Result):
-            return opened
-        config, settings = opened.config, job_settings(opened.config)
-        source, dataset = opened.source, opened.dataset
-        estimator = estimator_of(settings)
-        summariser = Summariser(source, settings, None if opened.cache else estimator)
-        for scan in summariser.plan:
-            if scan.skips_few_rows and summariser.statistics.sample_is_whole:
-                scan.run(summariser)  # It reads nothing, and a task would take longer than it does.
-            else:
-                stage("summarise", partial(scan.run, summariser), scan.name)
-        fit = stage("choose-bandwidth", lambda: estimator.fit(summariser.statistics, source))
-        field, written = None, dict[str, str]()
-        if config.grid:
-            field, written = stage("evaluate", lambda: _evaluate(opened, fit, summariser, draft))
-        scoring = stage("score", lambda: draft.write(_score, opened, fit)) if config.score else None
-        if config.sample:
-            stage("sample", lambda: draft.write(_sample, opened, fit))
-
-        def publish() -> Result:
-            read = opened.finish()
-            facts = read, opened.polygons, field, scoring, timings, written
-            run = FinishedRun(config, dataset, fit, *facts, remarks=[])
-            result = draft.publish(run, progress)
-            for run_id in result.deleted_runs:
-                progress.log(f"Deleted the run {run_id}, as keep_runs asks")
-            return result
-
-        return stage("publish", publish)
+        begun = stages.run("list-partitions", lambda: _begin(config, window, draft, runner, force))
+        if isinstance(begun, Result):
+            return begun
+        if isinstance(begun, Opened):
+            contents: Contents = OneEstimate(_estimate(begun, stages, draft))
+        else:
+            contents = _estimate_each(config, begun, stages, draft, runner)
+        result = stages.run("publish", lambda: draft.publish(contents, stages.progress))
+        for run_id in result.deleted_runs:
+            stages.progress.log(f"Deleted the run {run_id}, as keep_runs asks")
+        return result
 
 
-def _open(
+def _with_known_settings(config: Config) -> list[Config]:
+    """Return the job, or that of each column. A geometry's settings depend on its files."""
+    return [] if config.input.geometry else list(config.by_column().values()) or [config]
+
+
+def _begin(
     config: Config, window: Window | None, draft: Draft, runner: TaskRunner, force: bool
-) -> Opened | Result:
+) -> Result | Opened | dict[str, Inputs]:
+    """Return an earlier run that will do, or else the opened input, or each column's input."""
     draft.check()
     inputs = Inputs.listed(config, window)
     as_of = window.describe(inputs.selection.zone)["as_of"] if window else None
@@ -145,11 +138,61 @@ def _open(
     fingerprint = fingerprint_of(config, window, inputs.files, inputs.polygons.checksums)
     if earlier := draft.begin(fingerprint, as_of, force):
         return earlier
-    settings = None if config.input.geometry else job_settings(config)
-    tiled = settings and (grid := settings.given_grid) and is_tiled(grid, 1, settings)
+    settings = map(job_settings, _with_known_settings(config))
+    tiled = any(s.given_grid and is_tiled(s.given_grid, 1, s) for s in settings)
     runner.workers.check(inputs.files, draft.heartbeat if tiled or config.incremental else None)
-    cache = draft.output / CACHE if config.incremental else None
+    return inputs.by_column(runner) if config.input.each else _open(inputs, draft, runner)
+
+
+def _open(inputs: Inputs, draft: Draft, runner: TaskRunner) -> Opened:
+    cache = _own_folder(draft.output / CACHE, inputs.config) if inputs.config.incremental else None
     return inputs.open(runner, cache, draft.is_backfill)
+
+
+def _own_folder(folder: Place, config: Config) -> Place:
+    """Return the folder, or for one of the columns under `each`, a folder of its own in there."""
+    if not config.input.is_one_of_each:
+        return folder
+    return folder / hashlib.sha256(config.input.coordinates[0].encode()).hexdigest()[:16]
+
+
+def _estimate(opened: Opened, stages: _Stages, draft: Draft) -> FinishedRun:
+    config, source, settings = opened.config, opened.source, job_settings(opened.config)
+    estimator = estimator_of(settings)
+    summariser = Summariser(source, settings, None if opened.cache else estimator)
+    for scan in summariser.plan:
+        if scan.skips_few_rows and summariser.statistics.sample_is_whole:
+            scan.run(summariser)  # It reads nothing, and a task would take longer than it does.
+        else:
+            stages.run("summarise", partial(scan.run, summariser), scan.name)
+    fit = stages.run("choose-bandwidth", lambda: estimator.fit(summariser.statistics, source))
+    field, written, scoring = None, dict[str, str](), None
+    if config.grid:
+        field, written = stages.run("evaluate", lambda: _evaluate(opened, fit, summariser, draft))
+    if config.score:
+        scoring = stages.run("score", lambda: draft.write(_score, opened, fit))
+    if config.sample:
+        stages.run("sample", lambda: draft.write(_sample, opened, fit))
+    read = stages.run("save-cache", opened.finish) if opened.cache else opened.finish()
+    facts = read, opened.polygons, field, scoring, stages.timings, written
+    return FinishedRun(config, opened.dataset, fit, *facts, remarks=[])
+
+
+def _estimate_each(
+    config: Config, inputs: dict[str, Inputs], stages: _Stages, draft: Draft, runner: TaskRunner
+) -> EachColumn:
+    """Estimate the columns in turn. One with no values does not hold up the others."""
+    runs, empty = {}, {}
+    for number, (name, column) in enumerate(inputs.items(), start=1):
+        stages.progress.log(f"Column {number} of {len(inputs)}: {name!r}")
+        try:
+            opened = stages.run("list-partitions", partial(_open, column, draft, runner))
+            runs[name] = _estimate(opened, stages, draft)
+        except NoRowsError as error:
+            empty[name] = error
+    if not runs:
+        raise next(iter(empty.values()))
+    return EachColumn(config, runs, {name: str(error) for name, error in empty.items()})
 
 
 def _evaluate(
@@ -163,10 +206,11 @@ def _evaluate(
     tiled, alive = in_tiles(summed), draft.heartbeat()
     opened.scanner.runner.workers.check((), lambda: alive)
     estimates = Estimates(opened.config, opened.dataset, fit)
-    files = BlockFiles.of(estimates, tiled.tiling, draft.shared_folder, alive, draft.scratch)
+    scratch = _own_folder(draft.scratch, opened.config)
+    files = BlockFiles.of(estimates, tiled.tiling, draft.shared_folder, alive, scratch)
     weighted = bool(opened.config.input.weight) or scanner is not opened.scanner
     finisher, runner = tile_finisher(fit, tiled.tiling), opened.scanner.runner
-    return evaluate_in_tiles(tiled, finisher, scanner, runner, weighted, draft.scratch, files)
+    return evaluate_in_tiles(tiled, finisher, scanner, runner, weighted, scratch, files)
 
 
 def _score(opened: Opened, fit: Fit, folder: Path) -> dict[str, object]:

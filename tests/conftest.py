@@ -131,6 +131,7 @@ def configure(write, tmp_path):
         if isinstance(data, dict):
             flat = [name for name in data if name not in ("w", "g")]
             defaults |= {"lon": "lon", "lat": "lat"} if "lon" in data else {"columns": flat}
+            defaults |= {"columns": None} if "each" in options else {}
             defaults |= {"weight": "w"} if "w" in data else {}
             defaults |= {"group_by": ["g"]} if "g" in data else {}
             data = write(data, files)

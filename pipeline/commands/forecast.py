@@ -1,6 +1,7 @@
 """Say for `plan` what a job would do, from its footers and a pilot run on a few batches."""
 
 import math
+import textwrap
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from pipeline.engine.inputs import Inputs
 from pipeline.engine.opening import find_groups, inspect_files, open_dataset
 from pipeline.engine.scanner import DaskScanner
 from pipeline.engine.task_runner import open_runner
-from pipeline.errors import DataError
+from pipeline.errors import DataError, NoRowsError
 from pipeline.kde.core.points import BATCH_ROWS
 from pipeline.kde.estimators.estimation import estimator_of, evaluate, fit_rows, in_tiles
 from pipeline.kde.fit import Fit
@@ -69,6 +70,8 @@ class _Pilot(Dataset):
 
 
 def forecast(config: Config, as_of: str | None = None) -> Forecast:
+    if config.input.each:
+        return _of_each(config, as_of)
     window = Window.of(config.input.time, as_of)
     inputs = Inputs.listed(config, window)
     cores, opening = threads_per_process(Cluster()), Stopwatch()
@@ -121,10 +124,26 @@ def forecast(config: Config, as_of: str | None = None) -> Forecast:
     return Forecast(lines, projection, seconds)
 
 
-def _time_text(config: Config, dataset: Dataset, seconds: float, cores: int) -> str:
+def _of_each(config: Config, as_of: str | None) -> Forecast:
+    """Return a forecast with a paragraph for each column. They are estimated one after another."""
+    lines, seconds = {}, 0.0
+    for number, (name, column) in enumerate(config.by_column().items(), start=1):
+        try:
+            part = forecast(column, as_of)
+        except NoRowsError as error:
+            part = Forecast({"Left out": str(error)})
+        lines[f"Column {number}"] = f"{name}\n{textwrap.indent(part.as_text(), '  ')}"
+        seconds += part.seconds or 0.0
+    return Forecast(lines | {"Time": f"{_about(seconds)} in all"}, None, seconds)
+
+
+def _about(seconds: float) -> str:
     unit, length = ("h", 3600) if seconds > 7200 else ("min", 60) if seconds > 120 else ("s", 1)
-    rounded = float(f"{seconds / length:.2g}")
-    text = f"about {rounded:g} {unit} on {cores} core(s) like these, once the process has started"
+    return f"about {float(f'{seconds / length:.2g}'):g} {unit}"
+
+
+def _time_text(config: Config, dataset: Dataset, seconds: float, cores: int) -> str:
+    text = f"{_about(seconds)} on {cores} core(s) like these, once the process has started"
     if config.incremental:
         text += ", for a fresh run"
     stored = ((p, extents) for p in dataset.partitions for extents in p.extents.values())

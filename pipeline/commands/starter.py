@@ -8,7 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.config import load_config
+from pipeline.config import Input, load_config
+from pipeline.config.expressions import sql_name
 from pipeline.config.loading import apply_override
 from pipeline.config.paths import public_options, resolved_path
 from pipeline.errors import DataError
@@ -16,39 +17,41 @@ from pipeline.sources.readers import csv
 from pipeline.sources.readers.dispatch import list_columns
 from pipeline.sources.readers.parquet import GEOMETRY
 from pipeline.sources.rows import is_numeric
-from pipeline.sources.tables.files import DataFile
-from pipeline.sources.tables.listing import list_files
+from pipeline.sources.tables.files import Table
+from pipeline.sources.tables.listing import list_input
 from pipeline.sources.tables.request import TableRequest
 
 _LISTED = 60
-_COORDINATE_KEYS = {"columns", "lon", "lat", "geometry"}
+_LONGITUDES = "lon", "lng", "long", "longitude", "decimallongitude"
+_LATITUDES = "lat", "latitude", "decimallatitude"
+_COORDINATE_KEYS = {"columns", "each", "lon", "lat", "geometry"}
 
 Columns = Mapping[str, pa.DataType]
 
 
-def starter_config(path: str, overrides: Sequence[str] = ()) -> str:
+def starter_config(path: str | None, overrides: Sequence[str] = ()) -> str:
     """Return a config for the table, with comments. Each override is `section.key=VALUE`."""
-    path, given = resolved_path(path), dict[str, Any]()
+    given: dict[str, Any] = {}
     for override in overrides:
         apply_override(override, given)
-    reading = {key: _section(given, "input").get(key) for key in ("csv", "storage_options")}
-    minimal = {"input": {"path": path, "columns": "x", **reading}, "output": {"path": os.devnull}}
+    wanted = _section(given, "input")
+    place = {"path": resolved_path(path)} if path else {}
+    reading = {key: wanted.get(key) for key in ("table", "version", "csv", "storage_options")}
+    minimal = {"input": {**place, "columns": "x", **reading}, "output": {"path": os.devnull}}
     source = load_config(minimal).input
-    files = list_files(
-        [path], TableRequest(os.devnull), source.storage_options, key="the path"
-    ).files
-    columns = dict.fromkeys(files[0].partition_values, pa.string())
-    columns |= list_columns(files[0], source.csv)
-
-    name = re.sub(r"\W+", "_", os.path.basename(re.sub(r"/[^/]*[*?].*", "", path)).split(".")[0])
+    table = list_input(source, TableRequest(os.devnull, None, source.version))
+    files, columns = table.files, _columns_of(table, source)
+    where = source.table.name.rpartition(".")[2] if source.table else place["path"]
+    stem = os.path.basename(re.sub(r"/[^/]*[*?].*|/metadata/[^/]*\.json$", "", where))
+    name = re.sub(r"\W+", "_", stem.split(".")[0])
     config: dict[str, Any] = {
-        "input": {"path": path},
+        "input": place,
         "estimate": {"bandwidth": "auto"},
         "output": {"path": f"out/{name or 'density'}"},
     }
-    if not _COORDINATE_KEYS & _section(given, "input").keys():
-        config["input"] |= _coordinates(columns, files[0])
-    if files[0].is_csv and (mark := csv.likely_decimal_mark(files[0], source.csv)):
+    if not _COORDINATE_KEYS & wanted.keys():
+        config["input"] |= _coordinates(columns, where)
+    if files and files[0].is_csv and (mark := csv.likely_decimal_mark(files[0], source.csv)):
         config["input"]["csv"] = {"decimal": mark}
     for override in overrides:
         apply_override(override, config)
@@ -56,7 +59,15 @@ def starter_config(path: str, overrides: Sequence[str] = ()) -> str:
     for section in (config["input"], config["output"]):  # The text may end up in a log.
         if options := section.get("storage_options"):
             section["storage_options"] = public_options(options)
-    return "\n".join([*_column_list(columns, len(files)), *_with_comments(config, columns)])
+    return "\n".join([*_column_list(columns, table), *_with_comments(config, columns)])
+
+
+def _columns_of(table: Table, source: Input) -> dict[str, pa.DataType]:
+    """Return the columns by a table's log, or else those of its first file and its folders."""
+    if table.version:
+        return {name: column.kind for name, column in table.version.schema.columns.items()}
+    first = table.files[0]
+    return dict.fromkeys(first.partition_values, pa.string()) | list_columns(first, source.csv)
 
 
 def _section(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
@@ -83,16 +94,26 @@ def _measures(columns: Columns) -> list[str]:
     return sorted(numbers, key=lambda n: (bool(_named([n], "id")), pa.types.is_integer(columns[n])))
 
 
-def _coordinates(columns: Columns, file: DataFile) -> dict[str, Any]:
+def _coordinates(columns: Columns, where: str) -> dict[str, Any]:
     measures = _measures(columns)
-    lon = _named(measures, "lon", "lng", "long", "longitude", "decimallongitude")
-    lat = _named(measures, "lat", "latitude", "decimallatitude")
+    lon = _named(measures, *_LONGITUDES)
+    lat = _named(measures, *_LATITUDES)
     if shapes := [name for name, kind in columns.items() if kind == GEOMETRY]:
         return {"geometry": shapes[0]}
     if lon and lat:
         return {"lon": lon, "lat": lat}
+    scaled = {
+        name: re.sub(r"(?i)_?e7$", "", name) for name in measures if name[-2:].lower() == "e7"
+    }
+    by_stem = {stem: name for name, stem in scaled.items()}
+    if (lon := _named([*by_stem], *_LONGITUDES)) and (lat := _named([*by_stem], *_LATITUDES)):
+        derive = {
+            "lon": f"{sql_name(by_stem[lon])} / 1e7",
+            "lat": f"{sql_name(by_stem[lat])} / 1e7",
+        }
+        return {"derive": derive, "lon": "lon", "lat": "lat"}
     if not measures:
-        raise DataError(f"{file.path} has no column of numbers or points: {', '.join(columns)}.")
+        raise DataError(f"{where} has no column of numbers or points: {', '.join(columns)}.")
     return {"columns": measures[:1]}
 
 
@@ -110,8 +131,12 @@ def _as_yaml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=not value.isprintable())
 
 
-def _column_list(columns: Columns, files: int) -> list[str]:
-    lines = [f"# {files:,} file(s). The columns of the first:"]
+def _column_list(columns: Columns, table: Table) -> list[str]:
+    lines = [f"# {len(table.files):,} file(s). The columns of the first:"]
+    if version := table.version:
+        lines = [
+            f"# {version.format.capitalize()}, with {len(table.files):,} file(s). Its columns:"
+        ]
     for name, kind in list(columns.items())[:_LISTED]:
         described = "geometry" if kind == GEOMETRY else json.dumps(str(kind))[1:-1][:60]
         lines.append(f"#   {_as_yaml(name)}: {described}")
@@ -123,7 +148,7 @@ def _column_list(columns: Columns, files: int) -> list[str]:
 def _with_comments(config: Mapping[str, Any], columns: Columns) -> list[str]:
     """Write the config, with remarks on its keys, and in comments the keys that users add next."""
     source, measures = config["input"], _measures(columns)
-    on_map = "columns" not in source
+    on_map = not {"columns", "each"} & source.keys()
     others = [name for name in columns if name not in measures]
     times = [n for n in others if pa.types.is_timestamp(columns[n]) or pa.types.is_date(columns[n])]
     time = times[0] if times else _named(others, "date", "time", "datetime", "timestamp", "day")

@@ -12,7 +12,7 @@ from pipeline.config import Cluster
 from pipeline.config.loading import load_recorded
 from pipeline.config.translation import job_settings
 from pipeline.engine.inputs import Inputs, Opened
-from pipeline.engine.task_runner import open_runner
+from pipeline.engine.task_runner import TaskRunner, open_runner
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.estimators import spot_checks
@@ -68,7 +68,7 @@ def verify(path: str, progress: Progress) -> str:
         if result.parts(DENSITY):
             inputs = replace(inputs, table=replace(inputs.table, files=files))
             with open_runner(Cluster(), progress, config.input.locations) as runner:
-                lines["Cells"] = _check_cells(result, inputs.open(runner))
+                lines["Cells"] = _check_all_cells(result, inputs, runner)
     if problems:
         more = [f"And {len(problems) - _NAMED:,} more."] if len(problems) > _NAMED else []
         raise DataError("\n  ".join([f"{result.path} fails:", *problems[:_NAMED], *more]))
@@ -100,6 +100,17 @@ def _check_zones(result: Result, zones: "Zones", fit: Fit, again: Field) -> None
     allowed = 100 * fit.settings.tolerance + 1e-6  # The tolerance is of the peak, not of the mass.
     if len(stored) != len(expected) or np.abs(stored - expected["mass"]).max() > allowed:
         raise DataError(f"{result.path} fails: the masses in {ZONES} are not those of its grid.")
+
+
+def _check_all_cells(result: Result, inputs: Inputs, runner: TaskRunner) -> str:
+    if not result.each:
+        return _check_cells(result, inputs.open(runner))
+    columns = {column.config.axis_names[0]: column for column in inputs.by_column(runner).values()}
+    verdicts = (
+        f"{name}: {_check_cells(part, columns[name].open(runner))}"
+        for name, part in result.each.items()
+    )
+    return f"\n{'':14}".join(verdicts)
 
 
 def _check_cells(result: Result, opened: Opened) -> str:

@@ -39,7 +39,8 @@ _DEGREES_OF_MAPS = (0.05, 4.0, 30.0)  # Short and long arcs take different loops
 
 def warm(paths: Sequence[str], progress: Progress) -> str:
     """Compile for each level of x86-64 that this processor has, or else for the processor."""
-    jobs = [job for path in paths for job in _like(load_config(path))] or _COMMON
+    wanted = (job for path in paths for job in _like(load_config(path)))
+    jobs = list({repr(job): job for job in wanted}.values()) or _COMMON
     if portable_targets() and "NUMBA_CPU_NAME" not in os.environ:
         for cpu, features in portable_targets():  # Numba reads its target once, at import.
             progress.log(f"Compiling for {cpu}")
@@ -62,6 +63,9 @@ def warm(paths: Sequence[str], progress: Progress) -> str:
 
 def _like(config: Config) -> Iterator[dict[str, Any]]:
     """Yield jobs with the same features, but with nothing that depends on the real rows."""
+    if config.input.each:
+        yield from itertools.chain.from_iterable(map(_like, config.by_column().values()))
+        return
     source, estimate = config.input, config.estimate
     shared: dict[str, Any] = {"group_by": ["key"] if source.group_by else []}
     if source.weight:
@@ -72,7 +76,9 @@ def _like(config: Config) -> Iterator[dict[str, Any]]:
             "bucket": source.time.bucket,
             "timezone": source.time.timezone,
         }
-    settings = estimate.model_dump(mode="json", exclude_defaults=True, exclude={"bandwidth"})
+    settings = estimate.model_dump(
+        mode="json", exclude_defaults=True, exclude={"bandwidth", "edge"}
+    )
     if isinstance(bandwidth := estimate.bandwidth, str):
         settings |= {"bandwidth": bandwidth} if estimate.method == "kde" else {}
     elif isinstance(bandwidth, list) and isinstance(bandwidth[0], list):

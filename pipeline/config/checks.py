@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Collection
+from typing import TypeVar
 
 from pipeline.config.compatibility import Request, check_compatible
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.formats import FORMATS
+from pipeline.config.section import Section
 from pipeline.config.values import ExplainedError, kilometres
 
 MAX_GRID_COLUMNS = 3
 MAX_COLUMNS = 1024
+_PER_COLUMN = "bandwidth", "transform", "support", "wrap", "pilot", "bounds", "size", "cell"
+
+SectionType = TypeVar("SectionType", bound=Section)
 
 
 def check_estimate(
@@ -72,6 +77,16 @@ def check_formats(formats: Collection[str], axes: int, is_map: bool, estimate: E
                 f"output.formats: {name} shares out the mass, and `method: knn` does not "
                 "integrate to 1. Use `method: kde`"
             )
+
+
+def one_entry(section: SectionType, path: str, column: int, columns: int) -> SectionType:
+    """Return a section for one of the columns under `each`, with its own entry of every list."""
+    entries = {}
+    for key in _PER_COLUMN:
+        if isinstance(value := getattr(section, key, None), list):
+            _check_per_axis(f"{path}.{key}", value, columns, is_map=False)
+            entries[key] = [value[column % len(value)]]
+    return section.model_copy(update=entries)
 
 
 def _check_support(estimate: Estimate, axes: int) -> None:

@@ -72,6 +72,8 @@ FEATURES: dict[str, Callable[[Request], object]] = {
     "`grid: false`": lambda r: r.grid is None,
     "`score`": lambda r: "score" in r.others,
     "`sample`": lambda r: "sample" in r.others,
+    "`each`": lambda r: "each" in r.others,
+    "`zarr`": lambda r: "zarr" in r.others,
 }
 
 
@@ -151,6 +153,12 @@ CONFLICTS = (
         ("one column, or over two", "`grid: false`", "`method: knn`"),
         "they share out the mass on a grid of two columns",
         "Leave out `output.zones`",
+    ),
+    Conflict(
+        "`each`",
+        ("`score`", "`sample`", "`zarr`"),
+        "its columns share no grid and no rows",
+        "Run a job with that column under `input.columns`",
     ),
     Conflict(
         "a list under `adjust`", ("`score`",), "a row has one score", "Run one job for each factor"

@@ -124,3 +124,10 @@ def _functions() -> dict[str, list[tuple[str, str | None, str]]]:
         for name, *form in connection.execute(query).fetchall():
             functions.setdefault(name, []).append(form)
     return functions
+
+
+def sql_name(column: str) -> str:
+    """Return a column's name as an expression would have it."""
+    return (
+        column if column.replace(".", "_").isidentifier() else '"' + column.replace('"', '""') + '"'
+    )

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config.checks import check_estimate, check_formats
+from pipeline.config.checks import check_estimate, check_formats, one_entry
 from pipeline.config.estimate import Estimate, GridOptions
 from pipeline.config.expressions import parsed
 from pipeline.config.formats import FORMATS
@@ -49,6 +49,10 @@ SUMMARY_COLUMNS = (
     *("outliers", "modes"),
 )
 
+
+# With `input.each`, the outputs name a row's column under this key, and its coordinate thus.
+EACH_KEY, EACH_AXIS = "column", "value"
+MAX_EACH = 256
 
 Paths = Annotated[list[PathOrUrl], BeforeValidator(listed), Field(min_length=1)]
 Formats = Annotated[list[FormatName], BeforeValidator(listed), Field(min_length=1)]
@@ -101,6 +105,7 @@ class Input(Section):
     version: Annotated[int, BeforeValidator(not_a_flag), Field(ge=0)] | None = None
     derive: dict[Name, Annotated[Name, AfterValidator(_expression)]] = Field(default_factory=dict)
     columns: Names | None = None
+    each: Annotated[Names, Field(max_length=MAX_EACH)] | None = None
     lon: Name | None = None
     lat: Name | None = None
     geometry: Name | None = None
@@ -119,6 +124,12 @@ class Input(Section):
     # Whether a geometry is on the sphere, and its CRS, once its files have been read.
     _space: tuple[bool, str | None] | None = None
     _outline: "Region | None" = None
+    _is_one_of_each: bool = False
+
+    @property
+    def is_one_of_each(self) -> bool:
+        """This is true if the one column was taken out of a job's `each`."""
+        return self._is_one_of_each
 
     @property
     def outline(self) -> "Region | None":
@@ -151,7 +162,7 @@ class Input(Section):
     def coordinates(self) -> list[str]:
         if self.geometry:
             return ["lon", "lat"] if self.sphere else ["x", "y"]
-        return [self.lon, self.lat] if self.lon and self.lat else self.columns or []
+        return [self.lon, self.lat] if self.lon and self.lat else self.columns or self.each or []
 
     @model_validator(mode="after")
     def _one_space(self) -> Self:
@@ -159,9 +170,11 @@ class Input(Section):
             raise ExplainedError(
                 "give either `path` or `table`" if self.path else "`path` is required"
             )
-        given = sum(map(bool, (self.columns, self.lon, self.geometry)))
+        given = sum(map(bool, (self.columns, self.each, self.lon, self.geometry)))
         if (self.lon is None) != (self.lat is None) or given != 1:
-            raise ExplainedError("give either `columns`, or both `lon` and `lat`, or `geometry`")
+            raise ExplainedError(
+                "give either `columns`, or both `lon` and `lat`, or `geometry`, or `each`"
+            )
         if self.crs and not (self.geometry or len(self.columns or ()) == 2):
             raise ExplainedError("`crs` is for two `columns`, x and then y, or for a `geometry`")
         used = ([self.geometry] if self.geometry else self.coordinates) + self.group_by
@@ -288,6 +301,27 @@ class Config(Section):
     def _renamed(self, names: Sequence[str]) -> list[str]:
         return [self.output.rename.get(name, name) for name in names]
 
+    def by_column(self) -> dict[str, Self]:
+        """Return the one-column job for each name under `input.each`."""
+        names = self.input.each or []
+        return {name: self._for_column(k, names) for k, name in enumerate(names)}
+
+    def _for_column(self, k: int, names: Sequence[str]) -> Self:
+        source = self.input.model_copy(update={"each": None, "columns": [names[k]]})
+        source._is_one_of_each = True
+        others = set(names) - {names[k]}
+        rename = {old: new for old, new in self.output.rename.items() if old not in others}
+        estimate = one_entry(self.estimate, "estimate", k, len(names))
+        if adaptive := estimate.adaptive:
+            adaptive = one_entry(adaptive, "estimate.adaptive", k, len(names))
+        sections = {
+            "input": source,
+            "estimate": estimate.model_copy(update={"adaptive": adaptive}),
+            "grid": self.grid and one_entry(self.grid, "grid", k, len(names)),
+            "output": self.output.model_copy(update={"rename": rename}),
+        }
+        return self.model_copy(update=sections)
+
     def with_variables(self, variables: Variables) -> Self:
         self._variables = variables
         return self
@@ -321,6 +355,12 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if each := self.input.each:
+            for column in self.by_column().values():
+                column._check()
+            _check_table(each, self._renamed(each), [])
+            _check_table(self.input.group_by, self._renamed(self.input.group_by), [EACH_AXIS])
+            return self
         if self.input.geometry:  # Either space may do, until the files say which.
             with contextlib.suppress(ExplainedError):
                 self._in_space(True, None)
@@ -337,6 +377,7 @@ class Config(Section):
             "sample": self.sample,
         }
         others |= {"region": source.region, "zones": self.output.zones}
+        others |= {"each": source.is_one_of_each, "zarr": "zarr" in self.output.formats}
         given = [key for key, value in others.items() if value]
         check_estimate(self.estimate, self.grid, axes, source.sphere, given)
         if not (

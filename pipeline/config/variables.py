@@ -16,7 +16,7 @@ from typing import Any
 from pipeline.config.paths import is_public_option
 from pipeline.errors import ConfigError, PipelineError
 
-_USE = re.compile(r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}\n]*))?\}|\$\{")
+_USE = re.compile(r"\$\$\{\w*\}?|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}\n]*))?\}|\$\{")
 _SECRET_NAME = re.compile(
     r"(^|_)(KEY|PWD|PASS|AUTH|SALT)($|_)|SECRET|TOKEN|PASSW|CREDENTIAL|APIKEY", re.IGNORECASE
 )
@@ -56,8 +56,8 @@ class Variables:
 
         def value_of(use: re.Match[str]) -> str:
             name, where = use["name"], ".".join(filter(None, keys))
-            if use[0] == "$${":
-                return "${"
+            if use[0].startswith("$$"):
+                return use[0][1:]
             if name is None:
                 raise ConfigError(
                     f"{where}: write ${{NAME}} or ${{NAME:-default}}, or $${{ for the text itself."

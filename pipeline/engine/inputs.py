@@ -1,7 +1,7 @@
 """List and open a job's input, and supply its rows from the files or from the cache."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from pipeline.config import Config
 from pipeline.config.translation import job_settings
@@ -20,14 +20,15 @@ from pipeline.kde.summary.source import RowSource
 from pipeline.kde.summation.coreset import cached_coreset
 from pipeline.sources.crs import space_of
 from pipeline.sources.dataset import Dataset, RowsRead, check_partitions, missing_column
-from pipeline.sources.groups import with_text_alike
+from pipeline.sources.groups import Groups, with_text_alike
 from pipeline.sources.memory import CheckedPoints
+from pipeline.sources.partition import Partition
 from pipeline.sources.polygons.job_polygons import JobPolygons
 from pipeline.sources.queries import QueryTable
 from pipeline.sources.selection.pruning import prune
 from pipeline.sources.selection.selection import Selection
 from pipeline.sources.tables.files import DataFile, Table
-from pipeline.sources.tables.listing import list_catalog_table, list_files
+from pipeline.sources.tables.listing import list_files, list_input
 from pipeline.sources.tables.request import TableRequest
 from pipeline.sources.time.clock import Window
 from pipeline.storage import Place
@@ -42,6 +43,9 @@ class Inputs:
     table: Table
     to_score: Table | None
     polygons: JobPolygons
+    # The columns of `each` share these: the partitions by path, and the groups of a set of files.
+    inspected: Mapping[str, Partition] = field(default_factory=dict)
+    groups: dict[frozenset[str], Groups | None] = field(default_factory=dict)
 
     @classmethod
     def listed(cls, config: Config, window: Window | None) -> "Inputs":
@@ -49,11 +53,7 @@ class Inputs:
         # Columns that the scores will keep are fetched with the others, in the same requests.
         also = score.keep if score and not score.path else ()
         selection, options = Selection(source, window, also), source.storage_options
-        request = TableRequest(output, selection, source.version)
-        if source.table:
-            table = list_catalog_table(source.table, request, options)
-        else:
-            table = list_files(source.path or (), request, options)
+        table = list_input(source, TableRequest(output, selection, source.version))
         to_score = None
         if score and score.path:
             scored = _to_score(selection, score.keep)
@@ -67,6 +67,25 @@ class Inputs:
     def files(self) -> list[DataFile]:
         return self.table.files + (self.to_score.files if self.to_score else [])
 
+    def by_column(self, runner: TaskRunner) -> dict[str, "Inputs"]:
+        """Return the inputs of each column under `input.each`."""
+        inspected: list[Partition] = []
+        if not self.config.incremental:  # There, each column's cache knows the old files.
+            inspected = inspect_files(
+                self.table.through(runner.spool).files, self.selection, runner
+            )
+            check_partitions(inspected, self.selection)
+        by_path = {partition.file.path: partition for partition in inspected}
+        return {
+            name: replace(
+                self,
+                config=config,
+                selection=replace(self.selection, source=config.input),
+                inspected=by_path,
+            )
+            for name, config in self.config.by_column().items()
+        }
+
     def open(
         self, runner: TaskRunner, cache_path: Place | None = None, backfill: bool = False
     ) -> "Opened":
@@ -78,7 +97,8 @@ class Inputs:
                 cache_path, self.config, files, backfill, self.polygons.checksums.get("region")
             )
         selection = replace(self.selection, exact_spans=bool(index and self.selection.window))
-        partitions = inspect_files(files, selection, runner, index.known(files) if index else {})
+        known = index.known(files) if index else self.inspected
+        partitions = inspect_files(files, selection, runner, known)
         dataset, config = open_dataset(
             table, partitions, self.config, self.selection, self.polygons
         )
@@ -87,13 +107,20 @@ class Inputs:
             index.add(partitions)
             cache = open_cache(index, dataset, runner)
         else:
-            find_groups(dataset, runner)
+            self._find_groups(dataset, runner)
         groups = len(dataset.group_rows)
         check_requested(job_settings(config), groups)
         if config.sample:
             sampling.check_draws(config.sample.rows, groups, len(config.input.coordinates))
         queries = self._queries(dataset, runner) if config.score else None
         return Opened(config, dataset, DaskScanner(dataset, runner), queries, cache, self.polygons)
+
+    def _find_groups(self, dataset: Dataset, runner: TaskRunner) -> None:
+        reader = dataset.reader
+        paths = frozenset(p.file.path for p in dataset.partitions if reader.has_all_columns(p))
+        if paths not in self.groups:
+            find_groups(dataset, runner)
+        reader.groups = self.groups.setdefault(paths, reader.groups)
 
     def _queries(self, dataset: Dataset, runner: TaskRunner) -> QueryTable:
         assert self.config.score is not None
@@ -158,6 +185,8 @@ class Opened:
     def finish(self) -> RowsRead:
         """Save the cache's index, if there is one, and return what the run has read."""
         scanner, cache, dataset = self.scanner, self.cache, self.dataset
+        if dataset.read.cached:
+            dataset.read.cached.clear()
         filled = (partition for partition in dataset.partitions if partition.rows)
         files = {p.file.path for p in filled if dataset.reader.has_all_columns(p)}
         if cache is None:

@@ -160,7 +160,7 @@ class DaskScanner(Scanner):
             return None
         starts = [self.source.start_of([block]) for block in plan.blocks]
         stretches = self.runner.fold("Sampling rows", plan.read, plan.blocks, list.__add__, starts)
-        return Pilot(stretches, plan.share, *plan.extremes) if stretches else None
+        return Pilot(stretches, plan.share, *plan.extremes(stretches)) if stretches else None
 
     def run(self, label: str, jobs: Sequence[Callable[[], None]]) -> None:
         if chunks := [jobs[k::_TASKS] for k in range(min(_TASKS, len(jobs)))]:

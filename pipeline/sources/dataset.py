@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from pipeline.config.expressions import sql_name
 from pipeline.errors import ConfigError, DataError, PipelineError
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.core.points import Points
@@ -40,7 +41,7 @@ class PilotPlan(NamedTuple):
     blocks: Sequence[Block]
     read: Callable[[Block], list[Points]]
     share: float  # Of all rows.
-    extremes: Floats
+    extremes: Callable[[Sequence[Points]], Floats]  # Of all rows, given the pilot's.
 
 
 def check_partitions(partitions: Sequence[Partition], selection: Selection) -> None:
@@ -83,7 +84,7 @@ def missing_column(
 
 def _how_to_derive(name: str, kind: pa.DataType, wanted: str) -> str:
     """Return a line of `input.derive` that makes a number, or a time, of such a column."""
-    column = name if name.replace(".", "_").isidentifier() else json.dumps(name)
+    column = sql_name(name)
     expression = f"to_timestamp({column})" if wanted == "a time" else f"{column}::double"
     if wanted != "a time" and (pa.types.is_temporal(kind)):
         expression = f"epoch({column})"
@@ -221,9 +222,9 @@ class Dataset:
             or selection.source.geometry
         ):
             return None
-        extremes = pilot.extremes_of(self.partitions, selection.source.coordinates)
+        extremes = partial(pilot.extremes_of, self.partitions, self.reader)
         pieces = pilot.pilot_pieces(row_groups_of(self.partitions), self.reader)
-        if extremes is None or not pieces:
+        if not pieces:
             return None
         stride = pilot.stride_for(pieces, self.rows)
         share = sum(piece.rows for piece in pieces) / stride / self.rows

@@ -43,11 +43,21 @@ def read_stretches(reader: Reader, stride: int, pieces: Sequence[Piece]) -> list
     return [points.take(np.arange(0, points.starts[-1], stride)) for points in batches]
 
 
-def extremes_of(partitions: Sequence[Partition], names: Sequence[str]) -> Floats | None:
-    """Return each column's least and greatest value as two rows, if every footer gives them."""
-    ends = [
-        [p.extremes.get(name, (np.nan, np.nan)) for name in names] for p in partitions if p.rows
-    ]
-    low, high = np.array(ends, float).transpose(2, 0, 1)
-    extremes = np.array([low.min(axis=0), high.max(axis=0)])
-    return extremes if np.isfinite(extremes).all() else None
+def extremes_of(partitions: Sequence[Partition], reader: Reader, pilot: Sequence[Points]) -> Floats:
+    """Return each column's least and greatest value as two rows.
+
+    Where no footer says, as for a derived column, they are a generous guess from the pilot. A guess
+    that falls short costs a second scan.
+    """
+    ends, filled = [], [partition for partition in partitions if partition.rows]
+    for axis, name in enumerate(reader.selection.source.coordinates):
+        given = np.array([p.extremes.get(name, (np.nan, np.nan)) for p in filled], float)
+        values = np.concatenate([points.columns[axis] for points in pilot])
+        if np.isfinite(given).all() or not len(values):
+            ends.append((given.min(), given.max()))
+            continue
+        low, middle, high = np.quantile(values, [0, 0.5, 1])
+        limits = reader.check.ranges[axis]
+        lowest = max(low - 2 * (middle - low), low / 4 if low > 0 else -np.inf, limits.low)
+        ends.append((lowest, min(high + 2 * (high - middle), limits.high)))
+    return np.array(ends).T

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 from pipeline.config.estimate import Estimate
 from pipeline.errors import DataError
 from pipeline.kde.compiled.arrays import Flags, Floats, Ints
+from pipeline.kde.compiled.jit import jit
 from pipeline.kde.core.points import Points, batch_rows, order_by_label, read_only
 from pipeline.sources.crs import in_wgs84
 from pipeline.sources.groups import Groups, KeyColumn, count_keys, key_type, merge_counts
@@ -35,13 +37,13 @@ class Piece:
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         left = self.rows
-        for rows, batch in read_batches(self.partition, self.row_groups, names):
-            if left <= 0 < rows:
-                return
+        is_head = left < sum(self.partition.row_groups[k] for k in self.row_groups)
+        for rows, batch in read_batches(self.partition, self.row_groups, names, self.rows):
             if rows > left:
                 batch = {name: column[:left] for name, column in batch.items()}
             yield min(rows, left), batch
-            left = max(left - rows, 0)
+            if (left := left - rows) <= 0 and is_head:
+                return
 
 
 def byte_ranges(pieces: Iterable[Piece], names: Sequence[str]) -> Iterator[FileRange]:
@@ -58,7 +60,8 @@ class Decoded(NamedTuple):
     """A decoded batch holds numbers, still in the file's order."""
 
     columns: list[Floats]  # The coordinates, and then any weight.
-    labels: Ints | None  # Each row's group, or -1 if it is not used; None if all are in the one.
+    labels: Ints | None  # Each row's group; None if there is only one.
+    used: Flags | None  # None if all rows are.
     selected: Flags | None  # The rows that pass the filter and the window, if those are given.
 
 
@@ -115,10 +118,10 @@ class Reader:
                 waiting.append(self.decode(piece, batch, rows, done, dropped))
                 done, buffered = done + rows, buffered + rows
                 if buffered >= enough:
-                    yield self.arrange(waiting, position)[0]
+                    yield self._arranged(waiting, position)
                     waiting, buffered = [], 0
         if waiting:
-            yield self.arrange(waiting, position)[0]
+            yield self._arranged(waiting, position)
 
     def decode(
         self, piece: Piece, batch: dict[str, pa.Array], rows: int, done: int, dropped: Counter[str]
@@ -145,28 +148,30 @@ class Reader:
                 )
         usable = self.check.usable(columns, dropped, partition.file.path, first_row, chosen)
         labels = self.groups.number(keys) if self.groups else None
-        if usable is not None:
-            labels = usable.astype(np.int64) - 1 if labels is None else np.where(usable, labels, -1)
         unselected = {why: mask for why, mask in left_out.items() if why not in ("null", "invalid")}
-        return Decoded(columns, labels, _none_of(unselected))
+        return Decoded(columns, labels, usable, _none_of(unselected))
 
     def arrange(self, batches: Sequence[Decoded], position: int) -> tuple[Points, Ints | None]:
         """Return the used rows by group, and their indices in the batches (None if none moves)."""
-        columns, labels, _ = batches[0]
-        if len(batches) > 1:
-            by_column = zip(*(batch.columns for batch in batches), strict=True)
-            columns = [read_only(np.concatenate(arrays)) for arrays in by_column]
-            if any(batch.labels is not None for batch in batches):
-                labels = np.concatenate([_labels_of(batch) for batch in batches])
+        columns, labels, used = _joined(batches)
         taken, starts = None, np.array([0, len(columns[0])])
-        if labels is not None:
-            if self.groups:
-                taken, starts = order_by_label(labels, len(self.groups.rows))
-            else:
-                taken = np.flatnonzero(labels == 0)
-                starts[1] = len(taken)
+        if self.groups and labels is not None:
+            labels = labels if used is None else np.where(used, labels, -1)
+            taken, starts = order_by_label(labels, len(self.groups.rows))
+        elif used is not None:
+            taken = np.flatnonzero(used)
+            starts[1] = len(taken)
+        if taken is not None:
             columns = [read_only(column.take(taken)) for column in columns]
         return self.check.points(columns, starts, position), taken
+
+    def _arranged(self, batches: Sequence[Decoded], position: int) -> Points:
+        """Return the points alone, which for one group takes no indices."""
+        if self.groups:
+            return self.arrange(batches, position)[0]
+        columns, _, used = _joined(batches)
+        columns = columns if used is None else [read_only(_kept(c, used)) for c in columns]
+        return self.check.points(columns, np.array([0, len(columns[0])]), position)
 
     def _select(
         self, partition: Partition, batch: dict[str, pa.Array], rows: int, first_row: int
@@ -195,10 +200,32 @@ class Reader:
         return deleted | left_out, keys
 
 
-def _labels_of(batch: Decoded) -> Ints:
-    return np.zeros(len(batch.columns[0]), np.int64) if batch.labels is None else batch.labels
+def _joined(batches: Sequence[Decoded]) -> tuple[list[Floats], Ints | None, Flags | None]:
+    """Return the batches' columns, labels and used rows, as if they were one."""
+    columns, labels, used, _ = batches[0]
+    if len(batches) > 1:
+        by_column = zip(*(batch.columns for batch in batches), strict=True)
+        columns = [read_only(np.concatenate(arrays)) for arrays in by_column]
+        if labels is not None:
+            labels = np.concatenate([b.labels for b in batches if b.labels is not None])
+        if any(batch.used is not None for batch in batches):
+            masks = (
+                np.ones(len(b.columns[0]), bool) if b.used is None else b.used for b in batches
+            )
+            used = np.concatenate(list(masks))
+    return columns, labels, used
+
+
+@jit()
+def _kept(values: Floats, used: Flags) -> Floats:
+    """Return `values[used]`, several times sooner, since this loop has no branch."""
+    kept, count = np.empty(len(values)), 0
+    for row in range(len(values)):
+        kept[count] = values[row]
+        count += used[row]
+    return kept[:count]
 
 
 def _none_of(left_out: dict[str, Flags]) -> Flags | None:
     masks = [mask for mask in left_out.values() if mask.any()]
-    return ~np.any(masks, axis=0) if masks else None
+    return ~reduce(np.logical_or, masks) if masks else None

@@ -21,7 +21,13 @@ def test_the_world_example(tmp_path):
     done = command(CONFIGS / "world_cities.yaml", "--set", "output.path=out", cwd=tmp_path)
     result = pipeline.load(tmp_path / "out")
     assert done.returncode == 0
-    for text in ("34,003 used, 3 dropped", "100 km", "100.00%", str(result.path), "density.png"):
+    for text in (
+        "34,003 used, 3 dropped",
+        "30 km (auto",
+        "100.00%",
+        str(result.path),
+        "density.png",
+    ):
         assert text in done.stdout
     assert "Reading rows: done" in done.stderr and "\x1b" not in done.stderr
     people = result.to_xarray()

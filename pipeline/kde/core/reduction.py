@@ -83,7 +83,7 @@ class Pilot(NamedTuple):
 
     stretches: list[Points]
     share: float  # Of all rows.
-    low: Floats  # Per column: no row lies below this, or above `high`.
+    low: Floats  # Per column: no row is expected below this, or above `high`.
     high: Floats
 
 

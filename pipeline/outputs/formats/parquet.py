@@ -1,7 +1,7 @@
 """Write density.parquet: one file, or a folder of parts for a tiled grid with given cells."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.config.schema import EACH_AXIS, EACH_KEY, Config
 from pipeline.kde.fields.field import Field
 from pipeline.kde.fields.tiling import Block
 from pipeline.kde.spaces.grid import Grid
@@ -35,7 +36,7 @@ def is_in_parts(run: Estimates) -> bool:
     Automatic cells never give parts. A query must not break on a night that calls for more cells.
     """
     grid = run.fit.settings.grid
-    return bool(run.fit.tiled and grid and grid.has_cells)
+    return bool(run.fit.tiled and grid and grid.has_cells and not run.config.input.is_one_of_each)
 
 
 @dataclass(frozen=True)
@@ -50,25 +51,33 @@ class DensityTable:
 
     @classmethod
     def of(cls, run: Estimates, grid: Grid) -> "DensityTable":
-        config = run.config
-        numbers = [*config.axis_names, config.estimate.quantity]
-        fields = [pa.field(name, keys.type) for name, keys in run.keys.items()]
+        config, keys, axes = run.config, run.keys, run.config.axis_names
+        if config.input.is_one_of_each:
+            keys, axes = {EACH_KEY: pa.repeat(axes[0], len(run.fit.group_of)), **keys}, [EACH_AXIS]
+        numbers = [*axes, config.estimate.quantity]
+        fields = [pa.field(name, column.type) for name, column in keys.items()]
         fields += [pa.field(name, pa.float64(), nullable=False) for name in numbers]
         negligible = config.estimate.tolerance / 20 if run.estimator.has_kernel else 0.0
         floor = negligible if is_sparse(run, grid) else None
-        return cls(grid, pa.schema(fields), run.keys, floor, run.fit.settings.region)
+        return cls(grid, pa.schema(fields), keys, floor, run.fit.settings.region)
 
     def write(self, blocks: Iterable[Block], sink: Any) -> None:
-        """Write the blocks as one Parquet file. Those with few rows share a row group."""
+        self.write_rows(self.rows(blocks), sink)
+
+    def write_rows(self, tables: Iterable[pa.Table], sink: Any) -> None:
+        """Write the tables as one Parquet file. Those with few rows share a row group."""
         waiting: list[pa.Table] = []
         with pq.ParquetWriter(sink, self.schema, use_dictionary=list(self.keys)) as writer:
-            for rows in itertools.chain.from_iterable(map(self._rows, blocks)):
+            for rows in tables:
                 waiting.append(rows)
                 if sum(map(len, waiting)) >= _ROW_GROUP // 2:
                     writer.write_table(pa.concat_tables(waiting), 2 * _ROW_GROUP)
                     waiting.clear()
             if waiting:
                 writer.write_table(pa.concat_tables(waiting))
+
+    def rows(self, blocks: Iterable[Block]) -> Iterator[pa.Table]:
+        return itertools.chain.from_iterable(map(self._rows, blocks))
 
     def _rows(self, block: Block) -> Iterator[pa.Table]:
         """Yield a block's rows by estimate and then by the axes, a row group at a time."""
@@ -105,3 +114,9 @@ class DensityTable:
 def write(run: FinishedRun, field: Field, folder: Path) -> None:
     if not is_in_parts(run):
         DensityTable.of(run, field.grid).write(field.blocks(), folder / DENSITY)
+
+
+def write_each(config: Config, runs: Sequence[FinishedRun], folder: Path) -> None:
+    tables = [(DensityTable.of(run, run.field.grid), run.field) for run in runs if run.field]
+    rows = (rows for table, field in tables for rows in table.rows(field.blocks()))
+    tables[0][0].write_rows(rows, folder / DENSITY)

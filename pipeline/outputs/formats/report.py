@@ -4,21 +4,25 @@ import base64
 import hashlib
 import io
 import json
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import pyarrow as pa
 from ruamel.yaml import YAML
 
+from pipeline.config.schema import EACH_KEY, Config
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.fields.field import Field
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.region.polygon import Region, masked
+from pipeline.kde.spaces.space import FLAT
 from pipeline.kde.summary.sampled_column import Sampled
 from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.formats.summary_table import summary_table
+from pipeline.outputs.formats.summary_table import summaries_alike, summary_table
 from pipeline.outputs.geo.georeference import projection_of
 from pipeline.outputs.plots.coastlines import coastlines
 from pipeline.outputs.plots.colours import COLOURS, colour_scale
@@ -31,7 +35,7 @@ from pipeline.outputs.runs.manifest import versions
 from pipeline.outputs.text.hints import hints
 from pipeline.outputs.text.labels import label_of
 from pipeline.outputs.text.run_warnings import warnings
-from pipeline.outputs.text.wording import axis_labels, title, unit
+from pipeline.outputs.text.wording import axis_labels, by_column, title, unit
 
 MAX_GROUPS = 1000  # The page keeps those with the most weight.
 _DENSITY_BYTES, _CONFIG_LETTERS, _OUTLINE_POINTS = 5_000_000, 50_000, 50_000
@@ -39,9 +43,37 @@ _SCRIPTS = ("drawing.js", "image.js", "curve.js", "main.js")
 
 
 def write(run: FinishedRun, field: Field, folder: Path) -> None:
+    contents = _contents(run, field, summary_table(run), share=1)
+    _write_page(contents | {"config": _config_text(run.config)}, folder)
+
+
+def write_each(config: Config, runs: Sequence[FinishedRun], folder: Path) -> None:
+    """Write a page that lists the columns as it would groups."""
+    parts, groups = {}, []
+    for run, summary in zip(runs, summaries_alike(runs), strict=True):
+        assert run.field is not None
+        name, summary = run.config.axis_names[0], summary.drop_columns(EACH_KEY)
+        parts[name] = part = _contents(run, run.field, summary, share=1 / len(runs))
+        for group in part["groups"]:
+            label = ", ".join(filter(None, [name, group["label"]]))
+            groups.append(group | {"label": label, "facts": group["facts"] + part["facts"]})
+    words = config.estimate.quantity, FLAT, config.input.weight
+    overall = {
+        "title": title(["each column"], *words, ", ".join(config.key_names)),
+        "unit": unit(["the column"], *words),
+        "groups": groups,
+        "keys": ", ".join([EACH_KEY, *config.key_names]),
+        "facts": [],
+        "warnings": by_column({name: part["warnings"] for name, part in parts.items()}),
+        "config": _config_text(config),
+    }
+    _write_page(next(iter(parts.values())) | overall, folder)
+
+
+def _write_page(data: dict[str, Any], folder: Path) -> None:
     files = resources.files("pipeline.outputs.report")
     script = "".join((files / name).read_text("utf-8") for name in _SCRIPTS)
-    contents = json.dumps(_contents(run, field), separators=(",", ":"), allow_nan=False)
+    contents = json.dumps(data, separators=(",", ":"), allow_nan=False)
     substitutions = {
         "hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "script": script,
@@ -53,15 +85,17 @@ def write(run: FinishedRun, field: Field, folder: Path) -> None:
     (folder / REPORT).write_text(page, "utf-8")
 
 
-def _contents(run: FinishedRun, field: Field) -> dict[str, Any]:
-    config, grid, shown = run.config, field.grid, np.sort(run.heaviest[:MAX_GROUPS])
+def _contents(run: FinishedRun, field: Field, summary: pa.Table, share: float) -> dict[str, Any]:
+    """Return what the page shows of an estimate, within this share of the page's limits."""
+    config, grid, shown = run.config, field.grid, np.sort(run.heaviest[: int(share * MAX_GROUPS)])
+    most_bytes = int(share * _DENSITY_BYTES) // len(shown)
     words = config.axis_names, config.estimate.quantity, grid.space, config.input.weight
-    columns, by_estimate = summary_rows(run, summary_table(run), shown)
+    columns, by_estimate = summary_rows(run, summary, shown)
     groups = []
     for estimate, rows in zip(shown.tolist(), by_estimate, strict=True):
         view_grid, values = field.view(estimate)
         values = masked(field.region, view_grid, view_grid.whole, values, 0.0)
-        views = _views(run, estimate, view_grid, finite(values), _DENSITY_BYTES // len(shown))
+        views = _views(run, estimate, view_grid, finite(values), most_bytes)
         for view in views:
             view["averaged"] |= bool((view_grid.cell > 1.001 * grid.cell).any())
         label = label_of(run, estimate, 100) if run.keys else ""
@@ -82,7 +116,6 @@ def _contents(run: FinishedRun, field: Field) -> dict[str, Any]:
         "columns": columns,
         "facts": run_facts(run, field, len(shown)),
         "warnings": [*warnings(run), *hints(run)],
-        "config": _config_text(run),
         "version": versions()["kde-pipeline"],
     }
 
@@ -150,10 +183,10 @@ def _as_steps(points: Floats, step: float) -> dict[str, Any]:
     return {"step": step, "steps": steps.ravel().tolist(), "starts": starts.tolist()}
 
 
-def _config_text(run: FinishedRun) -> str:
+def _config_text(config: Config) -> str:
     text, yaml = io.StringIO(), YAML(typ="safe")
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(run.config.recorded(exclude_none=True), text)
+    yaml.dump(config.recorded(exclude_none=True), text)
     if len(whole := text.getvalue()) > _CONFIG_LETTERS:
         return whole[:_CONFIG_LETTERS] + "…\n(manifest.json has the rest)"
     return whole

@@ -1,5 +1,7 @@
 """Write summary.parquet, which has a row for each estimate and column."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.config.schema import EACH_KEY, Config
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.outputs.finished import FinishedRun
 from pipeline.outputs.runs.layout import SUMMARY
@@ -16,6 +19,19 @@ _CURVE = pa.list_(pa.struct([("bandwidth", pa.float64()), ("log_likelihood", pa.
 
 def write_summary(run: FinishedRun, folder: Path) -> None:
     pq.write_table(summary_table(run), folder / SUMMARY)
+
+
+def write_each_summary(config: Config, runs: Sequence[FinishedRun], folder: Path) -> None:
+    pq.write_table(pa.concat_tables(summaries_alike(runs)), folder / SUMMARY)
+
+
+def summaries_alike(runs: Sequence[FinishedRun]) -> list[pa.Table]:
+    """Return the summaries of the columns under `each`, in one schema that has `column` first."""
+    tables = [summary_table(run) for run in runs]
+    whole = pa.concat_tables(tables, promote_options="permissive")
+    whole = whole.select([EACH_KEY, *(name for name in whole.column_names if name != EACH_KEY)])
+    starts = itertools.accumulate(map(len, tables), initial=0)
+    return [whole.slice(start, len(table)) for start, table in zip(starts, tables, strict=False)]
 
 
 def summary_table(run: FinishedRun) -> pa.Table:

@@ -3,14 +3,12 @@
 import importlib
 import importlib.util
 import threading
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Iterable
+from types import ModuleType
 
 from pipeline.config.formats import FORMATS
 from pipeline.errors import ConfigError
-from pipeline.kde.fields.field import Field
 from pipeline.kde.spaces.grid import Grid
-from pipeline.outputs.finished import FinishedRun
 
 MAX_RASTER_CELLS = 1 << 34  # Its overviews cost every cell, empty or not.
 
@@ -18,8 +16,12 @@ MAX_RASTER_CELLS = 1 << 34  # Its overviews cost every cell, empty or not.
 WARNING_FILTERS = threading.Lock()
 
 
-def writer_of(name: str) -> Callable[[FinishedRun, Field, Path], None]:
-    return importlib.import_module(f"pipeline.outputs.formats.{name}").write
+def module_of(name: str) -> ModuleType:
+    """Return a format's module.
+
+    It has `write(run, field, folder)`, and if it suits `each`, `write_each(config, runs, folder)`.
+    """
+    return importlib.import_module(f"pipeline.outputs.formats.{name}")
 
 
 def check_installed(names: Iterable[str]) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.summary.sampled_column import Sampled
-from pipeline.outputs.plots.framing import FIGURE_SIZE, Picture, occupied
+from pipeline.outputs.plots.framing import Picture, occupied
+from pipeline.outputs.text.wording import unit
 
 NAMED_CURVES = 20
 RUG_ROWS = 500
@@ -26,10 +26,8 @@ def visible_cells(curves: Floats) -> slice:
     return slice(first, max(min(cells.stop, visible[-1] + spare), bulk.stop))
 
 
-def draw_curves(figure: Figure, picture: Picture) -> Axes:
-    """Draw a curve for each group, with its quartiles, and return the axes."""
-    figure.set_size_inches(FIGURE_SIZE)
-    axes = figure.subplots()
+def draw_curves(axes: Axes, picture: Picture) -> None:
+    """Draw a curve for each group, with its quartiles."""
     edges = picture.views[0][0].edges(0)
     curves = np.array([values for _, values in picture.views])
     rows, stepped, legend = picture.rows, picture.stepped, picture.by
@@ -62,7 +60,9 @@ def draw_curves(figure: Figure, picture: Picture) -> Axes:
     axes.set_xlim(edges[0], edges[-1])
     axes.set_axisbelow(True)
     axes.grid(axis="y", color="0.92")
-    return axes
+    space = picture.views[0][0].space
+    axes.set_xlabel(picture.names[0])
+    axes.set_ylabel(unit(picture.names, picture.quantity, space, picture.weight))
 
 
 def _draw_rows(

@@ -22,19 +22,28 @@ from pipeline.storage import Place
 
 
 def describe_run(
-    run: FinishedRun, run_id: str, fingerprint: str, folder: Path, seconds_writing: float
+    facts: dict[str, Any], run_id: str, fingerprint: str, folder: Path, seconds_writing: float
 ) -> dict[str, Any]:
     """Return the manifest of a folder that holds all of the run's other files."""
-    dataset, config, field = run.dataset, run.config, run.field
-    transform, window = run.fit.statistics.transform, dataset.reader.selection.window
-    names = set(Place(str(folder)).files()) - set(run.written)
+    names = set(Place(str(folder)).files()) - set(facts["checksums"])
     checksums = {name: checksum(Place(str(folder / name))) for name in names}
-    timings = {**run.timings, "publish": seconds_writing}
+    timings = {**facts["timings"], "publish": seconds_writing}
     return {
         "format_version": FORMAT_VERSION,
         "run_id": run_id,
         "fingerprint": fingerprint,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        **facts,
+        "timings": {name: round(seconds, 4) for name, seconds in timings.items()},
+        "checksums": dict(sorted((checksums | facts["checksums"]).items())),
+    }
+
+
+def describe_estimate(run: FinishedRun) -> dict[str, Any]:
+    """Return what a manifest says of an estimate, and the checksums that workers have taken."""
+    dataset, config, field = run.dataset, run.config, run.field
+    transform, window = run.fit.statistics.transform, dataset.reader.selection.window
+    return {
         "config": config.recorded(),
         "has_variables": bool(config.variables.written),
         "inputs": fingerprints(dataset.partitions),
@@ -62,10 +71,10 @@ def describe_run(
         "transform": transform and transform.describe(),
         "score": run.scoring,
         "versions": versions(),
-        "timings": {name: round(seconds, 4) for name, seconds in timings.items()},
+        "timings": run.timings,
         "warnings": list(warnings(run)),
         "hints": list(hints(run)),
-        "checksums": dict(sorted({**checksums, **run.written}.items())),
+        "checksums": dict(run.written),
     }
 
 

@@ -7,19 +7,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pipeline.config.formats import FORMATS
 from pipeline.config.schema import Output
 from pipeline.errors import PipelineError
-from pipeline.outputs.finished import FinishedRun
-from pipeline.outputs.formats.region_table import write_region
-from pipeline.outputs.formats.summary_table import write_summary
-from pipeline.outputs.formats.writers import writer_of
-from pipeline.outputs.formats.zone_table import write_zones
 from pipeline.outputs.runs import drafts, latest, retention
+from pipeline.outputs.runs.contents import Contents
 from pipeline.outputs.runs.layout import MANIFEST, RUNS
 from pipeline.outputs.runs.manifest import describe_run
 from pipeline.outputs.runs.ranking import Standing
@@ -114,12 +108,12 @@ class Draft:
                 self._made = True
             return writer(*arguments, self._staging / "run")
 
-    def publish(self, run: FinishedRun, progress: Progress) -> Result:
+    def publish(self, contents: Contents, progress: Progress) -> Result:
         """Write the remaining files, move the run into place, and update `latest`."""
         assert self._staging is not None
         with self._writing():
             if not (self._final / MANIFEST).exists():  # It may, if this is a second attempt.
-                self.write(self._finish, run, progress)
+                self.write(self._finish, contents, progress)
                 if self.output.remote:
                     self.write(self._upload)
             with latest.exclusively(self.output):
@@ -138,19 +132,11 @@ class Draft:
         result.superseded = latest.is_outranked(self.output, result.standing)
         return result
 
-    def _finish(self, run: FinishedRun, progress: Progress, folder: Path) -> None:
+    def _finish(self, contents: Contents, progress: Progress, folder: Path) -> None:
         started = time.perf_counter()
         for leftover in folder.rglob(".*.tmp"):  # A worker died as it wrote this.
             leftover.unlink(missing_ok=True)
-        run.remarks.clear()
-        writers = [partial(write_summary, run)]
-        if run.field and run.field.region:
-            writers.append(partial(write_region, run.field.region))
-        if run.field and run.polygons.zones:
-            writers.append(partial(write_zones, run, run.field, run.polygons.zones))
-        if run.field:
-            formats = [name for name in FORMATS if name in run.config.output.formats]
-            writers += [partial(writer_of(name), run, run.field) for name in formats]
+        writers = contents.writers()
         with progress.step("Writing", len(writers)) as advance:
             for write in writers:
                 write(folder)
@@ -160,7 +146,8 @@ class Draft:
         on_disk = not self.output.remote
         with ThreadPoolExecutor(2) as pool:  # The disk catches up while the checksums are taken.
             flushed = pool.map(latest.flush, list(folder.rglob("*")) if on_disk else [])
-            manifest = describe_run(run, self.run_id, self.fingerprint, folder, seconds)
+            facts = contents.describe()
+            manifest = describe_run(facts, self.run_id, self.fingerprint, folder, seconds)
             list(flushed)
         (folder / MANIFEST).write_text(_as_json(manifest))
         if on_disk:

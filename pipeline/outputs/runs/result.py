@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.config.paths import resolved_path
+from pipeline.config.schema import EACH_KEY
 from pipeline.errors import DataError, PipelineError
 from pipeline.kde.compiled.arrays import Floats, Ints
 from pipeline.kde.limits import MAX_CELLS
@@ -79,9 +80,22 @@ class Result:
         """The zones have a row for each group and zone."""
         return self._table(layout.ZONES)
 
+    @cached_property
+    def each(self) -> dict[str, "Result"]:
+        """For a job with `input.each`, this holds each column's part of the run, by its name."""
+        return {name: _Column(self, name) for name in self.manifest.get("each", ())}
+
+    def _one_grid(self) -> dict[str, Any]:
+        if self.each:
+            name = next(iter(self.each))
+            raise DataError(f"Each column has a grid of its own. Choose one, as in each[{name!r}].")
+        if not self.manifest["grid"]:
+            raise DataError(f"{self.path} has no grid: its config did not ask for one.")
+        return dict(self.manifest["grid"])
+
     @property
     def grid(self) -> Grid:
-        spec = self.manifest["grid"]
+        spec = self._one_grid()
         space = SPHERE if spec["sphere"] else FLAT
         return Grid(tuple(map(tuple, spec["bounds"])), tuple(spec["size"]), space)
 
@@ -100,8 +114,8 @@ class Result:
                 f"The grid of {self.path} is too large to hold. Use its `density` table, or add "
                 "zarr to output.formats."
             )
-        density = self.density
-        values = np.zeros((len(self._estimates), *self.grid.size))
+        size, density = self.grid.size, self.density
+        values = np.zeros((len(self._estimates), *size))
         values[self.cells_of(density)] = density[self.manifest["grid"]["quantity"]].to_numpy()
         if self.parts(layout.REGION):
             region = region_in(self._table(layout.REGION), self.grid.space.geographic)
@@ -137,7 +151,7 @@ class Result:
             import xarray
         except ImportError:
             raise PipelineError("to_xarray needs xarray: pip install xarray") from None
-        spec = self.manifest["grid"]
+        spec = self._one_grid()
         if not self.fits_in_memory and self.parts(layout.ZARR):
             store = self.place / layout.ZARR
             options: Any = {"storage_options": dict(store.options)} if store.options else {}
@@ -183,6 +197,20 @@ class Result:
                     return file.read()
             except pa.ArrowException as error:
                 raise DataError(f"Cannot read {place}: {error}") from None
+
+
+class _Column(Result):
+    """This is one column of a run with `input.each`. It reads as a job of its own would."""
+
+    def __init__(self, run: Result, name: str) -> None:
+        self.place, self.path, self.reused = run.place, run.path, run.reused
+        self.superseded, self.deleted_runs = run.superseded, run.deleted_runs
+        self.manifest, self._name = run.manifest | run.manifest["each"][name] | {"each": {}}, name
+
+    def read_part(self, name: str) -> pa.Table:
+        table = super().read_part(name)
+        table = table.filter(pc.equal(table[EACH_KEY], self._name))
+        return table if name == layout.SUMMARY else table.drop_columns(EACH_KEY)
 
 
 def checksum(place: Place) -> str:

@@ -24,11 +24,7 @@ def closing_facts(result: Result | None) -> dict[str, object]:
 def closing_summary(result: Result | None) -> str:
     if result is None:
         return wording.labelled_lines([("Empty", "There are no rows, so nothing was published.")])
-    manifest, table = result.manifest, result.summary
-    # Leave out the keys, which may be dates that Python cannot hold.
-    summary = table.drop_columns(manifest["groups"]["keys"]).to_pydict()
-    config = manifest["config"]
-    axes = list(dict.fromkeys(summary["column"]))
+    manifest, config = result.manifest, result.manifest["config"]
     groups = f" in {manifest['groups']['count']:,} groups" if manifest["groups"]["keys"] else ""
     lines = []
     if result.reused:
@@ -43,6 +39,35 @@ def closing_summary(result: Result | None) -> str:
         lines.append(("Window", f"{window['start']} to {window['as_of']}"))
     if config.get("incremental"):
         lines.append(("Files", f"{manifest['files_read']:,} of {len(manifest['inputs']):,} read"))
+    for name, column in result.each.items():
+        facts = "; ".join(f"{label.lower()} {text}" for label, text in _estimate_lines(column))
+        lines.append(("Column", f"{name}: {column.manifest['rows']['used']:,} rows; {facts}"))
+    lines += [] if result.each else _estimate_lines(result)
+    if score := manifest["score"]:
+        dropped = wording.dropped_text(score["dropped"])
+        lines.append(("Scores", f"{score['scored']:,} rows, {dropped}"))
+    if sample := config["sample"]:
+        lines.append(("Samples", f"{sample['rows']:,} rows{' for each group' if groups else ''}"))
+    files = dict.fromkeys(name.split("/")[0] for name in (*manifest["checksums"], MANIFEST))
+    lines += [("Output", str(result.path)), ("", ", ".join(files))]
+    if result.superseded and result.standing.is_premature:
+        lines.append(("", "latest.json stays as it is, since this run's as-of has not yet come."))
+    elif result.superseded:
+        lines.append(("", "latest.json stays on a run of a later window."))
+    if deleted := result.deleted_runs:
+        text = f"{len(deleted):,} older run(s), by keep_runs: {wording.listed(deleted)}"
+        lines.append(("Deleted", text))
+    lines += [("Warning", warning) for warning in manifest["warnings"]]
+    lines += [("Hint", hint) for hint in manifest.get("hints", ())]
+    return wording.labelled_lines(lines)
+
+
+def _estimate_lines(result: Result) -> list[tuple[str, str]]:
+    """Return the lines on the bandwidth and the grid."""
+    manifest, config, lines = result.manifest, result.manifest["config"], []
+    # Leave out the keys, which may be dates that Python cannot hold.
+    summary = result.summary.drop_columns(manifest["groups"]["keys"]).to_pydict()
+    axes = list(dict.fromkeys(summary["column"]))
     if (method := config["estimate"]["method"]) == "knn":
         lines.append(("Neighbours", f"{config['estimate']['neighbors']:,}"))
     else:
@@ -69,20 +94,4 @@ def closing_summary(result: Result | None) -> str:
         lines.append(("Grid", text))
     if grid and method != "knn":
         lines.append(("Mass in grid", wording.value_range(summary["mass_in_grid"], ".2%")))
-    if score := manifest["score"]:
-        dropped = wording.dropped_text(score["dropped"])
-        lines.append(("Scores", f"{score['scored']:,} rows, {dropped}"))
-    if sample := config["sample"]:
-        lines.append(("Samples", f"{sample['rows']:,} rows{' for each group' if groups else ''}"))
-    files = dict.fromkeys(name.split("/")[0] for name in (*manifest["checksums"], MANIFEST))
-    lines += [("Output", str(result.path)), ("", ", ".join(files))]
-    if result.superseded and result.standing.is_premature:
-        lines.append(("", "latest.json stays as it is, since this run's as-of has not yet come."))
-    elif result.superseded:
-        lines.append(("", "latest.json stays on a run of a later window."))
-    if deleted := result.deleted_runs:
-        text = f"{len(deleted):,} older run(s), by keep_runs: {wording.listed(deleted)}"
-        lines.append(("Deleted", text))
-    lines += [("Warning", warning) for warning in manifest["warnings"]]
-    lines += [("Hint", hint) for hint in manifest.get("hints", ())]
-    return wording.labelled_lines(lines)
+    return lines

@@ -36,6 +36,19 @@ def labelled_lines(lines: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"{label:<14}{text}" for label, text in lines)
 
 
+def by_column(remarks: Mapping[str, Sequence[str]]) -> list[str]:
+    """Merge the remarks on several columns. Each names its column, unless all of them share it."""
+    shared = [
+        text for text in next(iter(remarks.values())) if all(text in r for r in remarks.values())
+    ]
+    return shared + [
+        text if repr(name) in text else f"Column {name!r}: {text}"
+        for name, texts in remarks.items()
+        for text in texts
+        if text not in shared
+    ]
+
+
 def bytes_text(count: float) -> str:
     power = min(int(math.log10(max(count, 1)) // 3), 5)
     number = f"{count / 1000**power:.3g}".replace("1e+03", "1000")

@@ -88,14 +88,18 @@ def with_derived(partition: Partition, selection: Selection) -> Partition:
 
 
 def read_batches(
-    partition: Partition, row_groups: Sequence[int], names: Sequence[str]
+    partition: Partition, row_groups: Sequence[int], names: Sequence[str], wanted: int = 1 << 62
 ) -> Iterator[Batch]:
-    """Yield batches with the named columns, less those that folders give."""
+    """Yield batches with the named columns, less those that folders give.
+
+    A caller that will stop early says how many rows are `wanted`, so that no more are derived.
+    """
     batches = _stored_batches(partition, row_groups, partition.stored(names))
     if not partition.derivations.keys() & set(names):
         yield from batches
         return
-    while run := list(itertools.islice(batches, _DERIVED_AT_A_TIME)):
+    at_a_time = min(_DERIVED_AT_A_TIME, -(-wanted // BATCH_ROWS))
+    while run := list(itertools.islice(batches, at_a_time)):
         for name in names:
             _derive(partition, name, run)
         yield from run

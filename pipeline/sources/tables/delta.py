@@ -40,7 +40,8 @@ _S3_OPTIONS = {
 
 def open_delta(place: Place, request: TableRequest) -> Table:
     deltalake = library("deltalake", "delta", f"The Delta table {place}")
-    with reading_log(f"the Delta table {place}", place):
+    which = "" if request.version is None else f"version {request.version} of "
+    with reading_log(f"{which}the Delta table {place}", place):
         table = deltalake.DeltaTable(place.url, request.version, _options_for(place))
         protocol, metadata = table.protocol(), table.metadata()
         unknown = sorted(set(protocol.reader_features or ()) - _FEATURES)
@@ -64,6 +65,10 @@ def open_delta(place: Place, request: TableRequest) -> Table:
     version = Version("delta", table.version(), schema)
     if not len(actions):
         return Table([], [], version)
+    if "deletion_vector" not in actions.column_names:
+        if "deletionVectors" in (protocol.reader_features or ()):
+            raise DataError(f"deltalake does not list the deletion vectors of {place}. Upgrade it.")
+        actions = actions.append_column("deletion_vector", pa.nulls(len(actions)))
     files = list(_files(place, actions, schema, file_version(metadata.id, schema)))
     selecting = {name: schema.columns[name] for name in request.selecting if name in schema.columns}
     bounds = {
@@ -142,10 +147,10 @@ def _field(actions: pa.Table, section: str, *path: str) -> pa.Array:
 
 def _bounds(actions: pa.Table, column: TableColumn) -> tuple[pa.Array, pa.Array] | None:
     """Return the log's statistics, as far as they surely bound the values."""
-    if pa.types.is_decimal(column.kind):  # They have passed through JSON's floats.
+    if pa.types.is_decimal(column.kind) or not column.stored_as:  # JSON has rounded decimals.
         return None
     with contextlib.suppress(KeyError, pa.ArrowException):
-        low, high = (_field(actions, end, *column.name.split(".")) for end in ("min", "max"))
+        low, high = (_field(actions, end, *column.stored_as[0]) for end in ("min", "max"))
         if pa.types.is_timestamp(high.type):  # They are cut to milliseconds.
             high = pc.add(high, pa.scalar(1, pa.duration("ms")))
         elif column.kind == pa.string():

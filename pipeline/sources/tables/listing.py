@@ -5,7 +5,7 @@ import glob
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pipeline.config.schema import CatalogTable
+from pipeline.config.schema import CatalogTable, Input
 from pipeline.errors import ConfigError, DataError, NoRowsError
 from pipeline.sources.tables.directory import open_directory
 from pipeline.sources.tables.files import CSV_SUFFIXES, PARQUET_NAME, DataFile, Table
@@ -43,7 +43,13 @@ _ICEBERG = TableFormat("metadata", ".metadata.json", _open_iceberg)
 TABLE_FORMATS = [TableFormat("_delta_log", "", _open_delta), _ICEBERG]
 
 
-def list_catalog_table(
+def list_input(source: Input, request: TableRequest) -> Table:
+    if source.table:
+        return _list_catalog_table(source.table, request, source.storage_options)
+    return list_files(source.path or (), request, source.storage_options)
+
+
+def _list_catalog_table(
     named: CatalogTable, request: TableRequest, options: Mapping[str, Any]
 ) -> Table:
     what = f"the Iceberg table {named.name} of the catalog {named.catalog}"

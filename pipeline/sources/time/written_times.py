@@ -77,7 +77,8 @@ def read_times(text: pa.Array, spelling: Spelling) -> WrittenTimes:
         raise DataError(
             f"{ambiguous[0].as_py()!r} is not a time that can be read without a guess at its "
             'century, its order or its unit. Set input.time.format, such as "%m/%d/%y", or write '
-            "it as 2026-12-25T08:30:00Z."
+            "it as 2026-12-25T08:30:00Z. For a count from 1970, use input.derive: epoch_ms(...) "
+            "for milliseconds, or to_timestamp(...) for seconds."
         )
     return WrittenTimes(ticks, in_utc, readable, missing)
 

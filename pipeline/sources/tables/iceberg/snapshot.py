@@ -75,8 +75,8 @@ def _columns(
 ) -> Iterator[TableColumn]:
     """Yield the columns. The `mapping` has their names in files that were added without ids."""
     for field in fields:
-        mapped = next((entry for entry in mapping if entry.field_id == field.field_id), None)
-        paths = tuple((*path, name) for path in above for name in (mapped.names if mapped else ()))
+        mapped = [entry for entry in mapping if entry.field_id == field.field_id]
+        paths = tuple((*path, name) for path in above for entry in mapped for name in entry.names)
         kind = schema_to_pyarrow(field.field_type, include_field_ids=False)
         kind = pa.string() if kind == pa.large_string() else kind
         default = None
@@ -84,9 +84,8 @@ def _columns(
             (default,) = as_text(pa.array([field.initial_default], kind))
         yield TableColumn(name := prefix + field.name, kind, paths, field.field_id, default)
         if isinstance(field.field_type, StructType):
-            yield from _columns(
-                field.field_type.fields, mapped.fields if mapped else (), f"{name}.", paths
-            )
+            inner = [child for entry in mapped for child in entry.fields]
+            yield from _columns(field.field_type.fields, inner, f"{name}.", paths)
 
 
 def _partition_values(
