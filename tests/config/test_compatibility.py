@@ -47,6 +47,8 @@ EXAMPLES = {
     "`grid: false`": {"grid": False, "statistics": True},
     "`score`": {"score": {}},
     "`sample`": {"sample": {"rows": 3}},
+    "`each`": {"each": ["x"], "space": "line"},
+    "`zarr`": {"formats": ["zarr"]},
 }
 PAIRS = [
     (a, b)

@@ -179,7 +179,8 @@ def test_no_secret_reaches_the_server(server, configure, tmp_path):
     env = os.environ | {"PREFECT_API_URL": server}
     arguments = [sys.executable, "-c", textwrap.dedent(script), json.dumps(config)]
     assert b"unknown key" in subprocess.run(arguments, env=env, capture_output=True).stderr
-    assert command(saved(config, tmp_path), env=env).returncode == 0
+    config["input"] |= {"derive": {"k": "'a'"}, "filter": [["k", "!=", "${TENANT}"]]}
+    assert command(saved(config, tmp_path), env=env | {"TENANT": "hunter2"}).returncode == 0
     stored = [
         httpx.post(f"{server}/{kind}/filter").text for kind in ("flow_runs", "logs", "artifacts")
     ]
@@ -197,6 +198,7 @@ def test_a_scheduled_run_fires_for_its_own_window_and_leaves_an_artifact(
         tmp_path,
     )
     serve = [Path(sys.executable).with_name("kde-pipeline"), "serve", job]
+    serve.append("--set=input.time.window=1min")
     assert subprocess.run(serve, capture_output=True).returncode == 2  # No server is configured.
     env = os.environ | {"PREFECT_API_URL": server, "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
     (tmp_path / "pipeline").mkdir()  # The user's own package of that name.
@@ -215,11 +217,11 @@ def test_a_scheduled_run_fires_for_its_own_window_and_leaves_an_artifact(
     runs = [pipeline.load(path) for path in (tmp_path / "out/runs").iterdir()]
     due = datetime.fromisoformat(flow["expected_start_time"])
     (own,) = (run for run in runs if datetime.fromisoformat(run.as_of) == due)
-    assert own.manifest["rows"]["used"] == 120
+    assert own.manifest["rows"]["used"] == 60
     (artifact,) = httpx.post(
         f"{server}/artifacts/filter", json={"artifacts": {"flow_run_id": {"any_": [flow["id"]]}}}
     ).json()
-    assert "120 used" in artifact["data"] and artifact["key"].startswith("kde-pipeline-out-")
+    assert "60 used" in artifact["data"] and artifact["key"].startswith("kde-pipeline-out-")
     deployment = httpx.get(f"{server}/deployments/{flow['deployment_id']}").json()
     assert deployment["global_concurrency_limit"]["limit"] == 1
 

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
+from deltalake import write_deltalake
+from logged_tables import delta_delete
 from reference import RADIAL, SHAPES, cell_centres, edges_of
 from reference_grids import FlatTruth, SphereTruth
 from reference_maps import MapTruth, nodes_over, saved, scattered_in, star
@@ -182,12 +184,28 @@ def run_somehow(rng, job, configure, tmp_path, monkeypatch, tiny_tiles, dear_sta
         monkeypatch.setattr("pipeline.sources.dataset.CACHED_BYTES", 0)
         monkeypatch.setattr("pipeline.sources.pilot.LEAST_ROWS", 0)
         monkeypatch.setattr("pipeline.kde.summary.pilot._LEAST_EFFECTIVE_ROWS", 100)
+    axes = [name for name in data if name not in ("w", "g")]
+    if rng.random() < 0.25:  # Doubling and halving are exact.
+        data[axes[0]] = 2 * data[axes[0]]
+        options = options | {"derive": {axes[0]: f"{axes[0]} / 2"}}
+    if each := len(axes) == 1 and rng.random() < 0.3:
+        data["copy"] = columns[axes[0]][order]
+        options = options | {"each": ["copy", *axes]}
+    in_delta = rng.random() < 0.25
     config = configure(data, files=files, incremental=incremental, **options)
+    if in_delta:  # Rows come twice over, and the first of each pair is deleted.
+        config["input"]["path"] = table = str(tmp_path / "delta")
+        for part in np.array_split(np.arange(len(order)), min(files, len(order))):
+            write_deltalake(table, pa.table(data).take(part.repeat(2)), mode="append")
+        delta_delete(table, lambda rows: range(0, rows, 2))
     if incremental:  # A night later, the same rows have come once more.
         pipeline.run(config)
+        if in_delta:
+            write_deltalake(table, pa.table(data), mode="append")
         pq.write_table(pa.table(data), tmp_path / "input0/later.parquet")
         repeats = 2 * repeats
-    return pipeline.run(config), repeats
+    result = pipeline.run(config)
+    return result.each[axes[0]] if each else result, repeats
 
 
 def test_a_random_map(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, dear_stamps):
@@ -199,8 +217,8 @@ def test_a_random_map(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, de
     )
 
     centres, sphere = cell_centres(edges_of(result)), result.manifest["sphere"]
-    rows = np.column_stack([columns[name] for name in result.manifest["grid"]["axes"]])
     weights, summary = repeats * columns.get("w", 1.0), result.summary.to_pydict()
+    rows = np.column_stack([columns[name] for name in dict.fromkeys(summary["column"])])
     for estimate, values in enumerate(result.grid_values()):
         at = slice(estimate * rows.shape[1], (estimate + 1) * rows.shape[1])
         in_group = columns.get("g", np.zeros(len(rows))) == summary.get("g", [0] * 9)[at][0]
@@ -244,7 +262,7 @@ def test_a_random_job(job_seed, configure, tmp_path, monkeypatch, tiny_tiles, de
     )
 
     edges, summary = edges_of(result), result.summary.to_pylist()
-    rows = np.column_stack([columns[name] for name in result.manifest["grid"]["axes"]])
+    rows = np.column_stack([columns[row["column"]] for row in summary[: len(edges)]])
     weights = repeats * columns.get("w", 1.0)
     for estimate, found in enumerate(result.grid_values()):
         described = summary[estimate * len(edges) : (estimate + 1) * len(edges)]
