@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -76,9 +77,7 @@ def _like(config: Config) -> Iterator[dict[str, Any]]:
             "bucket": source.time.bucket,
             "timezone": source.time.timezone,
         }
-    settings = estimate.model_dump(
-        mode="json", exclude_defaults=True, exclude={"bandwidth", "edge"}
-    )
+    settings = estimate.model_dump(mode="json", exclude_defaults=True, exclude={"bandwidth"})
     if isinstance(bandwidth := estimate.bandwidth, str):
         settings |= {"bandwidth": bandwidth} if estimate.method == "kde" else {}
     elif isinstance(bandwidth, list) and isinstance(bandwidth[0], list):
@@ -86,6 +85,7 @@ def _like(config: Config) -> Iterator[dict[str, Any]]:
     job = {"estimate": settings, "incremental": config.incremental}
     job |= {"score": {"leave_one_out": config.score.leave_one_out}} if config.score else {}
     job |= {"sample": {"rows": 10}} if config.sample else {}
+    job["polygons"] = {"region": bool(source.region), "zones": bool(config.output.zones)}
     if source.geometry:  # Only the files say whether it is on the sphere.
         flat = {"geometry": "point", "crs": "EPSG:3857"}
         spaces: list[dict[str, Any]] = [flat, {"geometry": "point", "crs": "EPSG:4326"}]
@@ -100,7 +100,8 @@ def _like(config: Config) -> Iterator[dict[str, Any]]:
 
 def _exercise(job: dict[str, Any], scratch: Path) -> None:
     """Run a job on tables of the sizes and shapes that lead to different loops."""
-    source = job["input"]
+    job = dict(job)
+    source, polygons = job["input"], job.pop("polygons", {})
     axes, sphere = (
         len(source.get("columns", "xy")),
         "lon" in source or source.get("crs") == "EPSG:4326",
@@ -122,6 +123,10 @@ def _exercise(job: dict[str, Any], scratch: Path) -> None:
         grid = {"size": 48 if axes < 3 else 12} if axes <= 3 else False
         output = {"path": str(path.with_suffix("")), "formats": formats, "statistics": True}
         wanted = source | {"path": str(path)} | changes.pop("input", {})
+        if any(polygons.values()):
+            outline = _outline(table, source.get("crs"), path.with_suffix(".geojson"))
+            wanted |= {"region": outline} if polygons["region"] else {}
+            output |= {"zones": {"path": outline, "key": "name"}} if polygons["zones"] else {}
         return load_config(job | {"input": wanted, "grid": grid, "output": output} | changes)
 
     # A combination that the product refuses needs no loops.
@@ -146,6 +151,17 @@ def _rehearse_methods(config: Config) -> None:
         points = next(opened.dataset.read(opened.dataset.blocks, Counter()))
         for problem in fit.problems[:1]:
             rehearse(problem, points)
+
+
+def _outline(table: pa.Table, crs: str | None, path: Path) -> str:
+    """Write a polygon that holds most of the rows, and return its path."""
+    (west, east), (south, north) = (np.nanquantile(table[x], [0.01, 0.8]) for x in ("x0", "x1"))
+    ring = [[west, south], [east, south], [east, north], [west, north], [west, south]]
+    shape = {"type": "Polygon", "coordinates": [ring]}
+    feature = {"type": "Feature", "properties": {"name": "all"}, "geometry": shape}
+    system = {"crs": {"type": "name", "properties": {"name": crs}}} if crs else {}
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": [feature], **system}))
+    return str(path)
 
 
 def _made_up(

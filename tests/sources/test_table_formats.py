@@ -3,6 +3,7 @@
 import json
 import os
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -275,6 +276,38 @@ def test_iceberg_files_that_were_added_without_ids(tmp_path, day, run):
     table.table.update_schema().rename_column("x", "y").commit()
     metadata = table.table.metadata_location.removeprefix("file://")
     assert_of_rows(run(Path(metadata), columns="y", **GRID), table.rows(), "y")
+
+
+def test_iceberg_deletion_vectors(tmp_path, day, run):
+    table = Iceberg(tmp_path)
+    table.append(day(0))
+    iceberg_delete(table.table, lambda rows: range(0, rows, 4), vectors=True)
+    assert len(table.rows()) == 300
+    assert_of_rows(run(table.path, columns="x", **GRID), table.rows())
+
+
+def test_keys_keep_their_types_and_structs_are_reached(table, run):
+    keys = {"flag": [True, None], "n": pa.array([7, -1], pa.int32()), "day": [START.date(), None]}
+    keys |= {"at": [START + timedelta(0, 5, 250), START], "rate": [0.1, None]}
+    others = {"s": [{"v": Decimal("1.50")}, {"v": Decimal("2.25")}], "tags": [["a"], []]}
+    rows = pa.table(keys | others)
+    if isinstance(table, Delta):
+        table.append(rows, partition_by=list(keys))
+    else:
+        table.append(rows[:0])
+        with table.table.update_spec() as spec:
+            for key in ("flag", "n", "day", "at"):
+                spec.add_identity(key)
+        table.append(rows)
+    derive = {"x": "s.v * n + len(tags)"}
+    job = {"columns": "x", "group_by": list(keys), "bandwidth": 1, "statistics": True}
+    summary = run(table.path, derive=derive, **job).summary
+    assert summary.select(list(keys)).to_pylist() == rows.select(list(keys)).to_pylist()
+    assert summary["mean"].to_pylist() == [11.5, -2.25]
+    for name in ("day", "at"):
+        time = {"column": name, "window": "1d"}
+        chosen = run(table.path, derive=derive, time=time, as_of="2026-03-02", **job)
+        assert chosen.manifest["rows"]["used"] == 1 + (name == "at")
 
 
 def test_iceberg_equality_deletes_are_refused_by_name(tmp_path, day, run):
