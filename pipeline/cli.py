@@ -13,6 +13,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pipeline import __version__
@@ -20,6 +21,8 @@ from pipeline.errors import PipelineError
 from pipeline.startup import quick_start
 
 if TYPE_CHECKING:
+    from pipeline.config import Config
+    from pipeline.outputs.runs.result import Result
     from pipeline.progress import Progress
 
 SECONDS_TO_STOP = 25  # After SIGTERM. Kubernetes kills after 30.
@@ -44,6 +47,9 @@ def _parser() -> argparse.ArgumentParser:
         return subparser
 
     run = add("run", "run a job and publish it", _run)
+    backfill = add("backfill", "run a job for each as-of in a range, a bucket apart", _backfill)
+    backfill.add_argument("--from", dest="first", metavar="TIME", required=True, help="an as-of")
+    backfill.add_argument("--to", dest="last", metavar="TIME", required=True, help="the last one")
     plan = add("plan", "say what a job would read, hold and write", _plan)
     init = add("init", "print a starter config for a table", _init)
     init.add_argument(
@@ -51,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     serve = add("serve", "run each config on its schedule, through a Prefect server", _serve)
     serve.add_argument("configs", metavar="CONFIG", nargs="+")
-    for command in (run, plan, init, serve):
+    for command in (run, backfill, plan, init, serve):
         command.add_argument(
             "--set",
             action="append",
@@ -59,16 +65,18 @@ def _parser() -> argparse.ArgumentParser:
             metavar="a.b=VALUE",
             help="override a key; VALUE is YAML (may be repeated)",
         )
-    for job in (run, plan):
+    for job in (run, backfill, plan):
         job.add_argument("config", metavar="CONFIG", help="the job's YAML file")
+    for job in (run, plan):
         job.add_argument("--as-of", metavar="TIME", help="end the time window here, not now")
-    run.add_argument("--force", action="store_true", help="run even if nothing has changed")
-    run.add_argument(
-        "--prefect",
-        action=argparse.BooleanOptionalAction,
-        help="run as a Prefect flow, on the embedded server if none is configured "
-        "(default: only if a server is configured)",
-    )
+    for job in (run, backfill):
+        job.add_argument("--force", action="store_true", help="run even if nothing has changed")
+        job.add_argument(
+            "--prefect",
+            action=argparse.BooleanOptionalAction,
+            help="run as a Prefect flow, on the embedded server if none is configured "
+            "(default: only if a server is configured)",
+        )
     run.add_argument("--json", action="store_true", help="print the outcome as one JSON object")
     verify = add("verify", "recheck a run's files, inputs and cells", _verify)
     verify.add_argument("output", metavar="OUTPUT", help="an output path, or one run's folder")
@@ -95,22 +103,41 @@ def _run(arguments: argparse.Namespace) -> str:
 
     config = load_config(arguments.config, arguments.set)
 
-    from pipeline.flows.server import server_is_configured
-    from pipeline.job import run_job
     from pipeline.outputs.text.closing import closing_facts, closing_summary
 
     if arguments.as_of and not (config.input.time and config.input.time.window):
         print("warning: --as-of has no effect without input.time.window.", file=sys.stderr)
+    result = _run_once(config, arguments, arguments.as_of)
+    with quick_start():
+        return json.dumps(closing_facts(result)) if arguments.json else closing_summary(result)
+
+
+def _run_once(
+    config: "Config", arguments: argparse.Namespace, as_of: str | None
+) -> "Result | None":
+    from pipeline.flows.server import server_is_configured
+    from pipeline.job import run_job
+
     with contextlib.redirect_stdout(sys.stderr):  # Standard output is for the outcome alone.
         if server_is_configured() if arguments.prefect is None else arguments.prefect:
             from pipeline.flows.density import run_as_flow
 
-            result = run_as_flow(config, arguments.as_of, arguments.force)
-        else:
-            with quick_start():
-                result = run_job(config, _progress(), as_of=arguments.as_of, force=arguments.force)
-    with quick_start():
-        return json.dumps(closing_facts(result)) if arguments.json else closing_summary(result)
+            return run_as_flow(config, as_of, arguments.force)
+        with quick_start():
+            return run_job(config, _progress(), as_of=as_of, force=arguments.force)
+
+
+def _backfill(arguments: argparse.Namespace) -> str:
+    from pipeline.config import load_config
+
+    config = load_config(arguments.config, arguments.set)
+    from pipeline.commands.backfill import as_ofs, backfill
+
+    times, run = (
+        as_ofs(config, arguments.first, arguments.last),
+        partial(_run_once, config, arguments),
+    )
+    return backfill(config, times, run, arguments.force, _progress())
 
 
 def _plan(arguments: argparse.Namespace) -> str:

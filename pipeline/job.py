@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from pipeline.kde.fields.field import Field
 from pipeline.kde.fit import Fit
 from pipeline.kde.limits import check_requested, is_tiled
 from pipeline.kde.scoring import sampling
+from pipeline.kde.spaces.alignment import Alignment
 from pipeline.kde.summary.scan_plan import Summariser
 from pipeline.outputs.finished import Estimates, FinishedRun
 from pipeline.outputs.formats.block_files import BlockFiles
@@ -105,7 +107,7 @@ def _run_stages(config: Config, stages: _Stages, window: Window | None, force: b
         check_requested(job_settings(part), groups=1)
     check_installed(config.output.formats if config.grid else ())
     with (
-        Draft(config.output) as draft,
+        Draft(config) as draft,
         open_runner(config.cluster, stages.progress, config.input.locations) as runner,
     ):
         begun = stages.run("list-partitions", lambda: _begin(config, window, draft, runner, force))
@@ -158,6 +160,7 @@ def _own_folder(folder: Place, config: Config) -> Place:
 
 def _estimate(opened: Opened, stages: _Stages, draft: Draft) -> FinishedRun:
     config, source, settings = opened.config, opened.source, job_settings(opened.config)
+    settings = settings.aligned(draft.alignment(config))
     estimator = estimator_of(settings)
     summariser = Summariser(source, settings, None if opened.cache else estimator)
     for scan in summariser.plan:
@@ -165,7 +168,7 @@ def _estimate(opened: Opened, stages: _Stages, draft: Draft) -> FinishedRun:
             scan.run(summariser)  # It reads nothing, and a task would take longer than it does.
         else:
             stages.run("summarise", partial(scan.run, summariser), scan.name)
-    fit = stages.run("choose-bandwidth", lambda: estimator.fit(summariser.statistics, source))
+    fit = stages.run("choose-bandwidth", lambda: _fit(summariser, config, draft))
     field, written, scoring = None, dict[str, str](), None
     if config.grid:
         field, written = stages.run("evaluate", lambda: _evaluate(opened, fit, summariser, draft))
@@ -193,6 +196,19 @@ def _estimate_each(
     if not runs:
         raise next(iter(empty.values()))
     return EachColumn(config, runs, {name: str(error) for name, error in empty.items()})
+
+
+def _fit(summariser: Summariser, config: Config, draft: Draft) -> Fit:
+    """Fit the estimate. A history's first run settles its cells, unless another is sooner."""
+    statistics, settings = summariser.statistics, summariser.settings
+    fit = estimator_of(settings).fit(statistics, summariser.source)
+    if not (draft.history and fit.grid) or settings.given_grid:
+        return fit
+    alignment = draft.alignment(config, Alignment.like(fit.grid))
+    if alignment is None or alignment.covering(fit.grid) == fit.grid:
+        return fit
+    statistics = replace(statistics, settings=settings.aligned(alignment))
+    return estimator_of(settings).fit(statistics, summariser.source)
 
 
 def _evaluate(

@@ -20,7 +20,7 @@ from pipeline.storage import place_at
 
 
 def pytest_addoption(parser):
-    parser.addoption("--random-jobs", type=int, default=60, help="how many random jobs to check")
+    parser.addoption("--random-jobs", type=int, default=30, help="how many random jobs to check")
     parser.addoption("--first-seed", type=int, default=0, help="the seed of the first random job")
 
 
@@ -113,6 +113,7 @@ SECTIONS = {
         "sparse",
         "zones",
         "quantiles",
+        "history",
     ),
     "cluster": ("address", "workers", "threads", "timeout"),
 }

@@ -225,6 +225,7 @@ class Output(Section):
         default_factory=list
     )
     rename: dict[Name, Name] = Field(default_factory=dict)
+    history: bool = False
     keep_runs: Count | None = None
     storage_options: StorageOptions = Field(default_factory=dict)
 
@@ -392,7 +393,28 @@ class Config(Section):
             )
         check_formats(self.output.formats if self.grid else (), axes, self.is_map, self.estimate)
         self._check_names()
+        if self.output.history:
+            self._check_history()
         return self
+
+    def _check_history(self) -> None:
+        if not (self.input.time and self.input.time.bucket):
+            raise ExplainedError("output.history keeps periods, so it needs input.time.bucket")
+        if self.grid and "parquet" not in self.output.formats:
+            raise ExplainedError("output.history needs parquet among output.formats")
+        if self.grid and self.grid.size and not (self.grid.bounds or self.input.region):
+            raise ExplainedError(
+                "output.history keeps one size of cell, so grid.size needs grid.bounds. Or give "
+                "grid.cell in its place"
+            )
+        if (
+            self.grid
+            and self.estimate.method == "histogram"
+            and not (self.grid.cell or self.grid.size)
+        ):
+            raise ExplainedError("output.history keeps one size of bin, so give grid.cell")
+        names = [*self.axis_names, *self.key_names]
+        _check_table(names, names, ["run_id"])
 
     def _check_names(self) -> None:
         source, rename = self.input, self.output.rename

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.kde.compiled.arrays import Floats
 from pipeline.kde.kernels.kernel import Kernel
+from pipeline.kde.spaces.alignment import Alignment
 from pipeline.kde.spaces.grid import Grid
 from pipeline.kde.spaces.region.coverage import Coverage
 from pipeline.kde.spaces.region.polygon import Region
@@ -24,6 +25,7 @@ class GridSettings:
     cell_length: float | None = None  # In place of `cell`, in the space's unit of length.
     value: str = "auto"
     may_grow: bool = False  # Whether the upper bounds may move out, for whole and round cells.
+    alignment: Alignment | None = None  # Whatever grid is chosen is moved onto these cells.
 
     @property
     def has_cells(self) -> bool:
@@ -127,6 +129,9 @@ class Settings:
         """This is the grid if the settings alone determine it, and otherwise None."""
         grid = self.grid
         return grid.grid_within(grid.bounds, self.space) if grid and grid.bounds else None
+
+    def aligned(self, alignment: Alignment | None) -> "Settings":
+        return replace(self, grid=self.grid and replace(self.grid, alignment=alignment))
 
     def within(self, region: Region | None) -> "Settings":
         """Return the settings for a region, whose box the grid covers unless it has bounds."""

@@ -3,17 +3,14 @@
 import errno
 import json
 import os
-import signal
 import socket
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
 import stores
+from crashes import killed_at_every_step
 from processes import command, saved
 
 import pipeline
@@ -273,63 +270,13 @@ def test_a_storage_error_leaves_the_previous_run_and_no_litter(job, output, monk
     assert (whole(output).path, set(output.files())) == (before.path, files)
 
 
-KILLED_AT_EVERY_STEP = """
-    import json, os, signal, sys
-    import pipeline, pipeline.job, psutil
-    from pipeline.storage import place_at
-    from pipeline.storage.remote import RemotePlace
-
-    config, steps = json.loads(sys.argv[1]), 0
-    output = place_at(config["output"]["path"])
-
-    def dying(function):
-        def call(*arguments, **options):
-            global steps
-            steps -= 1
-            if steps == 0:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return function(*arguments, **options)
-        return call
-
-    for name in () if output.remote else ("rename", "replace", "unlink", "rmdir", "fsync"):
-        setattr(os, name, dying(getattr(os, name)))
-    for name in ("write", "upload", "swap", "copy_from", "remove") if output.remote else ():
-        setattr(RemotePlace, name, dying(getattr(RemotePlace, name)))
-
-    pipeline.run(config | {"output": {"path": sys.argv[2], "formats": "parquet"}})  # To warm up.
-    if output.remote:
-        import s3fs
-    for line in sys.stdin:
-        if not (child := os.fork()):
-            steps = int(line)
-            pipeline.run(config, force=True)
-            os._exit(0)
-        print(os.waitpid(child, 0)[1], flush=True)
-"""
-
-
 def test_kill_9_at_every_step_of_publishing(job, output, tmp_path):
     config = job(keep_runs=2, incremental=not output.remote)
     for _ in range(2):
         pipeline.run(config, force=True)
-    script = [
-        sys.executable,
-        "-c",
-        textwrap.dedent(KILLED_AT_EVERY_STEP),
-        json.dumps(config),
-        str(tmp_path / "warm"),
-    ]
-    with subprocess.Popen(
-        script, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as runner:
-        for step in range(1, 100):
-            print(step, file=runner.stdin, flush=True)
-            status = int(runner.stdout.readline())
-            assert pipeline.load(str(output)).damaged() == []
-            assert pipeline.run(config).reused
-            whole(output)
-            if status != signal.SIGKILL:
-                break
-    assert status == 0 and step > 8
+    for _ in killed_at_every_step(config, tmp_path):
+        assert pipeline.load(str(output)).damaged() == []
+        assert pipeline.run(config).reused
+        whole(output)
     assert set(output.names()) - {".cache"} == {"latest", "latest.json", "runs"}
     assert count_runs(output) == 2

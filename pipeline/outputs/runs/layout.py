@@ -6,6 +6,7 @@ LATEST_POINTER = "latest.json"
 LATEST_LINK = "latest"
 RUNS = "runs"
 CACHE = ".cache"
+HISTORY = "history"
 
 MANIFEST = "manifest.json"
 SUMMARY = "summary.parquet"

@@ -10,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pipeline.config.schema import Output
+from pipeline.config import Config
 from pipeline.errors import PipelineError
+from pipeline.kde.spaces.alignment import Alignment
+from pipeline.outputs.history.history import History
 from pipeline.outputs.runs import drafts, latest, retention
 from pipeline.outputs.runs.contents import Contents
 from pipeline.outputs.runs.layout import MANIFEST, RUNS
@@ -28,8 +30,10 @@ Value = TypeVar("Value")
 class Draft:
     """A draft is a run that is being written. Unless it is published, it leaves nothing."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, config: Config) -> None:
+        output = config.output
         self.output, self._keep = place_at(output.path, output.storage_options), output.keep_runs
+        self.history = History(config) if output.history else None
         # Outside runs/, so that a glob over the runs never meets half of one.
         self._scratch = Place(tempfile.gettempdir()) if self.output.remote else self.output
         self._staging: Path | None = None
@@ -76,9 +80,18 @@ class Draft:
     def _writing(self) -> contextlib.AbstractContextManager[None]:
         return self.output.failing_as(PipelineError, "write the run to")
 
+    def alignment(self, config: Config, wanted: Alignment | None = None) -> Alignment | None:
+        """Return the cells that the history has for these coordinates, or else the `wanted`."""
+        if self.history is None:
+            return None
+        with self._writing():
+            return self.history.terms.alignment(config.axis_names, wanted)
+
     def check(self) -> None:
         with self._writing():
             latest.check_destination(self.output)
+            if self.history:
+                self.history.terms.check_config()
 
     def begin(self, fingerprint: str, as_of: str | None, force: bool) -> Result | None:
         """Start the draft, or return an earlier run that makes this one needless."""
@@ -89,7 +102,7 @@ class Draft:
             for folder in {self.output, self._scratch}:
                 drafts.clear_dead_drafts(folder)
             earlier = None if force else retention.earlier_run(self.output, fingerprint, standing)
-            if earlier:
+            if earlier and (self.history is None or self.history.knows(earlier)):
                 self._staging.mkdir(exist_ok=True)
                 with latest.exclusively(self.output):
                     return self._tidy(earlier)  # In case a crash cut that short.
@@ -114,6 +127,8 @@ class Draft:
         with self._writing():
             if not (self._final / MANIFEST).exists():  # It may, if this is a second attempt.
                 self.write(self._finish, contents, progress)
+                if self.history:
+                    self.history.expect(Result(Place(str(self._staging / "run"))))
                 if self.output.remote:
                     self.write(self._upload)
             with latest.exclusively(self.output):
@@ -124,9 +139,11 @@ class Draft:
                 return self._tidy(result)
 
     def _tidy(self, result: Result) -> Result:
-        """Bring `latest/` and the kept runs in line, and note in the result what became of them."""
+        """Bring `latest/`, the history and the kept runs in line, and note it in the result."""
         assert self._staging is not None
         latest.follow_pointer(self.output, self._staging)
+        if self.history:
+            self.history.update(result, self._staging)
         if self._keep:
             result.deleted_runs = retention.prune(self.output, self._keep, result.standing.run_id)
         result.superseded = latest.is_outranked(self.output, result.standing)

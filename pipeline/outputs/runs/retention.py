@@ -29,7 +29,7 @@ def fingerprint_of(
 ) -> str:
     """Return a hash of everything that a run's result follows from."""
     causes = [
-        config.model_dump(mode="json"),
+        config.model_dump(mode="json", exclude={"input": {"on_empty"}}),
         window and [window.start, window.end],
         [list(file.fingerprint().values()) for file in files],
         polygons,

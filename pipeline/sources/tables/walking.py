@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pipeline.storage.remote import RemotePlace
 
 _OUTPUT_NAMES = ("runs", "latest", "latest.json")
+_HISTORY_MARKER = "history/terms.json"  # Without this file, a folder of that name is the user's.
 _TABLE_MARKERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 _ICEBERG = "an Iceberg"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -73,7 +74,10 @@ def walk_disk(place: Place, output: str) -> Iterator[DataFile]:
 def _inside_an_output(root: str, match: str) -> bool:
     parts = match.split("/")
     folders = (os.path.join(root, *parts[:k]) for k, p in enumerate(parts) if p in _OUTPUT_NAMES)
-    return any(os.path.isfile(f"{f}/latest.json") and os.path.isdir(f"{f}/runs") for f in folders)
+    above = (os.path.join(root, *parts[:k]) for k, part in enumerate(parts) if part == "history")
+    return any(os.path.isfile(f"{f}/{_HISTORY_MARKER}") for f in above) or any(
+        os.path.isfile(f"{f}/latest.json") and os.path.isdir(f"{f}/runs") for f in folders
+    )
 
 
 def _file_on_disk(path: str, real_folder: str) -> DataFile:
@@ -101,7 +105,9 @@ def _walk_folder(path: str, real: str, above: frozenset[str]) -> Iterator[DataFi
     names = {entry.name for entry in entries}
     if path.endswith("/data") or not names.isdisjoint(_TABLE_MARKERS):
         _refuse_table_format(path)
-    written = _OUTPUT_NAMES if {"runs", "latest.json"} <= names else ()
+    written = {*_OUTPUT_NAMES} if {"runs", "latest.json"} <= names else set()
+    if "history" in names and os.path.isfile(f"{path}/{_HISTORY_MARKER}"):
+        written.add("history")
     left_out = uncommitted(Place(path), names)
     for entry in entries:
         if is_hidden(entry.name) or entry.name in written or entry.name in left_out:
@@ -139,6 +145,8 @@ def walk_store(given: Place, output: str) -> Iterator[DataFile]:
     pointers = [name for name in files if f"/{name}".endswith("/latest.json")]
     outputs = [f"{output}/", *(f"{root.url}/{p.removesuffix('latest.json')}" for p in pointers)]
     written = tuple(f"{folder}{name}/" for folder in outputs for name in _OUTPUT_NAMES)
+    histories = (name for name in files if f"/{name}".endswith(f"/{_HISTORY_MARKER}"))
+    written += tuple(f"{root.url}/{name.removesuffix('terms.json')}" for name in histories)
     matching = [
         name
         for name in sorted(files)

@@ -74,8 +74,8 @@ def test_a_misleading_pilot_costs_only_the_second_scan(check, rng):
     assert check({"x": x.ravel()}) == 2
 
 
-def test_footers_without_statistics_give_no_pilot(check, rng):
-    assert check({"x": rng.normal(size=ROWS)}, {"write_statistics": False}) == 2
+def test_footers_without_statistics_leave_the_range_to_the_pilot(check, rng):
+    assert check({"x": rng.normal(size=ROWS)}, {"write_statistics": False}) == 1
 
 
 def test_groups_and_columns_agree_with_two_scans(run, write, rng, monkeypatch):

@@ -69,7 +69,10 @@ class GridChooser:
 
     def on_given_bounds(self) -> Grid:
         assert self.settings.bounds is not None
-        return self._fill(self.settings.bounds, self.narrowest)
+        return self._aligned(self._fill(self.settings.bounds, self.narrowest))
+
+    def _aligned(self, grid: Grid) -> Grid:
+        return self.settings.alignment.covering(grid) if self.settings.alignment else grid
 
     def needs_tails(self, rows: RowSpans) -> bool:
         """Return whether all rows would take too many cells, so that a scan must find the bulk."""
@@ -81,13 +84,16 @@ class GridChooser:
         return self.choose_for(rows), rows.statistics
 
     def choose_for(self, rows: RowSpans) -> Grid:
+        if self.settings.bounds is not None:
+            return self.on_given_bounds()
+        return self._aligned(self._over_rows(rows))
+
+    def _over_rows(self, rows: RowSpans) -> Grid:
         """Cover all rows if that is comfortable, and otherwise 99% of every group.
 
         Cells grow if they must. Strays so far out that the other rows would then share a few cells
         are left off instead.
         """
-        if self.settings.bounds is not None:
-            return self.on_given_bounds()
         if not self.needs_bulk(rows.extent):
             return self._cover(rows.extent, self.narrowest)
         if not self.needs_bulk(rows.roomy_bulk):
