@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.config.schema import Csv
+from pipeline.config.source import Csv
 from pipeline.errors import DataError
 from pipeline.sources.derived import stored_name
 from pipeline.sources.partition import Batch, Columns, Partition

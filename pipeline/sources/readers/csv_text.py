@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
 
-from pipeline.config.schema import Csv
+from pipeline.config.source import Csv
 from pipeline.errors import DataError
 from pipeline.kde.core.points import batch_rows
 from pipeline.sources.tables.files import DataFile

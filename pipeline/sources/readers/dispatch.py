@@ -9,7 +9,7 @@ from types import ModuleType
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.config.schema import Csv
+from pipeline.config.source import Csv
 from pipeline.errors import DataError
 from pipeline.kde.core.points import BATCH_ROWS
 from pipeline.sources.derived import Derivation

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.config.schema import Csv
+from pipeline.config.source import Csv
 from pipeline.errors import DataError, PipelineError
 from pipeline.kde.compiled.arrays import Flags
 from pipeline.kde.core.points import batch_rows

@@ -5,7 +5,7 @@ import glob
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pipeline.config.schema import CatalogTable, Input
+from pipeline.config.source import CatalogTable, Input
 from pipeline.errors import ConfigError, DataError, NoRowsError
 from pipeline.sources.tables.directory import open_directory
 from pipeline.sources.tables.files import CSV_SUFFIXES, PARQUET_NAME, DataFile, Table
