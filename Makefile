@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-random lint install-check test-s3 bench
+.PHONY: demo test test-thorough test-random lint install-check test-s3 bench
 
 demo: .venv/installed-demo
 	$(BIN)/kde-pipeline run configs/world_cities.yaml --prefect
 
 test: .venv/installed-test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# What `make test` leaves out for time, such as three in four of the pairs of features.
+test-thorough: .venv/installed-test
+	$(BIN)/pytest --numprocesses 2 --thorough -m thorough
 
 # Many more of the random jobs that `make test` checks against brute force.
 test-random: .venv/installed-test
@@ -24,7 +28,7 @@ install-check: .venv/installed-test
 
 # The storage tests again, against a real S3 server. Needs micromamba.
 test-s3: .venv/installed-test .venv/seaweedfs/bin/weed
-	KDE_PIPELINE_TEST_WEED=$(abspath .venv/seaweedfs/bin/weed) $(BIN)/pytest --numprocesses 2 tests/storage/test_storage.py
+	KDE_PIPELINE_TEST_WEED=$(abspath .venv/seaweedfs/bin/weed) $(BIN)/pytest tests/storage/test_storage.py -k "not disk"
 
 .venv/seaweedfs/bin/weed: | $(BIN)/pip
 	micromamba create --quiet --yes --prefix $(abspath .venv/seaweedfs) --channel conda-forge seaweedfs=4.18

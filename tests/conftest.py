@@ -22,6 +22,13 @@ from pipeline.storage import place_at
 def pytest_addoption(parser):
     parser.addoption("--random-jobs", type=int, default=30, help="how many random jobs to check")
     parser.addoption("--first-seed", type=int, default=0, help="the seed of the first random job")
+    parser.addoption("--thorough", action="store_true", help="also run the tests marked thorough")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("thorough")])
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
 
 
 def pytest_generate_tests(metafunc):

@@ -76,7 +76,10 @@ def test_every_feature_has_an_example_and_the_docs_have_the_table():
     assert table in (ROOT / "docs/config.md").read_text()
 
 
-@pytest.mark.parametrize(("first", "second"), PAIRS)
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [pytest.param(*p, marks=[pytest.mark.thorough] if k % 4 else []) for k, p in enumerate(PAIRS)],
+)
 def test_pair(run, rng, tmp_path, first, second):
     options = EXAMPLES[first] | EXAMPLES[second]
     if options.keys() & {"region", "zones"}:

@@ -162,6 +162,9 @@ def test_the_next_run_mends_what_a_dead_one_left(job, arrive, output, monkeypatc
     assert pipeline.run(config, as_of=day(4)).reused and len(rows_by_day(output)) == 4
 
 
+@pytest.mark.parametrize(
+    "output", ["disk", pytest.param("s3", marks=pytest.mark.thorough)], indirect=True
+)
 def test_kill_9_at_every_step(job, arrive, output, tmp_path):
     config = job(output, window=None, keep_runs=1)
     arrive(0)
