@@ -178,6 +178,25 @@ def test_kill_9_at_every_step(job, arrive, output, tmp_path):
             assert run_id >= newest
 
 
+def test_a_pending_run_that_cannot_be_read_is_tried_again(job, arrive, tmp_path, monkeypatch):
+    def dying(*_):
+        raise KeyboardInterrupt
+
+    config, sql = job(window="1d"), "SELECT count(DISTINCT period) FROM DENSITY"
+    arrive(0)
+    arrive(1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(periods, "replace_period", dying)
+        pipeline.run(config, as_of=day(1))
+    summary = pipeline.load(tmp_path / "out").path / "summary.parquet"
+    summary.rename(tmp_path / "aside")
+    pipeline.run(config, as_of=day(2))
+    assert query(tmp_path, sql) == [(1,)]
+    (tmp_path / "aside").rename(summary)
+    pipeline.run(config, as_of=day(2))
+    assert query(tmp_path, sql) == [(2,)]
+
+
 def test_runs_at_once_leave_the_newest_of_each_period(job, arrive, output):
     for number in range(4):
         arrive(number)

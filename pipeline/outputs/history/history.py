@@ -53,8 +53,9 @@ class History:
         tables = {name: table for name, table in _TABLES.items() if run.parts(table)}
         paths = {name: run.path / run.parts(table)[0] for name, table in tables.items()}
         self.terms.settle({name: pq.read_schema(path) for name, path in paths.items()})
+        stored = self.terms.schemas()["summary"]
         for key in run.manifest["groups"]["keys"]:
-            kind = self.terms.schemas()["summary"].field(key).type
+            kind = stored.field(key).type
             if not _survives(values := run.summary[key], kind):
                 raise self.terms.misfit(f"its key {key!r} is of type {kind}, not {values.type}")
         (self._folder / _PENDING / run.manifest["run_id"]).write(b"")
@@ -69,9 +70,10 @@ class History:
             try:
                 self._enter(Result(place), scratch)
             except (DataError, FileNotFoundError):
-                if (place / layout.MANIFEST).exists() and run_id == run.manifest["run_id"]:
+                is_published = (place / layout.MANIFEST).exists()
+                if is_published and run_id == run.manifest["run_id"]:
                     raise
-                if run_id in under_way:
+                if is_published or run_id in under_way:  # The next run will try it again.
                     continue
             (self._folder / _PENDING / run_id).remove()
 
